@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.25)
+project(lockstep VERSION 0.1.0 LANGUAGES C CXX)
+
+option(LOCKSTEP_TESTS "Build the tests and benchmarks" ON)
+option(LOCKSTEP_WERROR "Treat warnings as errors" ON)
+
+include(cmake/compiler.cmake)
+include(cmake/cuda.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+add_subdirectory(base)
+add_subdirectory(system)
+add_subdirectory(proto)
+add_subdirectory(checkpoint)
+add_subdirectory(kernels)
+add_subdirectory(worker)
+add_subdirectory(coordinator)
+add_subdirectory(cli)
+
+if(LOCKSTEP_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

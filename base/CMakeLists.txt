@@ -1,0 +1,1 @@
+lockstep_library(base PUBLIC fmt::fmt tl::expected)

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/request.h"
+
+// The values that pass between a coordinator and the engine inside a worker.
+
+namespace lockstep {
+
+// What a worker tells the coordinator about its device.
+struct DeviceInfo {
+  std::string name;    // "NVIDIA H100 80GB HBM3"
+  std::string family;  // "sm_90", "cpu-avx2": devices of one family give the same bits
+  int64_t memory_bytes = 0;
+
+  bool operator==(const DeviceInfo&) const = default;
+};
+
+enum class LoadFormat { kAuto, kDummy };
+enum class Numerics { kExact, kFast };
+
+struct EngineOptions {
+  LoadFormat load_format = LoadFormat::kAuto;
+  Numerics numerics = Numerics::kExact;
+  std::optional<int> max_model_len;  // unset: the model's own, lowered if it does not fit
+  int max_num_seqs = 256;
+  std::optional<int> max_num_batched_tokens;  // unset: chosen for the device
+  double gpu_memory_utilization = 0.9;
+  std::optional<int64_t> kv_cache_memory_bytes;
+  bool enable_prefix_caching = true;
+
+  bool operator==(const EngineOptions&) const = default;
+};
+
+// Which part of a model a worker holds.
+struct Shard {
+  int rank = 0;
+  int ranks = 1;
+
+  bool operator==(const Shard&) const = default;
+};
+
+// What an engine settled on once its weights were loaded.
+struct EngineInfo {
+  int max_model_len = 0;  // prompt and output together
+  int64_t weight_bytes = 0;
+  int64_t cache_bytes = 0;
+
+  bool operator==(const EngineInfo&) const = default;
+};
+
+struct EngineStats {
+  // Gauges. Pages are summed over cache groups; a page kept only for prefix reuse is not in use.
+  int running = 0;
+  int waiting = 0;
+  int64_t pages_in_use = 0;
+  int64_t pages = 0;
+  // Totals since the engine started.
+  int64_t steps = 0;
+  int64_t preemptions = 0;
+  int64_t prefix_queried_tokens = 0;
+  int64_t prefix_hit_tokens = 0;
+
+  bool operator==(const EngineStats&) const = default;
+};
+
+// Sent after each step, and whenever the gauges change without one.
+struct EngineReport {
+  std::vector<RequestUpdate> updates;
+  EngineStats stats;
+
+  bool operator==(const EngineReport&) const = default;
+};
+
+}  // namespace lockstep

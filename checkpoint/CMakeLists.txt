@@ -1,0 +1,1 @@
+lockstep_library(checkpoint PUBLIC base PRIVATE system)

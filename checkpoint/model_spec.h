@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/sampling.h"
+
+namespace lockstep {
+
+// Rotary embedding, with any scaling (llama3, YaRN) already applied. Dimension i of a head pairs
+// with dimension i + head_dim / 2, and turns by position * inverse_frequencies[i].
+struct RopeSpec {
+  std::vector<float> inverse_frequencies;  // [head_dim / 2]
+  float amplitude = 1;                     // multiplies cos and sin
+
+  bool operator==(const RopeSpec&) const = default;
+};
+
+struct LayerSpec {
+  int window = 0;  // as in CacheGroup
+
+  bool operator==(const LayerSpec&) const = default;
+};
+
+// The mathematics of a decoder. Families differ only in these values.
+struct ModelSpec {
+  std::string model_type;  // for messages; nothing branches on it
+  int vocab_size = 0;
+  int hidden_size = 0;
+  int intermediate_size = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  int max_positions = 0;
+  float norm_epsilon = 0;
+  RopeSpec rope;
+  std::vector<LayerSpec> layers;
+  bool qkv_bias = false;
+  bool output_bias = false;  // of the attention's output projection
+  bool mlp_bias = false;
+  bool qk_norm = false;  // RMS norm over each query and key head, before RoPE
+  bool tied_embeddings = false;
+  DType dtype = DType::kBF16;    // what the config says; dummy weights use it
+  std::vector<TokenId> eos_ids;  // from config.json and generation_config.json, ascending
+
+  bool operator==(const ModelSpec&) const = default;
+};
+
+}  // namespace lockstep

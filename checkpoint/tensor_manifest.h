@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/model_spec.h"
+
+namespace lockstep {
+
+// A tensor that a model needs. A matrix is [outputs, inputs]; a vector is [outputs].
+struct TensorSpec {
+  std::string name;
+  std::vector<int64_t> shape;
+
+  int64_t rows() const { return shape[0]; }
+  int64_t columns() const { return shape.size() > 1 ? shape[1] : 1; }
+};
+
+struct LinearTensors {
+  TensorSpec weight;
+  std::optional<TensorSpec> bias;
+};
+
+struct LayerTensors {
+  TensorSpec attention_norm;
+  LinearTensors query, key, value, output;
+  std::optional<TensorSpec> query_norm, key_norm;
+  TensorSpec mlp_norm;
+  LinearTensors gate, up, down;
+};
+
+// Every tensor of a model, by what it does. Models find their weights here, never by name.
+struct TensorManifest {
+  TensorSpec embedding;
+  std::vector<LayerTensors> layers;
+  TensorSpec final_norm;
+  std::optional<TensorSpec> head;  // absent when tied to the embedding
+
+  std::vector<TensorSpec> all() const;
+};
+
+TensorManifest manifest_of(const ModelSpec& spec);
+
+}  // namespace lockstep

@@ -1,0 +1,40 @@
+# CUDA is compiled wherever nvcc exists. Its runtime is linked statically and everything else is
+# loaded on demand, so the binary also starts on a host with no driver.
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  set(have_nvcc ON)
+else()
+  set(have_nvcc OFF)
+endif()
+option(LOCKSTEP_CUDA "Build the CUDA backend" ${have_nvcc})
+if(NOT LOCKSTEP_CUDA)
+  return()
+endif()
+
+# 80-virtual is the portable PTX that the driver compiles for newer cards.
+set(LOCKSTEP_CUDA_TARGETS "80-real;90a-real;80-virtual" CACHE STRING "GPU code to embed")
+
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+enable_language(CUDA)
+find_package(CUDAToolkit 12.3 REQUIRED)
+# CMake 3.25 knows neither CUDA 20 nor the "a" targets.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+
+set(cuda_flags --fmad=false -lineinfo --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
+if(LOCKSTEP_WERROR)
+  list(APPEND cuda_flags -Werror=all-warnings)
+endif()
+foreach(target IN LISTS LOCKSTEP_CUDA_TARGETS)
+  if(target MATCHES "^([0-9]+a?)-real$")
+    list(APPEND cuda_flags -gencode=arch=compute_${CMAKE_MATCH_1},code=sm_${CMAKE_MATCH_1})
+  elseif(target MATCHES "^([0-9]+)-virtual$")
+    list(APPEND cuda_flags -gencode=arch=compute_${CMAKE_MATCH_1},code=compute_${CMAKE_MATCH_1})
+  else()
+    message(FATAL_ERROR "LOCKSTEP_CUDA_TARGETS has '${target}'; expected e.g. 90a-real or 80-virtual")
+  endif()
+endforeach()
+target_compile_options(lockstep_options INTERFACE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")

@@ -1,0 +1,1 @@
+lockstep_library(coordinator_api PUBLIC base)

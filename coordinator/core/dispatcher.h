@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "base/engine.h"
+#include "base/error.h"
+#include "base/request.h"
+
+namespace lockstep {
+
+struct ClusterView {
+  bool ready = false;         // a request submitted now would be served
+  std::string phase;          // "waiting for workers", "loading weights", "serving", "draining"
+  int max_model_len = 0;      // 0 until a replica has been ready
+  std::string build;          // with the device family, what the bits depend on
+  std::string device_family;  // empty until a replica has been ready
+  int workers = 0;
+  int ready_replicas = 0;
+  int queued = 0;      // admitted, and not yet on a replica
+  EngineStats engine;  // summed over replicas; totals include replicas that are gone
+};
+
+// The cluster as the API sees it: token requests in, updates out. Thread-safe.
+class Dispatcher {
+ public:
+  // Called on a cluster thread, in order and one call at a time for a request, and never from
+  // inside submit(). It must not block. It may call cancel().
+  using Sink = std::function<void(RequestUpdate)>;
+
+  virtual ~Dispatcher() = default;
+
+  // Assigns the request its id. Fails with kUnavailable when the cluster is not ready, and with
+  // kExhausted when the queue is full. Otherwise the sink gets updates up to a last one.
+  virtual Result<RequestId> submit(Request request, Sink sink) = 0;
+
+  // Frees what the request holds, and drops its sink. An update already on its way may still
+  // arrive. An unknown id is ignored.
+  virtual void cancel(RequestId id) = 0;
+
+  virtual ClusterView view() const = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,6 @@
+lockstep_library(kernels PUBLIC base kernels_plan)
+add_subdirectory(plan)
+add_subdirectory(cpu)
+if(LOCKSTEP_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,80 @@
+#include "kernels/backend.h"
+
+namespace lockstep {
+namespace {
+
+bool is(ConstTensor tensor, DType type, int rows, int columns) {
+  return tensor.dtype == type && tensor.rows == rows && tensor.columns == columns &&
+         tensor.stride >= columns;
+}
+
+void check_cache(const KvCache& cache, const AttentionShape& shape, DType type) {
+  LS_CHECK(shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0 && shape.head_dim % 2 == 0);
+  LS_CHECK(cache.keys.rows % (shape.kv_heads * kPageTokens) == 0);
+  for (const Tensor& half : {cache.keys, cache.values}) {
+    LS_CHECK(is(half, type, cache.keys.rows, shape.head_dim) && half.stride == shape.head_dim);
+  }
+}
+
+}  // namespace
+
+bool Backend::has_work(const FillDummy& op, DType) { return op.out.rows > 0; }
+
+bool Backend::has_work(const Embed& op, DType activations) {
+  LS_CHECK(is(op.out, activations, op.out.rows, op.table.columns));
+  return op.out.rows > 0;
+}
+
+bool Backend::has_work(const GatherRows& op, DType activations) {
+  LS_CHECK(op.x.dtype == activations && is(op.out, activations, op.out.rows, op.x.columns));
+  return op.out.rows > 0;
+}
+
+bool Backend::has_work(const AddNorm& op, DType activations) {
+  LS_CHECK(op.weight && op.out.dtype == activations);
+  LS_CHECK(is(op.residual, activations, op.out.rows, op.out.columns));
+  LS_CHECK(!op.x || is(op.x, activations, op.out.rows, op.out.columns));
+  return op.out.rows > 0;
+}
+
+bool Backend::has_work(const Matmul& op, DType activations) {
+  LS_CHECK(is(op.x, activations, op.out.rows, op.weight.columns));
+  LS_CHECK(op.out.columns == op.weight.rows && op.out.columns > 0 && op.x.columns > 0);
+  LS_CHECK(op.out.dtype == activations || op.out.dtype == DType::kF32);
+  return op.out.rows > 0;
+}
+
+bool Backend::has_work(const AddBias& op, DType activations) {
+  LS_CHECK(op.bias && op.x.dtype == activations);
+  return op.x.rows > 0;
+}
+
+bool Backend::has_work(const SwiGlu& op, DType activations) {
+  LS_CHECK(op.out.dtype == activations);
+  LS_CHECK(is(op.gate_up, activations, op.out.rows, 2 * op.out.columns));
+  return op.out.rows > 0;
+}
+
+bool Backend::has_work(const RopeCache& op, DType activations) {
+  const AttentionShape& shape = op.shape;
+  check_cache(op.cache, shape, activations);
+  LS_CHECK(
+      is(op.qkv, activations, op.qkv.rows, (shape.heads + 2 * shape.kv_heads) * shape.head_dim));
+  LS_CHECK(is(op.rotations, DType::kF32, op.rotations.rows, shape.head_dim));
+  return op.qkv.rows > 0;
+}
+
+bool Backend::has_work(const Attention& op, DType activations) {
+  check_cache(op.cache, op.shape, activations);
+  const int width = op.shape.heads * op.shape.head_dim;
+  LS_CHECK(is(op.q, activations, op.out.rows, width) && is(op.out, activations, op.q.rows, width));
+  LS_CHECK(op.plan && (op.launch.merges == 0 || op.partials));
+  return op.out.rows > 0;
+}
+
+bool Backend::has_work(const Sample& op, DType) {
+  LS_CHECK(op.logits.dtype == DType::kF32 && op.logits.columns > 0);
+  return op.logits.rows > 0;
+}
+
+}  // namespace lockstep

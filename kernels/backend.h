@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "base/engine.h"
+#include "base/error.h"
+#include "kernels/ops.h"
+#include "kernels/plan/matmul_shape.h"
+
+namespace lockstep {
+
+// Memory aligned to 256 bytes. It must not outlive its backend.
+using Buffer = std::unique_ptr<std::byte, void (*)(std::byte*)>;
+
+struct BackendTraits {
+  DType activations = DType::kF32;
+  // Work is queued and runs later, so overlapping steps and replaying graphs both pay.
+  bool asynchronous = false;
+  // What plan_attention() should be given room for; 0 if the backend has no use for partials.
+  int64_t attention_partial_bytes = 0;
+};
+
+// A point in a backend's queue.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  // Moves the fence to the end of the queue.
+  virtual void place() = 0;
+  // Waits for the work before it. Reports the device's first failure, now and ever after.
+  virtual Status wait() = 0;
+};
+
+// One device and one in-order queue of work, used by one thread at a time.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual DeviceInfo device() const = 0;
+  virtual BackendTraits traits() const = 0;
+  // The type in which weights that a checkpoint stores as `stored` are held.
+  virtual DType weight_type(DType stored) const = 0;
+  virtual Result<int64_t> free_bytes() const = 0;
+
+  virtual Result<Buffer> allocate(int64_t bytes) = 0;
+  // Host memory that copy() can use without blocking.
+  virtual Result<Buffer> allocate_host(int64_t bytes) = 0;
+  // Queues a copy between any two places. Both must stay as they are until a later fence.
+  virtual void copy(void* target, const void* source, int64_t bytes) = 0;
+  virtual std::unique_ptr<Fence> fence() = 0;
+
+  // Start-up work for shapes that will run with up to `max_tokens` rows. It may use much memory for
+  // a moment. Matmuls of other shapes give the same bits, perhaps more slowly.
+  virtual Status prepare(std::span<const MatmulShape> shapes, int max_tokens) = 0;
+  // Refuses, by name, a geometry that the backend has no kernel for.
+  virtual Status supports(const AttentionShape& shape) const = 0;
+
+  // Returns a function that queues what `work` queues. Neither needs to run `work` itself again,
+  // so it must queue the same ops every time, and whatever it refers to must outlive the result.
+  virtual Result<std::function<void()>> record(std::function<void()> work) = 0;
+
+  // Checks an op's shapes, and queues it. Ops neither allocate nor wait.
+  template <class Op>
+  void run(const Op& op) {
+    if (has_work(op, traits().activations)) launch(op);
+  }
+
+  Status finish() {
+    const std::unique_ptr<Fence> end = fence();
+    end->place();
+    return end->wait();
+  }
+
+ private:
+  // Aborts on mismatched shapes or types. False if there are no rows.
+  static bool has_work(const FillDummy& op, DType activations);
+  static bool has_work(const Embed& op, DType activations);
+  static bool has_work(const GatherRows& op, DType activations);
+  static bool has_work(const AddNorm& op, DType activations);
+  static bool has_work(const Matmul& op, DType activations);
+  static bool has_work(const AddBias& op, DType activations);
+  static bool has_work(const SwiGlu& op, DType activations);
+  static bool has_work(const RopeCache& op, DType activations);
+  static bool has_work(const Attention& op, DType activations);
+  static bool has_work(const Sample& op, DType activations);
+
+  virtual void launch(const FillDummy& op) = 0;
+  virtual void launch(const Embed& op) = 0;
+  virtual void launch(const GatherRows& op) = 0;
+  virtual void launch(const AddNorm& op) = 0;
+  virtual void launch(const Matmul& op) = 0;
+  virtual void launch(const AddBias& op) = 0;
+  virtual void launch(const SwiGlu& op) = 0;
+  virtual void launch(const RopeCache& op) = 0;
+  virtual void launch(const Attention& op) = 0;
+  virtual void launch(const Sample& op) = 0;
+};
+
+}  // namespace lockstep

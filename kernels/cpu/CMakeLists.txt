@@ -1,0 +1,1 @@
+lockstep_library(kernels_cpu PUBLIC kernels PRIVATE system hwy::hwy)

@@ -1,0 +1,1 @@
+lockstep_library(kernels_cuda PUBLIC kernels PRIVATE system CUDA::cudart_static ${CMAKE_DL_LIBS})

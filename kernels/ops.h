@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/cache_group.h"
+#include "base/sampling.h"
+#include "kernels/plan/attention_plan.h"
+#include "kernels/tensor.h"
+
+// Every operation that a model can ask of a backend. Pointers are into the backend's memory.
+//
+// Activations have the backend's activation type. Arithmetic is float32, and "round" means to that
+// type. No output row depends on the other rows of the call, or on how many there are.
+
+namespace lockstep {
+
+// Fills a tensor with dummy_value() of each element's index in the unsharded tensor.
+struct FillDummy {
+  Tensor out;  // any type that the backend stores
+  uint64_t key = 0;
+  int64_t first_row = 0;  // of `out` in the unsharded tensor
+  float centre = 0;
+  float spread = 0;
+};
+
+// out[t] = table[ids[t]]. A negative id i stands for fed[-1 - i].
+struct Embed {
+  ConstTensor table;             // [vocab, hidden], a weight type
+  const TokenId* ids = nullptr;  // [tokens]
+  const TokenId* fed = nullptr;
+  Tensor out;  // [tokens, hidden]
+};
+
+// out[i] = x[rows[i]].
+struct GatherRows {
+  ConstTensor x;
+  const int32_t* rows = nullptr;  // [out.rows]
+  Tensor out;
+};
+
+// residual = round(residual + x), if there is an x.
+// out = round(residual / sqrt(mean(residual^2) + epsilon) * weight).
+struct AddNorm {
+  ConstTensor x;                  // [tokens, hidden], optional
+  Tensor residual;                // [tokens, hidden]
+  const float* weight = nullptr;  // [hidden]
+  float epsilon = 0;
+  Tensor out;  // [tokens, hidden]; may be x
+};
+
+// out = round(x * weight^T). An element does not depend on the weight's other rows either.
+struct Matmul {
+  ConstTensor x;       // [tokens, inputs]
+  ConstTensor weight;  // [outputs, inputs], a weight type; no queued op may be writing it
+  Tensor out;          // [tokens, outputs]; float32 skips the rounding
+};
+
+// x = round(x + bias).
+struct AddBias {
+  Tensor x;                     // [tokens, outputs]
+  const float* bias = nullptr;  // [outputs]
+};
+
+// out = round(silu(gate) * up). An element depends on nothing but its gate and up.
+struct SwiGlu {
+  ConstTensor gate_up;  // [tokens, 2 * width]: all of gate, then all of up
+  Tensor out;           // [tokens, width]
+};
+
+// One layer's keys and values, each [pages * kv_heads * kPageTokens, head_dim] with no gaps between
+// rows. Slot s of KV head h is row cache_row(s, h, kv_heads).
+struct KvCache {
+  Tensor keys;
+  Tensor values;
+};
+
+// A slot is page * kPageTokens + position % kPageTokens.
+constexpr int64_t cache_row(int slot, int head, int kv_heads) {
+  return (int64_t{slot / kPageTokens} * kv_heads + head) * kPageTokens + slot % kPageTokens;
+}
+
+// Normalises (if there are weights) and rotates each query and key head, rounding once at the end.
+// Queries are rewritten in place; keys and values go to the cache.
+struct RopeCache {
+  AttentionShape shape;
+  Tensor qkv;                         // [tokens, (heads + 2 * kv_heads) * head_dim]
+  const float* query_norm = nullptr;  // [head_dim], optional
+  const float* key_norm = nullptr;    // [head_dim], optional
+  float epsilon = 0;
+  ConstTensor rotations;               // [positions, head_dim] float32: cosines, then sines
+  const int32_t* positions = nullptr;  // [tokens]
+  const int32_t* slots = nullptr;      // [tokens]; a token with a negative slot is skipped
+  KvCache cache;
+};
+
+// out = round(softmax(q * keys^T / sqrt(head_dim)) * values), causal and within the shape's window.
+// Rows that the plan does not name are left alone. Slots that no query may see can hold anything.
+struct Attention {
+  AttentionShape shape;
+  ConstTensor q;  // [tokens, heads * head_dim]
+  KvCache cache;
+  const int32_t* plan = nullptr;  // AttentionPlan::words
+  AttentionLaunch launch;
+  float* partials = nullptr;  // scratch of partial_floats(shape) for each partial slot
+  Tensor out;                 // [tokens, heads * head_dim]
+};
+
+struct Draw {
+  Sampling sampling;
+  int32_t position = 0;   // of the token being drawn
+  TokenId forced = -1;    // if not negative, the token to score in place of drawing
+  int32_t logprobs = -1;  // if not negative, score the token and this many of the likeliest
+};
+
+struct DrawScores {
+  float logprob;
+  // Best first. Where the row has too few tokens above -inf, the rest of the ids asked for are -1.
+  TokenId top_ids[kMaxLogprobs];
+  float top_logprobs[kMaxLogprobs];
+};
+
+// Draws one token from each row by the rule in sampling_rule.h.
+struct Sample {
+  ConstTensor logits;            // [rows, vocab] float32
+  const Draw* draws = nullptr;   // [rows]
+  TokenId* ids = nullptr;        // [rows]
+  DrawScores* scores = nullptr;  // [rows]; only what a draw asks for is written
+};
+
+}  // namespace lockstep

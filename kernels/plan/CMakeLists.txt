@@ -1,0 +1,1 @@
+lockstep_library(kernels_plan PUBLIC base)

@@ -1,0 +1,140 @@
+#include "kernels/plan/attention_plan.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/check.h"
+#include "base/range.h"
+#include "kernels/plan/segments.h"
+
+namespace lockstep {
+namespace {
+
+template <class T>
+constexpr int kWords = sizeof(T) / sizeof(int32_t);
+
+// Lists start on 16 bytes, so that a kernel reads an item in wide loads.
+constexpr int kListAlignment = 4;
+
+int count_segments(int begin, int end) {
+  int count = 0;
+  for (; begin < end; begin = segment_end(begin)) ++count;
+  return count;
+}
+
+class Planner {
+ public:
+  Planner(const AttentionShape& shape, int partial_slots)
+      : shape_(shape), partial_slots_(partial_slots), words_(kWords<AttentionHeader>) {}
+
+  void add(const AttentionSequence& sequence) {
+    const int begin = first_visible(sequence.position, shape_.window);
+    const int end = sequence.position + sequence.tokens;
+    const AttentionItem run{.token = sequence.token,
+                            .position = sequence.position,
+                            .queries = sequence.tokens * shape_.group(),
+                            .table = add_table(sequence, begin, end),
+                            .partial = -1};
+    const int segments = sequence.tokens == 1 ? count_segments(begin, end) : 0;
+    if (segments > 1 && partials_used_ + segments <= partial_slots_) {
+      merges_.push_back({run.token, partials_used_, segments, 0});
+      for (int key = begin; key < end; key = segment_end(key)) {
+        AttentionItem part = run;
+        part.partial = partials_used_++;
+        cut(part, key, std::min(segment_end(key), end), kNarrowQueries, narrow_);
+      }
+    } else if (sequence.tokens == 1 || run.queries <= kNarrowQueries) {
+      cut(run, begin, end, kNarrowQueries, narrow_);
+    } else {
+      cut(run, begin, end, kWideQueries, wide_);
+    }
+  }
+
+  AttentionPlan finish() {
+    AttentionHeader header{};
+    header.tables = {kWords<AttentionHeader>, size() - kWords<AttentionHeader>};
+    header.narrow = append(longest_first(narrow_));
+    header.wide = append(longest_first(wide_));
+    header.merges = append(merges_);
+    std::memcpy(words_.data(), &header, sizeof header);
+    return {std::move(words_), {header.narrow.count, header.wide.count, header.merges.count}};
+  }
+
+ private:
+  int size() const { return static_cast<int>(words_.size()); }
+
+  int add_table(const AttentionSequence& sequence, int begin, int end) {
+    const int first = begin / kPageTokens;
+    const int skipped = first - sequence.first_page;
+    const int count = ceil_div(end, kPageTokens) - first;
+    LS_CHECK(skipped >= 0 && skipped + count <= std::ssize(sequence.pages));
+    const int table = size() - first;
+    const auto pages = sequence.pages.subspan(skipped, count);
+    words_.insert(words_.end(), pages.begin(), pages.end());
+    return table;
+  }
+
+  // Cuts a run into items of `width` queries, each reading only the keys that one of them can see.
+  void cut(const AttentionItem& run, int begin, int end, int width,
+           std::vector<AttentionItem>& items) const {
+    for (int query = 0; query < run.queries; query += width) {
+      AttentionItem& item = items.emplace_back(run);
+      item.first_query = query;
+      item.queries = std::min(width, run.queries - query);
+      const int first = run.position + query / shape_.group();
+      const int last = run.position + (query + item.queries - 1) / shape_.group();
+      item.key_begin = std::max(begin, first_visible(first, shape_.window));
+      item.key_end = std::min(end, last + 1);
+    }
+  }
+
+  // Blocks start in order, so this leaves the short items to fill the last wave.
+  static const std::vector<AttentionItem>& longest_first(std::vector<AttentionItem>& items) {
+    std::ranges::stable_sort(items, std::greater{}, [](const AttentionItem& item) {
+      return item.key_end - item.key_begin;
+    });
+    return items;
+  }
+
+  template <class T>
+  AttentionHeader::List append(const std::vector<T>& list) {
+    const int offset = round_up(size(), kListAlignment);
+    words_.resize(offset + list.size() * kWords<T>);
+    if (!list.empty()) std::memcpy(&words_[offset], list.data(), list.size() * sizeof(T));
+    return {offset, static_cast<int>(list.size())};
+  }
+
+  AttentionShape shape_;
+  int partial_slots_;
+  int partials_used_ = 0;
+  std::vector<int32_t> words_;
+  std::vector<AttentionItem> narrow_;
+  std::vector<AttentionItem> wide_;
+  std::vector<AttentionMerge> merges_;
+};
+
+}  // namespace
+
+AttentionPlan plan_attention(const AttentionShape& shape,
+                             std::span<const AttentionSequence> sequences, int partial_slots) {
+  // The longest contexts gain most from being spread, so they get the slots first.
+  std::vector<AttentionSequence> ordered(sequences.begin(), sequences.end());
+  std::ranges::stable_sort(ordered, std::greater{}, &AttentionSequence::position);
+  Planner planner(shape, partial_slots);
+  for (const AttentionSequence& sequence : ordered) {
+    if (sequence.tokens > 0) planner.add(sequence);
+  }
+  return planner.finish();
+}
+
+int64_t max_plan_words(const AttentionShape& shape, int sequences, int tokens, int context,
+                       int partial_slots) {
+  const int64_t narrow =
+      (int64_t{sequences} + partial_slots) * ceil_div(shape.group(), kNarrowQueries);
+  const int64_t wide = sequences + int64_t{tokens} * shape.group() / kWideQueries;
+  const int64_t tables = int64_t{sequences} * ceil_div(context, kPageTokens);
+  return kWords<AttentionHeader> + tables + kListAlignment +
+         (narrow + wide) * kWords<AttentionItem> + int64_t{sequences} * kWords<AttentionMerge>;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+#include "base/sampling.h"
+#include "kernels/random.h"
+
+// The sampling rule, shared by all backends.
+//
+// 1. Logits pass through clean_logit(). Tokens at -inf are never drawn or listed, and a row with
+//    no other token gives token 0.
+// 2. Tokens are ranked by rank_key(). Greedy takes the first.
+// 3. top_k keeps the first k. top_p then keeps the first token, and each token for which the
+//    token_mass() of those before it is under mass_limit() of all that top_k kept.
+// 4. The kept token with the highest rank_key(scaled_logit() + gumbel()) is drawn.
+// 5. A logprob is logprob_of() over the whole row, before temperature and truncation.
+
+#ifdef __CUDACC__
+#define LS_ANY_DEVICE __host__ __device__ inline
+#else
+#define LS_ANY_DEVICE inline
+#endif
+
+namespace lockstep {
+
+// Logprobs are finite, so that JSON can carry them: an impossible token scores this.
+inline constexpr float kLowestLogprob = -0x1.fffffep127f;
+
+// NaN becomes -inf, +inf the largest float, and -0 becomes +0.
+LS_ANY_DEVICE float clean_logit(float logit) {
+  return logit != logit ? -INFINITY : fminf(logit, 0x1.fffffep127f) + 0.0f;
+}
+
+// Higher for a higher value, and for a lower id among equal values. Never 0.
+LS_ANY_DEVICE uint64_t rank_key(float value, TokenId id) {
+  const auto bits = std::bit_cast<uint32_t>(value + 0.0f);
+  const uint32_t ordered = bits >> 31 ? ~bits : bits | 0x80000000u;
+  return uint64_t{ordered} << 32 | ~static_cast<uint32_t>(id);
+}
+
+LS_ANY_DEVICE TokenId id_of_key(uint64_t key) {
+  return static_cast<TokenId>(~static_cast<uint32_t>(key));
+}
+
+LS_ANY_DEVICE float scaled_logit(float logit, float best, float temperature) {
+  return (logit - best) / temperature;
+}
+
+// Masses are integers, so their sum does not depend on its order.
+LS_ANY_DEVICE uint64_t token_mass(float scaled) {
+  return static_cast<uint64_t>(expf(scaled) * 0x1p38f);
+}
+
+LS_ANY_DEVICE uint64_t mass_limit(uint64_t total, float top_p) {
+  return static_cast<uint64_t>(ceil(static_cast<double>(total) * static_cast<double>(top_p)));
+}
+
+LS_ANY_DEVICE uint64_t noise_key(const Sampling& sampling, int position) {
+  const uint64_t choice = random_bits(random_bits(sampling.seed, 0), sampling.choice);
+  return random_bits(choice, static_cast<uint64_t>(position));
+}
+
+// Large noise comes from u near 0, where floats are dense, so rare tokens keep their true odds.
+LS_ANY_DEVICE float gumbel(uint64_t key, TokenId id) {
+  const float u = static_cast<float>(random_bits(key, static_cast<uint64_t>(id)) | 1) * 0x1p-64f;
+  return -logf(-log1pf(-fminf(u, 0x1.fffffep-1f)));
+}
+
+// `log_sum` is the logarithm of the sum of exp(logit - best) over the row.
+LS_ANY_DEVICE float logprob_of(float logit, float best, float log_sum) {
+  return logit == -INFINITY ? kLowestLogprob : fmaxf((logit - best) - log_sum, kLowestLogprob);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "base/check.h"
+#include "base/dtype.h"
+#include "base/range.h"
+
+namespace lockstep {
+
+// A view of a row-major matrix in a backend's memory. It owns nothing.
+template <class Byte>
+struct BasicTensor {
+  Byte* data = nullptr;
+  DType dtype = DType::kF32;
+  int rows = 0;
+  int columns = 0;
+  int64_t stride = 0;  // elements from one row to the next
+
+  explicit operator bool() const { return data != nullptr; }
+
+  operator BasicTensor<const std::byte>() const
+    requires(!std::is_const_v<Byte>)
+  {
+    return {data, dtype, rows, columns, stride};
+  }
+
+  template <class T>
+  auto* row(int64_t index) const {
+    using Element = std::conditional_t<std::is_const_v<Byte>, const T, T>;
+    return reinterpret_cast<Element*>(data) + index * stride;
+  }
+
+  BasicTensor slice_rows(Range range) const {
+    LS_CHECK(0 <= range.begin && range.begin <= range.end && range.end <= rows);
+    return {data + range.begin * stride * size_of(dtype), dtype, static_cast<int>(range.size()),
+            columns, stride};
+  }
+
+  BasicTensor slice_columns(Range range) const {
+    LS_CHECK(0 <= range.begin && range.begin <= range.end && range.end <= columns);
+    return {data + range.begin * size_of(dtype), dtype, rows, static_cast<int>(range.size()),
+            stride};
+  }
+
+  BasicTensor first_rows(int count) const { return slice_rows({0, count}); }
+};
+
+using Tensor = BasicTensor<std::byte>;
+using ConstTensor = BasicTensor<const std::byte>;
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_library(test_support PUBLIC base GTest::gmock)

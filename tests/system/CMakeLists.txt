@@ -1,0 +1,1 @@
+lockstep_test(system_test system)

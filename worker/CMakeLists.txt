@@ -1,0 +1,5 @@
+add_subdirectory(schedule)
+add_subdirectory(comm)
+add_subdirectory(model)
+add_subdirectory(engine)
+add_subdirectory(rpc)

@@ -1,0 +1,1 @@
+lockstep_library(worker_comm PUBLIC kernels)

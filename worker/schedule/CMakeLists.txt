@@ -1,0 +1,1 @@
+lockstep_library(worker_schedule PUBLIC base)

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/cache_group.h"
+#include "base/engine.h"
+#include "base/request.h"
+#include "worker/schedule/step_plan.h"
+
+namespace lockstep {
+
+struct SchedulerOptions {
+  int vocab_size = 0;
+  int max_model_len = 0;
+  int max_sequences = 0;  // in one step
+  int max_tokens = 0;     // in one step
+  bool prefix_caching = true;
+  std::vector<CacheGroup> groups;  // each with at least pages_to_serve() pages
+};
+
+// The fewest pages of a group with which one sequence of `max_model_len` tokens runs to its end.
+int pages_to_serve(int window, int max_model_len, int max_step_tokens);
+
+// Decides what each step computes. It has no clock, thread or device.
+class Scheduler {
+ public:
+  explicit Scheduler(SchedulerOptions options);
+  ~Scheduler();
+
+  // Refuses a request that the engine could not run, whatever its fields hold.
+  Status submit(Request request);
+
+  // The request gets no further update. An unknown id is ignored.
+  void cancel(RequestId id);
+
+  // The next step, or nothing if there is no work until a commit or a submit.
+  // At most two steps may be uncommitted.
+  std::optional<StepPlan> next();
+
+  // Retires the oldest uncommitted step.
+  std::vector<RequestUpdate> commit(uint64_t step, const StepResult& result);
+
+  EngineStats stats() const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep

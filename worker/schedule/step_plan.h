@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/cache_group.h"
+#include "base/request.h"
+
+namespace lockstep {
+
+// The pages of one sequence in one cache group: pages[i] holds the positions from
+// (first + i) * kPageTokens. They cover all that the step reads and writes.
+struct PageTable {
+  int first = 0;
+  std::vector<PageId> pages;
+
+  bool operator==(const PageTable&) const = default;
+};
+
+// Consecutive tokens of one sequence. The cache holds the positions before `position`; whatever it
+// holds from there on is overwritten or ignored, which is how a sequence is truncated.
+struct StepSequence {
+  int position = 0;
+  std::vector<TokenId> tokens;    // may be empty, and may hold fed_token() values
+  std::vector<PageTable> tables;  // one per cache group
+
+  bool operator==(const StepSequence&) const = default;
+};
+
+// Stands for the token that draw `index` of the step just before yields. The device substitutes it,
+// so a step can be launched before the previous one has been read back.
+constexpr TokenId fed_token(int index) { return -1 - index; }
+
+// Draws or scores the token that follows one of the step's tokens.
+struct StepDraw {
+  int sequence = 0;  // index into StepPlan::sequences
+  int offset = 0;    // index into that sequence's tokens
+  Sampling sampling;
+  std::optional<TokenId> forced;  // score this token in place of drawing one
+  std::optional<int> logprobs;
+
+  bool operator==(const StepDraw&) const = default;
+};
+
+// One forward pass, as a value from which every rank derives all that it needs.
+// A token has at most one draw.
+struct StepPlan {
+  uint64_t id = 0;
+  std::vector<StepSequence> sequences;
+  std::vector<StepDraw> draws;
+
+  bool operator==(const StepPlan&) const = default;
+};
+
+struct StepResult {
+  std::vector<ScoredToken> tokens;  // one per draw
+};
+
+}  // namespace lockstep
