@@ -1,0 +1,53 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/error.h"
+#include "checkpoint/model_spec.h"
+#include "coordinator/core/dispatcher.h"
+
+namespace lockstep {
+
+struct ApiOptions {
+  std::string host = "127.0.0.1";
+  int port = 8000;       // HTTP; 0 takes a free port
+  int grpc_port = 8001;  // 0 takes a free port
+  std::string api_key;   // empty: none is asked for
+  std::string served_model_name;
+};
+
+struct ApiModel {
+  ModelSpec spec;
+  // Holds tokenizer.json and the chat template. Unset: only token-id prompts are served.
+  std::optional<std::filesystem::path> tokenizer_folder;
+  std::optional<std::filesystem::path> chat_template;  // --chat-template
+};
+
+// The ports that clients use: OpenAI's HTTP API with probes and metrics, and gRPC. Thread-safe.
+class ApiServer {
+ public:
+  // Opens both ports at once. They report "not ready", with the dispatcher's phase, until
+  // serve_model() has succeeded and the dispatcher is ready. `dispatcher` must outlive the server.
+  static Result<std::unique_ptr<ApiServer>> start(const ApiOptions& options,
+                                                  Dispatcher& dispatcher);
+
+  // Stops: ends open requests with kUnavailable, closes the ports and joins the threads.
+  virtual ~ApiServer() = default;
+
+  // The ports that were bound.
+  virtual int port() const = 0;
+  virtual int grpc_port() const = 0;
+
+  // Reads the tokenizer and the chat template. Call it once.
+  virtual Status serve_model(const ApiModel& model) = 0;
+
+  // From the first call on, readiness fails and new requests are refused. Returns whether all open
+  // requests were answered within `patience`. It may be called again.
+  virtual bool drain(std::chrono::milliseconds patience) = 0;
+};
+
+}  // namespace lockstep
