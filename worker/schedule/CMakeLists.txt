@@ -1,1 +1,1 @@
-lockstep_library(worker_schedule PUBLIC base)
+lockstep_library(worker_schedule PUBLIC base PRIVATE PkgConfig::xxhash)

@@ -1,0 +1,277 @@
+#include "worker/schedule/scheduler.h"
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <span>
+#include <unordered_map>
+#include <utility>
+
+#include "base/check.h"
+#include "base/range.h"
+#include "worker/schedule/page_pool.h"
+#include "worker/schedule/prefix_match.h"
+#include "worker/schedule/request_check.h"
+#include "worker/schedule/sequence_pages.h"
+#include "worker/schedule/sequence_progress.h"
+
+namespace lockstep {
+
+int pages_to_serve(int window, int max_model_len, int max_step_tokens) {
+  const int64_t whole = ceil_div(int64_t{max_model_len}, kPageTokens);
+  if (window == 0) return static_cast<int>(whole);
+  // At worst the first position that a step sees is the last of its page.
+  const int64_t seen = int64_t{window} - 1 + max_step_tokens;
+  return static_cast<int>(std::min(whole, 1 + ceil_div(seen - 1, kPageTokens)));
+}
+
+// Admission is in order of arrival and preemption in reverse, so every running sequence is older
+// than every waiting one. A sequence is admitted only by a step that takes all the ready tokens of
+// the older ones, so only the youngest can be in its prompt: oldest first is also decodes first.
+class Scheduler::State {
+ public:
+  explicit State(SchedulerOptions options);
+
+  Status submit(Request request);
+  void cancel(RequestId id);
+  std::optional<StepPlan> next();
+  std::vector<RequestUpdate> commit(uint64_t id, const StepResult& result);
+  EngineStats stats() const;
+
+ private:
+  // Shared with the steps in flight, so its pages are released only when the last of them retires.
+  struct Sequence {
+    SequenceProgress progress;
+    uint64_t arrival = 0;
+    std::unique_ptr<SequencePages> pages;  // none while it waits
+    std::optional<int> cached_tokens;      // set on first admission
+    bool ended = false;                    // finished or cancelled
+  };
+
+  // One sequence's part in a step.
+  struct Share {
+    std::shared_ptr<Sequence> sequence;
+    int end = 0;  // the step computes up to this position
+    size_t draws = 0;
+  };
+
+  struct Step {
+    uint64_t id = 0;
+    std::vector<Share> shares;
+    int tokens = 0;
+    size_t draws = 0;
+  };
+
+  enum class Room { kEnough, kNotForYoungest, kAfterCommit };
+
+  Room continue_running(Step& step);
+  bool add_share(const std::shared_ptr<Sequence>& sequence, Step& step) const;
+  void preempt_youngest();
+  void admit_waiting(Step& step);
+  bool fits(std::span<const PageKey> prefix, int length) const;
+  void start(Sequence& sequence, std::span<const PageKey> prefix);
+  StepPlan launch(Step step);
+  void remove(Sequence& sequence);
+
+  SchedulerOptions options_;
+  std::vector<PagePool> pools_;  // declared before all that holds pages
+  std::unordered_map<RequestId, std::shared_ptr<Sequence>> live_;
+  std::map<uint64_t, std::shared_ptr<Sequence>> waiting_;  // by arrival
+  std::vector<std::shared_ptr<Sequence>> running_;         // oldest first
+  std::deque<Step> in_flight_;
+  uint64_t arrivals_ = 0;
+  uint64_t launched_ = 0;
+  EngineStats totals_;
+};
+
+Scheduler::State::State(SchedulerOptions options) : options_(std::move(options)) {
+  LS_CHECK(options_.vocab_size > 0 && options_.max_model_len > 0);
+  LS_CHECK(options_.max_sequences > 0 && options_.max_tokens > 0);
+  LS_CHECK(!options_.groups.empty());
+  for (const CacheGroup& group : options_.groups) {
+    LS_CHECK(group.window >= 0);
+    LS_CHECK(group.pages >=
+             pages_to_serve(group.window, options_.max_model_len, options_.max_tokens));
+    pools_.emplace_back(group);
+  }
+}
+
+Status Scheduler::State::submit(Request request) {
+  const RequestId id = request.id;
+  if (live_.contains(id)) return invalid("request ids must be unique; {} is already in use", id);
+  LS_TRY(check_request(request, options_.vocab_size, options_.max_model_len));
+  const auto sequence = std::make_shared<Sequence>(Sequence{
+      .progress = SequenceProgress(std::move(request), options_.max_model_len),
+      .arrival = arrivals_++,
+  });
+  live_.emplace(id, sequence);
+  waiting_.emplace(sequence->arrival, sequence);
+  return {};
+}
+
+void Scheduler::State::cancel(RequestId id) {
+  if (const auto found = live_.find(id); found != live_.end()) remove(*found->second);
+}
+
+// May destroy `sequence`.
+void Scheduler::State::remove(Sequence& sequence) {
+  sequence.ended = true;
+  if (sequence.pages) {
+    std::erase_if(running_, [&](const auto& other) { return other.get() == &sequence; });
+  } else {
+    waiting_.erase(sequence.arrival);
+  }
+  live_.erase(sequence.progress.id());
+}
+
+std::optional<StepPlan> Scheduler::State::next() {
+  LS_CHECK(in_flight_.size() < 2);
+  Step step;
+  const Room room = continue_running(step);
+  if (room == Room::kAfterCommit) return std::nullopt;
+  if (room == Room::kEnough) admit_waiting(step);
+  if (!step.shares.empty()) return launch(std::move(step));
+  LS_CHECK(live_.empty() || !in_flight_.empty());
+  return std::nullopt;
+}
+
+// A victim's pages would stay pinned by a step in flight, and that step may itself free enough. So
+// preemption waits for it. The youngest has nobody to preempt, and waits with the pages it has.
+Scheduler::State::Room Scheduler::State::continue_running(Step& step) {
+  for (size_t i = 0; i < running_.size(); ++i) {
+    while (!add_share(running_[i], step)) {
+      if (i + 1 == running_.size()) return Room::kNotForYoungest;
+      if (!in_flight_.empty()) return Room::kAfterCommit;
+      preempt_youngest();
+    }
+  }
+  return Room::kEnough;
+}
+
+// Gives the sequence as many tokens as it and the step allow. False if there are no pages for them.
+bool Scheduler::State::add_share(const std::shared_ptr<Sequence>& sequence, Step& step) const {
+  const int count = std::min(sequence->progress.ready(), options_.max_tokens - step.tokens);
+  if (count == 0) return true;
+  const int end = sequence->progress.computed() + count;
+  if (!sequence->pages->grow(end)) return false;
+  step.shares.push_back({sequence, end});
+  step.tokens += count;
+  return true;
+}
+
+void Scheduler::State::preempt_youngest() {
+  const std::shared_ptr<Sequence> victim = std::move(running_.back());
+  running_.pop_back();
+  victim->pages.reset();
+  waiting_.emplace(victim->arrival, victim);
+  ++totals_.preemptions;
+}
+
+void Scheduler::State::admit_waiting(Step& step) {
+  while (!waiting_.empty() && step.tokens < options_.max_tokens &&
+         std::ssize(running_) < options_.max_sequences) {
+    const std::shared_ptr<Sequence> sequence = waiting_.begin()->second;
+    SequenceProgress& progress = sequence->progress;
+    const int reusable = options_.prefix_caching ? progress.reusable() : 0;
+    const std::span<const PageKey> prefix = match_prefix(pools_, progress.keys(reusable));
+    if (!fits(prefix, progress.known())) return;
+
+    waiting_.erase(waiting_.begin());
+    running_.push_back(sequence);
+    start(*sequence, prefix);
+    const bool has_pages = add_share(sequence, step);
+    LS_CHECK(has_pages);
+  }
+}
+
+// Whether a sequence can compute all its known tokens and leave each running one a page to grow
+// into. Admitting it with less would only get it preempted.
+bool Scheduler::State::fits(std::span<const PageKey> prefix, int length) const {
+  const int fresh = ceil_div(length, kPageTokens) - static_cast<int>(prefix.size());
+  return std::all_of(pools_.begin(), pools_.end(), [&](const PagePool& pool) {
+    const int most = pages_to_serve(pool.window(), length, options_.max_tokens);
+    const int needed = std::min(fresh + idle_pages_in_prefix(pool, prefix), most);
+    return needed + std::ssize(running_) <= pool.idle();
+  });
+}
+
+void Scheduler::State::start(Sequence& sequence, std::span<const PageKey> prefix) {
+  SequenceProgress& progress = sequence.progress;
+  sequence.pages = std::make_unique<SequencePages>(pools_, prefix);
+  progress.resume(static_cast<int>(prefix.size()) * kPageTokens);
+  if (sequence.cached_tokens) return;
+  sequence.cached_tokens = std::min(progress.computed(), progress.prompt_length());
+  totals_.prefix_hit_tokens += *sequence.cached_tokens;
+  if (options_.prefix_caching) totals_.prefix_queried_tokens += progress.prompt_length();
+}
+
+StepPlan Scheduler::State::launch(Step step) {
+  step.id = ++launched_;
+  StepPlan plan{.id = step.id};
+  plan.sequences.reserve(step.shares.size());
+  for (Share& share : step.shares) {
+    Sequence& sequence = *share.sequence;
+    const int begin = sequence.progress.computed();
+    sequence.progress.plan(share.end - begin, sequence.pages->tables(begin, share.end), plan);
+    share.draws = plan.draws.size() - step.draws;
+    step.draws = plan.draws.size();
+  }
+  in_flight_.push_back(std::move(step));
+  return plan;
+}
+
+std::vector<RequestUpdate> Scheduler::State::commit(uint64_t id, const StepResult& result) {
+  LS_CHECK(!in_flight_.empty() && in_flight_.front().id == id);
+  const Step step = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  LS_CHECK(result.tokens.size() == step.draws);
+  ++totals_.steps;
+
+  std::vector<RequestUpdate> updates;
+  std::span<const ScoredToken> rest = result.tokens;
+  for (const Share& share : step.shares) {
+    Sequence& sequence = *share.sequence;
+    const std::span<const ScoredToken> results = rest.first(share.draws);
+    rest = rest.subspan(share.draws);
+    if (options_.prefix_caching) sequence.pages->publish(sequence.progress.keys(share.end));
+    if (sequence.ended) continue;
+
+    // A step still in flight starts at share.end, and so sees nothing that this releases.
+    sequence.pages->slide(share.end);
+    RequestUpdate update = sequence.progress.commit(share.end, results);
+    update.cached_tokens = *sequence.cached_tokens;
+    if (update.finish) remove(sequence);
+    if (update.finish || !results.empty()) updates.push_back(std::move(update));
+  }
+  return updates;
+}
+
+EngineStats Scheduler::State::stats() const {
+  EngineStats stats = totals_;
+  stats.running = static_cast<int>(running_.size());
+  stats.waiting = static_cast<int>(waiting_.size());
+  for (const PagePool& pool : pools_) {
+    stats.pages += pool.size();
+    stats.pages_in_use += pool.size() - pool.idle();
+  }
+  return stats;
+}
+
+Scheduler::Scheduler(SchedulerOptions options)
+    : state_(std::make_unique<State>(std::move(options))) {}
+
+Scheduler::~Scheduler() = default;
+
+Status Scheduler::submit(Request request) { return state_->submit(std::move(request)); }
+
+void Scheduler::cancel(RequestId id) { state_->cancel(id); }
+
+std::optional<StepPlan> Scheduler::next() { return state_->next(); }
+
+std::vector<RequestUpdate> Scheduler::commit(uint64_t step, const StepResult& result) {
+  return state_->commit(step, result);
+}
+
+EngineStats Scheduler::stats() const { return state_->stats(); }
+
+}  // namespace lockstep

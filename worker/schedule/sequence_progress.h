@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/request.h"
+#include "worker/schedule/page_key.h"
+#include "worker/schedule/step_plan.h"
+
+namespace lockstep {
+
+// The tokens of one valid request, and how far it has come. Prefill, decode, replay and
+// recomputation are all one case: some tokens are known and not yet computed.
+class SequenceProgress {
+ public:
+  SequenceProgress(Request request, int max_model_len);
+
+  RequestId id() const { return id_; }
+  int prompt_length() const { return prompt_length_; }
+  int known() const { return static_cast<int>(tokens_.size()); }
+  // Tokens that are in the cache, or will be when the steps in flight retire.
+  int computed() const { return computed_; }
+  // Tokens that the next step could compute, counting one that is still being drawn.
+  int ready() const;
+
+  // How many tokens may come from the prefix cache: none whose logits are still needed.
+  int reusable() const;
+  // The keys of the full pages among the first `length` known tokens. Valid until the next call.
+  std::span<const PageKey> keys(int length);
+  // Starts, or starts again, with `position` tokens in the cache. No step may be in flight for it.
+  void resume(int position);
+
+  // Adds the next `count` ready tokens and their draws to `plan`.
+  void plan(int count, std::vector<PageTable> tables, StepPlan& plan);
+  // Takes the results of the draws of the oldest plan() not yet committed, which ended at `end`.
+  RequestUpdate commit(int end, std::span<const ScoredToken> results);
+
+ private:
+  bool scoring() const { return scores_planned_ < scores_; }
+
+  RequestId id_;
+  Sampling sampling_;
+  std::optional<int> logprobs_;
+  std::vector<TokenId> stop_ids_;  // sorted
+  int prompt_length_;
+  int max_length_;  // of prompt and output together
+  int scores_;      // prompt scores owed in all
+
+  std::vector<TokenId> tokens_;  // prompt, then output
+  std::vector<PageKey> keys_;
+  int computed_ = 0;
+  int scores_planned_ = 0;
+  int scores_reported_ = 0;
+  int drawing_ = 0;    // output tokens that steps in flight will yield
+  int last_draw_ = 0;  // where the latest of them is among its step's draws
+};
+
+}  // namespace lockstep
