@@ -1,0 +1,1 @@
+lockstep_test(worker_schedule_test worker_schedule)
