@@ -184,17 +184,28 @@ TEST(Memory, APromptThatCannotFitWaitsAndIsNotOvertaken) {
   EXPECT_EQ(harness.stats().preemptions, 0);
 }
 
-TEST(Memory, TheYoungestIsPreemptedAndResumesFromWhatIsStillCached) {
+TEST(Memory, TheYoungestIsPreemptedAndResumesFirstFromWhatIsStillCached) {
   Harness harness(options_with({{0, 8}}));
   harness.submit(request_of(1, 30, 45));
   harness.submit(request_of(2, 30, 45, 200));
+  harness.submit(request_of(3, 70, 1, 400));
   while (harness.stats().preemptions == 0) ASSERT_TRUE(harness.turn(1));
   while (harness.finished() == 0) harness.turn(1);
-  EXPECT_THAT(harness.live(), ElementsAre(2));
+  EXPECT_THAT(harness.live(), ElementsAre(2, 3));
   EXPECT_EQ(harness.launch()->sequences.at(0).position, 48);
   harness.drain(1);
   EXPECT_EQ(harness.stats().preemptions, 1);
   EXPECT_EQ(harness.stats().prefix_hit_tokens, 0);
+}
+
+TEST(Memory, NobodyStartsWhileAnOlderSequenceWaitsForPages) {
+  Harness harness(options_with({{2, 6}}, 64));
+  harness.submit(request_of(1, 127, 1));
+  harness.submit(request_of(2, 1, 1));
+  EXPECT_THAT(chunks(harness.launch()), ElementsAre(64));
+  EXPECT_FALSE(harness.launch());
+  harness.drain(2);
+  EXPECT_EQ(harness.stats().preemptions, 0);
 }
 
 TEST(Memory, AWindowKeepsOnlyThePagesThatItSees) {
