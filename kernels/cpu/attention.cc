@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/cpu/vector_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
+#include <hwy/foreach_target.h>  // before the headers that are compiled for each instruction set
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "kernels/cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+namespace {
+
+// A query takes its keys a tile at a time. Tiles start at multiples of this, and a key's lane
+// follows from its position, so a query's arithmetic depends on nothing but its own position.
+constexpr int kTile = 4 * kPageTokens;
+
+// The part of one tile that a query sees. Keys are numbered from the tile's start.
+struct Tile {
+  int begin = 0;
+  int end = 0;
+  int head_dim = 0;
+  const float* keys[kTile / kPageTokens] = {};  // of each page that the item reads
+  const float* values[kTile / kPageTokens] = {};
+
+  const float* key(unsigned i) const { return keys[i / kPageTokens] + i % kPageTokens * head_dim; }
+  const float* value(unsigned i) const {
+    return values[i / kPageTokens] + i % kPageTokens * head_dim;
+  }
+};
+
+// The online softmax of one query. Its weighted sum of values is kept in its row of `out`.
+struct Softmax {
+  float best = -INFINITY;
+  float total = 0;
+};
+
+void score_keys(const float* query, const Tile& tile, float* scores) {
+  constexpr int kAtOnce = 4;  // divides a page, so the rows are adjacent
+  for (int i = tile.begin; i < tile.end;) {
+    const Rows<const float> keys{tile.key(i), tile.head_dim};
+    if (i % kAtOnce == 0 && i + kAtOnce <= tile.end) {
+      dot_tile<1, kAtOnce>({query, 0}, keys, tile.head_dim, {scores + i, 0});
+      i += kAtOnce;
+    } else {
+      dot_tile<1, 1>({query, 0}, keys, tile.head_dim, {scores + i, 0});
+      ++i;
+    }
+  }
+}
+
+// Turns scores into weights, and returns the factor by which the earlier sums shrink.
+float weigh(float* scores, float scale, Softmax& softmax) {
+  Vector best = splat(softmax.best);
+  for (int i = 0; i < kTile; i += kLanes) best = hn::Max(best, load(scores + i));
+  best = splat(max_of(best));
+  Vector total = splat(0);
+  for (int i = 0; i < kTile; i += kLanes) {
+    const Vector weight = hn::Exp(Floats(), hn::Mul(hn::Sub(load(scores + i), best), splat(scale)));
+    store(weight, scores + i);
+    total = hn::Add(total, weight);
+  }
+  const float shrink =
+      hn::GetLane(hn::Exp(Floats(), splat((softmax.best - hn::GetLane(best)) * scale)));
+  softmax = {hn::GetLane(best), softmax.total * shrink + sum_of(total)};
+  return shrink;
+}
+
+// Updates kVectors vectors of `sum` from `column`. `left` is under kLanes only for a head's tail.
+template <int kVectors>
+HWY_INLINE void add_values(const Tile& tile, const float* weights, float shrink, int column,
+                           int left, float* sum) {
+  Vector sums[kVectors];
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) {
+    sums[v] = hn::Mul(load(sum + column + v * kLanes, left), splat(shrink));
+  }
+  for (int i = tile.begin; i < tile.end; ++i) {
+    const float* value = tile.value(i) + column;
+    const Vector weight = splat(weights[i]);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      sums[v] = hn::MulAdd(weight, load(value + v * kLanes, left), sums[v]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) store(sums[v], sum + column + v * kLanes, left);
+}
+
+void attend_tile(const float* query, const Tile& tile, Softmax& softmax, float* sum) {
+  const int width = tile.head_dim;
+  float scores[kTile];
+  std::fill_n(scores, kTile, -INFINITY);
+  score_keys(query, tile, scores);
+  const float shrink = weigh(scores, 1 / std::sqrt(static_cast<float>(width)), softmax);
+  int c = 0;
+  for (; c + 8 * kLanes <= width; c += 8 * kLanes)
+    add_values<8>(tile, scores, shrink, c, kLanes, sum);
+  for (; c + 4 * kLanes <= width; c += 4 * kLanes)
+    add_values<4>(tile, scores, shrink, c, kLanes, sum);
+  for (; c < width; c += kLanes) add_values<1>(tile, scores, shrink, c, width - c, sum);
+}
+
+Tile find_pages(const Attention& op, const AttentionItem& item, int kv_head, int start) {
+  Tile tile{.head_dim = op.shape.head_dim};
+  const int end = ceil_div(std::min(item.key_end, start + kTile), kPageTokens);
+  for (int page = std::max(item.key_begin, start) / kPageTokens; page < end; ++page) {
+    const int slot = op.plan[item.table + page] * kPageTokens;
+    const int64_t row = cache_row(slot, kv_head, op.shape.kv_heads);
+    tile.keys[page - start / kPageTokens] = op.cache.keys.row<float>(row);
+    tile.values[page - start / kPageTokens] = op.cache.values.row<float>(row);
+  }
+  return tile;
+}
+
+struct Query {
+  const float* q;
+  float* out;
+  int position;
+  Softmax softmax;
+};
+
+}  // namespace
+
+void attend(const Attention& op, const AttentionItem& item, int kv_head) {
+  LS_CHECK(item.partial < 0 && item.queries <= kWideQueries);
+  const int group = op.shape.group();
+  const int width = op.shape.head_dim;
+  Query queries[kWideQueries];
+  for (int i = 0; i < item.queries; ++i) {
+    const int token = (item.first_query + i) / group;
+    const int column = (kv_head * group + (item.first_query + i) % group) * width;
+    queries[i] = {op.q.row<float>(item.token + token) + column,
+                  op.out.row<float>(item.token + token) + column, item.position + token};
+    std::fill_n(queries[i].out, width, 0.0f);
+  }
+  // Tiles are outermost so that all the queries use one while it is in the cache.
+  for (int start = item.key_begin / kTile * kTile; start < item.key_end; start += kTile) {
+    Tile tile = find_pages(op, item, kv_head, start);
+    for (Query& query : std::span(queries, item.queries)) {
+      tile.begin = std::max(first_visible(query.position, op.shape.window) - start, 0);
+      tile.end = std::min(query.position + 1 - start, kTile);
+      if (tile.begin < tile.end) attend_tile(query.q, tile, query.softmax, query.out);
+    }
+  }
+  for (const Query& query : std::span(queries, item.queries)) {
+    for (int c = 0; c < width; c += kLanes) {
+      const Vector sum = load(query.out + c, width - c);
+      store(hn::Div(sum, splat(query.softmax.total)), query.out + c, width - c);
+    }
+  }
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::cpu {
+
+HWY_EXPORT(attend);
+
+void attend(const Attention& op, const AttentionItem& item, int kv_head) {
+  HWY_DYNAMIC_DISPATCH(attend)(op, item, kv_head);
+}
+
+}  // namespace lockstep::cpu
+#endif

@@ -1,0 +1,162 @@
+#include "kernels/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+
+#include "kernels/cpu/host.h"
+#include "kernels/cpu/sampler.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/cpu/vector_kernels.h"
+#include "kernels/random.h"
+
+namespace lockstep {
+namespace {
+
+// Less work than this, in elements, costs more to hand to another thread than to do.
+constexpr int kTaskElements = 16 * 1024;
+// Several, so that a thread that is held up leaves its share to the others.
+constexpr int kTasksPerThread = 8;
+
+std::string family_name() {
+  std::string name = cpu::instruction_set();
+  for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+  return "cpu-" + (name == "avx3" ? "avx512" : name);
+}
+
+const std::byte* row_bytes(ConstTensor tensor, int row) {
+  return tensor.slice_rows({row, row + 1}).data;
+}
+
+void fill_dummy_row(const FillDummy& op, int row) {
+  constexpr int kBatch = 256;
+  const Tensor out = op.out.slice_rows({row, row + 1});
+  const int64_t first = (op.first_row + row) * out.columns;
+  for (int start = 0; start < out.columns; start += kBatch) {
+    const int count = std::min(kBatch, out.columns - start);
+    float values[kBatch];
+    for (int i = 0; i < count; ++i) {
+      values[i] = dummy_value(op.key, first + start + i, op.centre, op.spread);
+    }
+    convert(DType::kF32, values, out.dtype, out.slice_columns({start, start + count}).data, count);
+  }
+}
+
+void embed_row(const Embed& op, int row) {
+  const TokenId id = op.ids[row] < 0 ? op.fed[-1 - op.ids[row]] : op.ids[row];
+  convert(op.table.dtype, row_bytes(op.table, id), DType::kF32, op.out.row<float>(row),
+          op.out.columns);
+}
+
+void gather_row(const GatherRows& op, int row) {
+  std::memcpy(op.out.row<float>(row), row_bytes(op.x, op.rows[row]),
+              op.out.columns * sizeof(float));
+}
+
+// Work is done by the time it is queued, so there is never anything to wait for.
+class PassedFence final : public Fence {
+ public:
+  void place() override {}
+  Status wait() override { return {}; }
+};
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(int threads) : pool_(threads) {}
+
+  DeviceInfo device() const override {
+    return {processor_name(), family_name(), host_memory().value_or(HostMemory{}).total};
+  }
+
+  BackendTraits traits() const override { return {.activations = DType::kF32}; }
+  DType weight_type(DType stored) const override { return stored; }
+
+  Result<int64_t> free_bytes() const override {
+    LS_ASSIGN(const HostMemory memory, host_memory());
+    return memory.available;
+  }
+
+  // Large blocks come straight from the kernel, so their pages cost nothing until they are used.
+  Result<Buffer> allocate(int64_t bytes) override {
+    LS_CHECK(bytes >= 0);
+    void* memory = nullptr;
+    if (posix_memalign(&memory, 256, std::max<int64_t>(bytes, 1)) != 0) {
+      return exhausted("cannot allocate {} bytes of host memory", bytes);
+    }
+    return Buffer(static_cast<std::byte*>(memory), [](std::byte* block) { std::free(block); });
+  }
+
+  Result<Buffer> allocate_host(int64_t bytes) override { return allocate(bytes); }
+
+  void copy(void* target, const void* source, int64_t bytes) override {
+    if (bytes > 0) std::memcpy(target, source, bytes);
+  }
+
+  std::unique_ptr<Fence> fence() override { return std::make_unique<PassedFence>(); }
+  Status prepare(std::span<const MatmulShape>, int) override { return {}; }
+
+  Status supports(const AttentionShape& shape) const override {
+    if (shape.head_dim > 0 && shape.head_dim % 2 == 0) return {};
+    return invalid("head_dim is {}; rotary embeddings need an even number", shape.head_dim);
+  }
+
+  Result<std::function<void()>> record(std::function<void()> work) override { return work; }
+
+ private:
+  void launch(const FillDummy& op) override { each_row(op, op.out, fill_dummy_row); }
+  void launch(const Embed& op) override { each_row(op, op.out, embed_row); }
+  void launch(const GatherRows& op) override { each_row(op, op.out, gather_row); }
+  void launch(const AddNorm& op) override { each_row(op, op.out, cpu::add_norm_row); }
+  void launch(const AddBias& op) override { each_row(op, op.x, cpu::add_bias_row); }
+  void launch(const SwiGlu& op) override { each_row(op, op.gate_up, cpu::swiglu_row); }
+  void launch(const RopeCache& op) override { each_row(op, op.qkv, cpu::rope_cache_row); }
+  void launch(const Sample& op) override { each_row(op, op.logits, cpu::sample_row); }
+
+  void launch(const Matmul& op) override {
+    const int64_t cost = int64_t{op.x.rows} * op.x.columns;
+    each_range(op.out.columns, cost, cpu::kOutputGrain,
+               [&](Range outputs) { cpu::matmul_outputs(op, outputs); });
+  }
+
+  void launch(const Attention& op) override {
+    AttentionHeader header;
+    std::memcpy(&header, op.plan, sizeof header);
+    const int kv_heads = op.shape.kv_heads;
+    pool_.run((header.wide.count + header.narrow.count) * kv_heads, [&](int task) {
+      const int index = task / kv_heads;
+      const bool wide = index < header.wide.count;
+      const auto* items = reinterpret_cast<const AttentionItem*>(
+          op.plan + (wide ? header.wide : header.narrow).offset);
+      cpu::attend(op, items[wide ? index : index - header.wide.count], task % kv_heads);
+    });
+  }
+
+  // Spreads [0, count) over the threads in multiples of `grain`. An index costs `cost` elements.
+  template <class Work>
+  void each_range(int64_t count, int64_t cost, int grain, const Work& work) {
+    const int64_t worthwhile = ceil_div(int64_t{kTaskElements}, std::max<int64_t>(cost, 1));
+    const int64_t share = ceil_div(count, pool_.threads() * kTasksPerThread);
+    const int64_t size = round_up(std::max(worthwhile, share), grain);
+    pool_.run(static_cast<int>(ceil_div(count, size)),
+              [&](int task) { work(Range{task * size, std::min(count, (task + 1) * size)}); });
+  }
+
+  template <class Op>
+  void each_row(const Op& op, ConstTensor tensor, void (*kernel)(const Op&, int)) {
+    each_range(tensor.rows, tensor.columns, 1, [&](Range rows) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) kernel(op, static_cast<int>(row));
+    });
+  }
+
+  ThreadPool pool_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_cpu_backend(int threads) {
+  return std::make_unique<CpuBackend>(threads > 0 ? threads : usable_processors());
+}
+
+}  // namespace lockstep

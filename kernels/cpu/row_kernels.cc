@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "kernels/cpu/vector_kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/row_kernels.cc"
+#include <hwy/foreach_target.h>  // before the headers that are compiled for each instruction set
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "kernels/cpu/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+namespace {
+
+void add_to(float* sum, const float* x, int count) {
+  for (int i = 0; i < count; i += kLanes) {
+    store(hn::Add(load(sum + i, count - i), load(x + i, count - i)), sum + i, count - i);
+  }
+}
+
+// `out` may be `x`.
+void normalise(const float* x, const float* weight, float epsilon, int count, float* out) {
+  float squares = 0;
+  dot_tile<1, 1>({x, 0}, Rows<const float>{x, 0}, count, {&squares, 0});
+  const Vector scale = splat(1 / std::sqrt(squares / static_cast<float>(count) + epsilon));
+  for (int i = 0; i < count; i += kLanes) {
+    const int left = count - i;
+    store(hn::Mul(hn::Mul(load(x + i, left), scale), load(weight + i, left)), out + i, left);
+  }
+}
+
+// Element i is paired with element i + head_dim / 2. `out` may be `head`.
+void rotate_head(const RopeCache& op, const float* head, const float* norm, const float* rotation,
+                 float* out) {
+  if (norm) {
+    normalise(head, norm, op.epsilon, op.shape.head_dim, out);
+    head = out;
+  }
+  const int half = op.shape.head_dim / 2;
+  for (int i = 0; i < half; i += kLanes) {
+    const int left = half - i;
+    const Vector a = load(head + i, left);
+    const Vector b = load(head + half + i, left);
+    const Vector cosine = load(rotation + i, left);
+    const Vector sine = load(rotation + half + i, left);
+    store(hn::NegMulAdd(b, sine, hn::Mul(a, cosine)), out + i, left);
+    store(hn::MulAdd(a, sine, hn::Mul(b, cosine)), out + half + i, left);
+  }
+}
+
+// As clean_logit(), but for the sign of zero. Lanes past the row's end are -inf.
+HWY_INLINE Vector load_logits(const float* logits, int left) {
+  const Vector v = load(logits, left);
+  const auto real = hn::And(hn::Eq(v, v), hn::FirstN(Floats(), std::min(left, kLanes)));
+  return hn::IfThenElse(real, hn::Min(v, splat(FLT_MAX)), splat(-INFINITY));
+}
+
+}  // namespace
+
+void add_norm_row(const AddNorm& op, int row) {
+  float* residual = op.residual.row<float>(row);
+  if (op.x) add_to(residual, op.x.row<float>(row), op.out.columns);
+  normalise(residual, op.weight, op.epsilon, op.out.columns, op.out.row<float>(row));
+}
+
+void add_bias_row(const AddBias& op, int row) {
+  add_to(op.x.row<float>(row), op.bias, op.x.columns);
+}
+
+void swiglu_row(const SwiGlu& op, int row) {
+  constexpr float kLargestExponent = 100;  // already overflows, and Exp is undefined past 104
+  const int width = op.out.columns;
+  const float* gates = op.gate_up.row<float>(row);
+  for (int i = 0; i < width; i += kLanes) {
+    const int left = width - i;
+    const Vector gate = load(gates + i, left);
+    const Vector decay = hn::Exp(Floats(), hn::Min(hn::Neg(gate), splat(kLargestExponent)));
+    const Vector silu = hn::Div(gate, hn::Add(splat(1), decay));
+    store(hn::Mul(silu, load(gates + width + i, left)), op.out.row<float>(row) + i, left);
+  }
+}
+
+void rope_cache_row(const RopeCache& op, int row) {
+  if (op.slots[row] < 0) return;
+  const AttentionShape& shape = op.shape;
+  const Rows<float> heads{op.qkv.row<float>(row), shape.head_dim};
+  const float* rotation = op.rotations.row<float>(op.positions[row]);
+  for (int h = 0; h < shape.heads; ++h)
+    rotate_head(op, heads[h], op.query_norm, rotation, heads[h]);
+  for (int h = 0; h < shape.kv_heads; ++h) {
+    const int64_t target = cache_row(op.slots[row], h, shape.kv_heads);
+    rotate_head(op, heads[shape.heads + h], op.key_norm, rotation,
+                op.cache.keys.row<float>(target));
+    std::copy_n(heads[shape.heads + shape.kv_heads + h], shape.head_dim,
+                op.cache.values.row<float>(target));
+  }
+}
+
+float best_logit(const float* logits, int count) {
+  Vector best = splat(-INFINITY);
+  for (int i = 0; i < count; i += kLanes) best = hn::Max(best, load_logits(logits + i, count - i));
+  return max_of(best) + 0.0f;
+}
+
+float log_sum_exp(const float* logits, int count, float best) {
+  // One float32 sum over a whole vocabulary would drop its many tiny terms.
+  constexpr int kBlock = 256;
+  double total = 0;
+  for (int start = 0; start < count; start += kBlock) {
+    Vector sum = splat(0);
+    for (int i = start; i < std::min(start + kBlock, count); i += kLanes) {
+      const Vector gap = hn::Sub(load_logits(logits + i, count - i), splat(best));
+      sum = hn::Add(sum, hn::Exp(Floats(), gap));
+    }
+    total += sum_of(sum);
+  }
+  return static_cast<float>(std::log(total));
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::cpu {
+
+HWY_EXPORT(add_norm_row);
+HWY_EXPORT(add_bias_row);
+HWY_EXPORT(swiglu_row);
+HWY_EXPORT(rope_cache_row);
+HWY_EXPORT(best_logit);
+HWY_EXPORT(log_sum_exp);
+
+void add_norm_row(const AddNorm& op, int row) { HWY_DYNAMIC_DISPATCH(add_norm_row)(op, row); }
+void add_bias_row(const AddBias& op, int row) { HWY_DYNAMIC_DISPATCH(add_bias_row)(op, row); }
+void swiglu_row(const SwiGlu& op, int row) { HWY_DYNAMIC_DISPATCH(swiglu_row)(op, row); }
+void rope_cache_row(const RopeCache& op, int row) { HWY_DYNAMIC_DISPATCH(rope_cache_row)(op, row); }
+
+float best_logit(const float* logits, int count) {
+  return HWY_DYNAMIC_DISPATCH(best_logit)(logits, count);
+}
+
+float log_sum_exp(const float* logits, int count, float best) {
+  return HWY_DYNAMIC_DISPATCH(log_sum_exp)(logits, count, best);
+}
+
+}  // namespace lockstep::cpu
+#endif
