@@ -1,0 +1,170 @@
+#include "coordinator/text/tokenizer/tokenizer.h"
+
+#include "coordinator/text/tokenizer/added_tokens.h"
+#include "coordinator/text/tokenizer/decoder.h"
+#include "coordinator/text/tokenizer/detokenizer.h"
+#include "coordinator/text/tokenizer/folder_reader.h"
+#include "coordinator/text/tokenizer/model.h"
+#include "coordinator/text/tokenizer/normalizer.h"
+#include "coordinator/text/tokenizer/pre_tokenizer.h"
+#include "coordinator/text/tokenizer/spec.h"
+#include "coordinator/text/tokenizer/unicode.h"
+#include "coordinator/text/tokenizer/word_encoder.h"
+
+namespace lockstep {
+
+struct Tokenizer::Parts {
+  bpe::AddedTokens raw_tokens;
+  bpe::Normalizer normalizer;
+  bpe::AddedTokens normalized_tokens;
+  bpe::PreTokenizer pre_tokenizer;
+  bpe::Model model;
+  std::vector<TokenId> prefix;
+  std::vector<TokenId> suffix;
+
+  std::map<std::string, TokenId, std::less<>> added_ids;
+  std::map<std::string, std::string> named_tokens;
+  std::vector<bpe::TokenBytes> bytes;  // [vocab_size]
+  std::vector<bool> special;           // [vocab_size]
+
+  bool has(TokenId id) const { return id >= 0 && id < std::ssize(bytes); }
+
+  std::optional<TokenId> find(std::string_view spelling) const {
+    const auto added = added_ids.find(spelling);
+    return added == added_ids.end() ? model.find(spelling) : added->second;
+  }
+
+  // Extends `spellings`, which starts as the model's.
+  Status add_tokens(std::span<const bpe::AddedToken> tokens, std::vector<std::string>& spellings) {
+    std::map<TokenId, bpe::AddedToken> latest;
+    special.resize(spellings.size());
+    for (const bpe::AddedToken& token : tokens) {
+      if (token.content.empty()) continue;
+      if (bpe::find_invalid_utf8(token.content)) return invalid("one is not valid UTF-8");
+      const TokenId id = find(token.content).value_or(static_cast<TokenId>(special.size()));
+      if (id == std::ssize(special)) special.push_back(false);
+      if (token.special) special[id] = true;
+      added_ids[token.content] = id;
+      latest[id] = token;
+    }
+    spellings.resize(special.size());
+    for (auto& [id, token] : latest) {
+      token.special = special[id];
+      if (token.normalized) {
+        LS_ASSIGN(token.content, normalizer.apply(token.content));
+        if (token.content.empty()) return invalid("the normaliser erases token {}", id);
+      }
+      (token.normalized ? normalized_tokens : raw_tokens).insert(token, id);
+      spellings[id] = token.content;
+    }
+    return {};
+  }
+
+  Status encode(std::string_view text, bool parse_special, std::vector<TokenId>& ids) const {
+    bpe::WordEncoder encoder(model);
+    const bpe::PieceSink encode_piece =
+        pre_tokenizer.into([&](bpe::Piece word) { return encoder.append(word.text, ids); });
+    for (const auto& raw : raw_tokens.split(text, parse_special)) {
+      if (raw.id) {
+        ids.push_back(*raw.id);
+        continue;
+      }
+      LS_ASSIGN(const std::string normal, normalizer.apply(raw.text));
+      for (const auto& part : normalized_tokens.split(normal, parse_special)) {
+        if (part.id) {
+          ids.push_back(*part.id);
+          continue;
+        }
+        const bool first = raw.text.data() == text.data() && part.text.data() == normal.data();
+        LS_TRY(encode_piece({part.text, first}));
+      }
+    }
+    return {};
+  }
+};
+
+namespace {
+
+template <class T>
+Result<T> in_section(std::string_view section, Result<T> result) {
+  if (!result) return within(section, result.error());
+  return result;
+}
+
+}  // namespace
+
+Tokenizer::Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+Result<Tokenizer> Tokenizer::load(const std::filesystem::path& folder) {
+  LS_ASSIGN(TokenizerSpec spec, bpe::read_tokenizer_folder(folder));
+  return in_section((folder / "tokenizer.json").string(), create(std::move(spec)));
+}
+
+Result<Tokenizer> Tokenizer::create(TokenizerSpec spec) {
+  auto parts = std::make_shared<Parts>();
+  LS_ASSIGN(parts->normalizer, in_section("normalizer", bpe::Normalizer::create(spec.normalizer)));
+  LS_ASSIGN(parts->pre_tokenizer,
+            in_section("pre_tokenizer", bpe::PreTokenizer::create(spec.pre_tokenizer)));
+  LS_ASSIGN(parts->model, in_section("model", bpe::Model::create(spec.model)));
+  std::vector<std::string> spellings = std::move(spec.model.tokens);
+  LS_TRY(in_section("added_tokens", parts->add_tokens(spec.added_tokens, spellings)));
+  LS_ASSIGN(parts->bytes, in_section("decoder", bpe::decode_vocabulary(spellings, spec.decoder)));
+  for (const auto* ids : {&spec.prefix, &spec.suffix}) {
+    for (const TokenId id : *ids) {
+      if (!parts->has(id)) return invalid("post_processor: id {} is not in the vocabulary", id);
+    }
+  }
+  parts->prefix = std::move(spec.prefix);
+  parts->suffix = std::move(spec.suffix);
+  parts->named_tokens = std::move(spec.named_tokens);
+  return Tokenizer(std::move(parts));
+}
+
+Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text, EncodeOptions options) const {
+  if (text.size() > kMaxTextBytes) {
+    return invalid("the text is longer than the limit of {} bytes", kMaxTextBytes);
+  }
+  if (const auto at = bpe::find_invalid_utf8(text)) {
+    return invalid("the text is not valid UTF-8 at byte {}", *at);
+  }
+  std::vector<TokenId> ids;
+  if (options.add_special) ids = parts_->prefix;
+  LS_TRY(parts_->encode(text, options.parse_special, ids));
+  if (options.add_special) ids.insert(ids.end(), parts_->suffix.begin(), parts_->suffix.end());
+  return ids;
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids, DecodeOptions options) const {
+  Detokenizer stream(*this, {}, options);
+  std::string text;
+  for (const TokenId id : ids) text += stream.push(id);
+  text += stream.flush();
+  return text;
+}
+
+std::string_view Tokenizer::token_bytes(TokenId id) const {
+  return parts_->has(id) ? parts_->bytes[id].later : std::string_view();
+}
+
+std::string_view Tokenizer::opening_bytes(TokenId id) const {
+  return parts_->has(id) ? parts_->bytes[id].opening : std::string_view();
+}
+
+bool Tokenizer::is_special(TokenId id) const { return parts_->has(id) && parts_->special[id]; }
+
+std::optional<TokenId> Tokenizer::find(std::string_view spelling) const {
+  return parts_->find(spelling);
+}
+
+int Tokenizer::vocab_size() const { return static_cast<int>(parts_->bytes.size()); }
+
+const std::map<std::string, std::string>& Tokenizer::named_tokens() const {
+  return parts_->named_tokens;
+}
+
+std::optional<TokenId> Tokenizer::eos_id() const {
+  const auto eos = parts_->named_tokens.find("eos_token");
+  return eos == parts_->named_tokens.end() ? std::nullopt : find(eos->second);
+}
+
+}  // namespace lockstep
