@@ -1,0 +1,24 @@
+# lockstep_proto(NAME FILE): the messages and gRPC stubs of FILE.proto, included as "FILE.grpc.pb.h".
+# Generated code is not held to our warnings, and is built at -O1 to save compile time.
+function(lockstep_proto name file)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/${file}.proto)
+  set(root ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  set(outputs ${file}.pb.h ${file}.pb.cc ${file}.grpc.pb.h ${file}.grpc.pb.cc)
+  list(TRANSFORM outputs PREPEND ${root}/)
+  file(MAKE_DIRECTORY ${root})
+  add_custom_command(OUTPUT ${outputs}
+    COMMAND protobuf::protoc -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${root} --grpc_out=${root}
+      --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${source}
+    DEPENDS ${source}
+    COMMENT "Generating code from ${file}.proto"
+    VERBATIM)
+  add_library(${name} STATIC ${outputs})
+  target_include_directories(${name} SYSTEM PUBLIC ${root})
+  target_compile_options(${name} PRIVATE -O1 -w)
+  target_link_libraries(${name} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
+endfunction()
+
+lockstep_proto(proto_inference lockstep/v1/inference)
+lockstep_proto(proto_cluster lockstep/wire/cluster)
+
+lockstep_library(proto_codec PUBLIC base proto_cluster)

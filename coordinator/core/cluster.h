@@ -1,0 +1,57 @@
+#pragma once
+
+#include <string>
+
+#include "coordinator/core/cluster_options.h"
+#include "coordinator/core/commands.h"
+#include "coordinator/core/dispatcher.h"
+#include "coordinator/core/membership.h"
+#include "coordinator/core/router.h"
+
+namespace lockstep {
+
+// The coordinator's decisions, as a state machine: events in, commands out. It has no clock,
+// thread or socket.
+class Cluster {
+ public:
+  explicit Cluster(ClusterOptions options);
+  Cluster(const Cluster&) = delete;
+  Cluster& operator=(const Cluster&) = delete;
+
+  // Names the model that workers are to load. Until then they wait as spares.
+  void set_model(std::string model);
+
+  WorkerId connect(Instant now);
+  void receive(WorkerId worker, WorkerMessage message, Instant now);
+  void disconnect(WorkerId worker);
+
+  // As in Dispatcher. Neither gives rise to an update.
+  Result<RequestId> submit(Request request);
+  void cancel(RequestId id);
+
+  // Checks the deadlines. Call it several times within the heartbeat timeout.
+  void tick(Instant now);
+
+  // Refuses new requests. Live ones run on, and are still replayed if a worker dies.
+  void drain() { draining_ = true; }
+
+  // What the events since the last call ask for.
+  Commands take_commands();
+
+  ClusterView view() const;
+  int live_requests() const { return router_.live(); }
+
+ private:
+  void on_progress(WorkerId worker, Progress progress);
+  void settle();
+  bool ready() const;
+  const char* phase() const;
+
+  const ClusterOptions options_;
+  Commands commands_;
+  Membership membership_;
+  Router router_;
+  bool draining_ = false;
+};
+
+}  // namespace lockstep

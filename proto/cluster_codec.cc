@@ -1,0 +1,287 @@
+#include "proto/cluster_codec.h"
+
+#include "lockstep/wire/cluster.pb.h"
+
+namespace lockstep {
+namespace {
+
+template <class Enum>
+Result<Enum> read_enum(uint32_t number, Enum last, const char* name) {
+  if (number > static_cast<uint32_t>(last)) return invalid("{} is not a known {}", number, name);
+  return static_cast<Enum>(number);
+}
+
+void write(const Error& value, wire::Error& out) {
+  out.set_code(static_cast<uint32_t>(value.code));
+  out.set_message(value.message);
+}
+
+// An unknown code must not hide the message, which may come from another build.
+Error read(const wire::Error& in) {
+  return {read_enum(in.code(), ErrorCode::kInternal, "error code").value_or(ErrorCode::kInternal),
+          in.message()};
+}
+
+void write(const EngineOptions& value, wire::EngineOptions& out) {
+  out.set_load_format(static_cast<uint32_t>(value.load_format));
+  out.set_numerics(static_cast<uint32_t>(value.numerics));
+  if (value.max_model_len) out.set_max_model_len(*value.max_model_len);
+  out.set_max_num_seqs(value.max_num_seqs);
+  if (value.max_num_batched_tokens) out.set_max_num_batched_tokens(*value.max_num_batched_tokens);
+  out.set_gpu_memory_utilization(value.gpu_memory_utilization);
+  if (value.kv_cache_memory_bytes) out.set_kv_cache_memory_bytes(*value.kv_cache_memory_bytes);
+  out.set_enable_prefix_caching(value.enable_prefix_caching);
+}
+
+Result<EngineOptions> read(const wire::EngineOptions& in) {
+  EngineOptions value;
+  LS_ASSIGN(value.load_format, read_enum(in.load_format(), LoadFormat::kDummy, "load format"));
+  LS_ASSIGN(value.numerics, read_enum(in.numerics(), Numerics::kFast, "numerics"));
+  if (in.has_max_model_len()) value.max_model_len = in.max_model_len();
+  value.max_num_seqs = in.max_num_seqs();
+  if (in.has_max_num_batched_tokens()) value.max_num_batched_tokens = in.max_num_batched_tokens();
+  value.gpu_memory_utilization = in.gpu_memory_utilization();
+  if (in.has_kv_cache_memory_bytes()) value.kv_cache_memory_bytes = in.kv_cache_memory_bytes();
+  value.enable_prefix_caching = in.enable_prefix_caching();
+  return value;
+}
+
+void write(const LoadOrder& value, wire::LoadOrder& out) {
+  out.set_model(value.model);
+  write(value.options, *out.mutable_options());
+  out.set_rank(value.shard.rank);
+  out.set_ranks(value.shard.ranks);
+}
+
+Result<LoadOrder> read(const wire::LoadOrder& in) {
+  LS_ASSIGN(const EngineOptions options, read(in.options()));
+  return LoadOrder{in.model(), options, {in.rank(), in.ranks()}};
+}
+
+void write(const EngineStats& value, wire::EngineStats& out) {
+  out.set_running(value.running);
+  out.set_waiting(value.waiting);
+  out.set_pages_in_use(value.pages_in_use);
+  out.set_pages(value.pages);
+  out.set_steps(value.steps);
+  out.set_preemptions(value.preemptions);
+  out.set_prefix_queried_tokens(value.prefix_queried_tokens);
+  out.set_prefix_hit_tokens(value.prefix_hit_tokens);
+}
+
+EngineStats read(const wire::EngineStats& in) {
+  return {.running = in.running(),
+          .waiting = in.waiting(),
+          .pages_in_use = in.pages_in_use(),
+          .pages = in.pages(),
+          .steps = in.steps(),
+          .preemptions = in.preemptions(),
+          .prefix_queried_tokens = in.prefix_queried_tokens(),
+          .prefix_hit_tokens = in.prefix_hit_tokens()};
+}
+
+void write(const Request& value, wire::Request& out) {
+  out.set_id(value.id);
+  out.mutable_prompt()->Add(value.prompt.begin(), value.prompt.end());
+  out.mutable_output()->Add(value.output.begin(), value.output.end());
+  out.set_max_tokens(value.max_tokens);
+  out.set_seed(value.sampling.seed);
+  out.set_choice(value.sampling.choice);
+  out.set_temperature(value.sampling.temperature);
+  out.set_top_k(value.sampling.top_k);
+  out.set_top_p(value.sampling.top_p);
+  out.mutable_stop_ids()->Add(value.stop_ids.begin(), value.stop_ids.end());
+  if (value.logprobs) out.set_logprobs(*value.logprobs);
+  out.set_score_prompt(value.score_prompt);
+}
+
+Request read(const wire::Request& in) {
+  return {.id = in.id(),
+          .prompt = {in.prompt().begin(), in.prompt().end()},
+          .output = {in.output().begin(), in.output().end()},
+          .max_tokens = in.max_tokens(),
+          .sampling = {in.seed(), in.choice(), in.temperature(), in.top_k(), in.top_p()},
+          .stop_ids = {in.stop_ids().begin(), in.stop_ids().end()},
+          .logprobs = in.has_logprobs() ? std::optional(in.logprobs()) : std::nullopt,
+          .score_prompt = in.score_prompt()};
+}
+
+void write(const ScoredToken& value, wire::ScoredToken& out) {
+  out.set_id(value.id);
+  out.set_logprob(value.logprob);
+  for (const Candidate& candidate : value.top) {
+    out.add_top_ids(candidate.id);
+    out.add_top_logprobs(candidate.logprob);
+  }
+}
+
+Result<ScoredToken> read(const wire::ScoredToken& in) {
+  if (in.top_ids_size() != in.top_logprobs_size()) {
+    return invalid("a token has {} candidates and {} logprobs", in.top_ids_size(),
+                   in.top_logprobs_size());
+  }
+  ScoredToken value{in.id(), in.logprob()};
+  value.top.reserve(in.top_ids_size());
+  for (int i = 0; i < in.top_ids_size(); ++i) {
+    value.top.push_back({in.top_ids(i), in.top_logprobs(i)});
+  }
+  return value;
+}
+
+void write(const RequestUpdate& value, wire::RequestUpdate& out) {
+  out.set_id(value.id);
+  for (const ScoredToken& token : value.prompt) write(token, *out.add_prompt());
+  for (const ScoredToken& token : value.output) write(token, *out.add_output());
+  out.set_cached_tokens(value.cached_tokens);
+  if (value.finish) out.set_finish(static_cast<uint32_t>(*value.finish));
+  if (value.error) write(*value.error, *out.mutable_error());
+}
+
+Result<RequestUpdate> read(const wire::RequestUpdate& in) {
+  RequestUpdate value{.id = in.id(), .cached_tokens = in.cached_tokens()};
+  for (const auto& token : in.prompt()) {
+    LS_ASSIGN(value.prompt.emplace_back(), read(token));
+  }
+  for (const auto& token : in.output()) {
+    LS_ASSIGN(value.output.emplace_back(), read(token));
+  }
+  if (in.has_finish()) {
+    LS_ASSIGN(value.finish, read_enum(in.finish(), Finish::kLength, "finish reason"));
+  }
+  if (in.has_error()) value.error = read(in.error());
+  return value;
+}
+
+void write(const Hello& value, wire::WorkerMessage& message) {
+  wire::Hello& out = *message.mutable_hello();
+  out.set_build(value.build);
+  out.set_host(value.host);
+  out.set_pid(value.pid);
+  out.set_device_name(value.device.name);
+  out.set_device_family(value.device.family);
+  out.set_device_memory_bytes(value.device.memory_bytes);
+  if (value.holds) write(*value.holds, *out.mutable_holds());
+}
+
+// What another build holds may be unreadable here, and its Hello must still get an answer.
+Hello read(const wire::Hello& in) {
+  Hello value{in.build(), in.host(), in.pid(),
+              DeviceInfo{in.device_name(), in.device_family(), in.device_memory_bytes()}};
+  if (auto holds = read(in.holds()); in.has_holds() && holds) value.holds = std::move(*holds);
+  return value;
+}
+
+void write(const Loaded& value, wire::WorkerMessage& message) {
+  wire::Loaded& out = *message.mutable_loaded();
+  out.set_epoch(value.epoch);
+  out.set_max_model_len(value.info.max_model_len);
+  out.set_weight_bytes(value.info.weight_bytes);
+  out.set_cache_bytes(value.info.cache_bytes);
+  write(value.stats, *out.mutable_stats());
+}
+
+Loaded read(const wire::Loaded& in) {
+  return {in.epoch(), {in.max_model_len(), in.weight_bytes(), in.cache_bytes()}, read(in.stats())};
+}
+
+void write(const Progress& value, wire::WorkerMessage& message) {
+  wire::Progress& out = *message.mutable_progress();
+  out.set_epoch(value.epoch);
+  for (const RequestUpdate& update : value.report.updates) write(update, *out.add_updates());
+  write(value.report.stats, *out.mutable_stats());
+}
+
+Result<WorkerMessage> read(const wire::Progress& in) {
+  Progress value{in.epoch(), {.stats = read(in.stats())}};
+  value.report.updates.reserve(in.updates_size());
+  for (const auto& update : in.updates()) {
+    LS_ASSIGN(value.report.updates.emplace_back(), read(update));
+  }
+  return WorkerMessage(std::move(value));
+}
+
+void write(const Heartbeat&, wire::WorkerMessage& message) { message.mutable_heartbeat(); }
+void write(const Leaving&, wire::WorkerMessage& message) { message.mutable_leaving(); }
+void write(const Welcome&, wire::CoordinatorMessage& message) { message.mutable_welcome(); }
+
+void write(const Failed& value, wire::WorkerMessage& message) {
+  write(value.error, *message.mutable_failed());
+}
+
+void write(const Assign& value, wire::CoordinatorMessage& message) {
+  wire::Assign& out = *message.mutable_assign();
+  out.set_replica(value.replica);
+  out.set_epoch(value.epoch);
+  write(value.order, *out.mutable_order());
+}
+
+Result<CoordinatorMessage> read(const wire::Assign& in) {
+  LS_ASSIGN(LoadOrder order, read(in.order()));
+  return Assign{in.replica(), in.epoch(), std::move(order)};
+}
+
+void write(const Submit& value, wire::CoordinatorMessage& message) {
+  message.mutable_submit()->set_epoch(value.epoch);
+  write(value.request, *message.mutable_submit()->mutable_request());
+}
+
+void write(const Cancel& value, wire::CoordinatorMessage& message) {
+  message.mutable_cancel()->set_epoch(value.epoch);
+  message.mutable_cancel()->set_id(value.id);
+}
+
+void write(const Dismiss& value, wire::CoordinatorMessage& message) {
+  wire::Dismiss& out = *message.mutable_dismiss();
+  if (value.error) write(*value.error, *out.mutable_error());
+}
+
+}  // namespace
+
+void encode(const WorkerMessage& value, wire::WorkerMessage& message) {
+  std::visit([&](const auto& kind) { write(kind, message); }, value);
+}
+
+void encode(const CoordinatorMessage& value, wire::CoordinatorMessage& message) {
+  std::visit([&](const auto& kind) { write(kind, message); }, value);
+}
+
+Result<WorkerMessage> decode(const wire::WorkerMessage& message) {
+  switch (message.kind_case()) {
+    case wire::WorkerMessage::kHello:
+      return read(message.hello());
+    case wire::WorkerMessage::kHeartbeat:
+      return Heartbeat{};
+    case wire::WorkerMessage::kLoaded:
+      return read(message.loaded());
+    case wire::WorkerMessage::kProgress:
+      return read(message.progress());
+    case wire::WorkerMessage::kFailed:
+      return Failed{read(message.failed())};
+    case wire::WorkerMessage::kLeaving:
+      return Leaving{};
+    case wire::WorkerMessage::KIND_NOT_SET:
+      break;
+  }
+  return invalid("a worker's message is of no known kind");
+}
+
+Result<CoordinatorMessage> decode(const wire::CoordinatorMessage& message) {
+  switch (message.kind_case()) {
+    case wire::CoordinatorMessage::kWelcome:
+      return Welcome{};
+    case wire::CoordinatorMessage::kAssign:
+      return read(message.assign());
+    case wire::CoordinatorMessage::kSubmit:
+      return Submit{message.submit().epoch(), read(message.submit().request())};
+    case wire::CoordinatorMessage::kCancel:
+      return Cancel{message.cancel().epoch(), message.cancel().id()};
+    case wire::CoordinatorMessage::kDismiss:
+      if (!message.dismiss().has_error()) return Dismiss{};
+      return Dismiss{read(message.dismiss().error())};
+    case wire::CoordinatorMessage::KIND_NOT_SET:
+      break;
+  }
+  return invalid("a coordinator's message is of no known kind");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_test(coordinator_core_test coordinator_core)

@@ -1,0 +1,277 @@
+#include "coordinator/core/cluster.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/support/results.h"
+
+namespace lockstep {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+std::vector<ScoredToken> tokens(std::vector<TokenId> ids) {
+  std::vector<ScoredToken> scored;
+  for (const TokenId id : ids) scored.push_back({id});
+  return scored;
+}
+
+class ClusterTest : public testing::Test {
+ protected:
+  void start(int replicas) {
+    cluster_.emplace(ClusterOptions{.build = "ours",
+                                    .engine = {.max_num_seqs = 1},
+                                    .replicas = replicas,
+                                    .max_queued = 2,
+                                    .heartbeat_timeout = 10s,
+                                    .failover_timeout = 5s});
+    cluster_->set_model("model");
+  }
+
+  WorkerId join(Hello hello = {.build = "ours", .device = {.family = "a"}}) {
+    const WorkerId worker = cluster_->connect(now_);
+    say(worker, std::move(hello));
+    return worker;
+  }
+
+  void load(WorkerId worker, int max_model_len = 100, EngineStats stats = {}) {
+    say(worker, Loaded{epoch_of(worker), {max_model_len}, stats});
+  }
+
+  WorkerId join_and_load(std::string family = "a", int max_model_len = 100) {
+    const WorkerId worker = join({.build = "ours", .device = {.family = std::move(family)}});
+    load(worker, max_model_len);
+    return worker;
+  }
+
+  RequestId submit(Request request = {.prompt = {1, 2, 3, 4}, .max_tokens = 50}) {
+    return must(cluster_->submit(std::move(request)));
+  }
+
+  void say(WorkerId worker, WorkerMessage message) {
+    cluster_->receive(worker, std::move(message), now_);
+  }
+
+  void report(WorkerId worker, RequestUpdate update) {
+    say(worker, Progress{epoch_of(worker), {{std::move(update)}}});
+  }
+
+  void pass(std::chrono::seconds time, std::vector<WorkerId> alive = {}) {
+    for (; time > 0s; time -= 1s) {
+      now_ += 1s;
+      for (const WorkerId worker : alive) say(worker, Heartbeat{});
+      cluster_->tick(now_);
+    }
+  }
+
+  // Every command so far.
+  const Commands& seen() {
+    const Commands fresh = cluster_->take_commands();
+    const auto append = [](auto& to, const auto& from) {
+      to.insert(to.end(), from.begin(), from.end());
+    };
+    append(seen_.sends, fresh.sends);
+    append(seen_.disconnects, fresh.disconnects);
+    append(seen_.updates, fresh.updates);
+    append(seen_.notices, fresh.notices);
+    return seen_;
+  }
+
+  template <class Message>
+  std::vector<Message> sent(WorkerId worker) {
+    std::vector<Message> messages;
+    for (const Send& send : seen().sends) {
+      const auto* message = std::get_if<Message>(&send.message);
+      if (message && send.worker == worker) messages.push_back(*message);
+    }
+    return messages;
+  }
+
+  Epoch epoch_of(WorkerId worker) { return sent<Assign>(worker).at(0).epoch; }
+
+  std::optional<Cluster> cluster_;
+  Instant now_{};
+  Commands seen_;
+};
+
+TEST_F(ClusterTest, BecomesReadyOnlyOnceAReplicaHasLoaded) {
+  start(1);
+  EXPECT_THAT(error_of(cluster_->submit({})), HasSubstr("waiting for workers"));
+  const WorkerId worker = join();
+  EXPECT_EQ(sent<Assign>(worker).at(0).order.model, "model");
+  EXPECT_EQ(cluster_->view().phase, "loading weights");
+  EXPECT_EQ(cluster_->submit({}).error().code, ErrorCode::kUnavailable);
+  load(worker, 77);
+  const ClusterView view = cluster_->view();
+  EXPECT_TRUE(view.ready);
+  EXPECT_EQ(view.max_model_len, 77);
+  EXPECT_EQ(view.device_family, "a");
+}
+
+TEST_F(ClusterTest, RefusesAnotherBuild) {
+  start(1);
+  const WorkerId worker = join({.build = "theirs"});
+  EXPECT_THAT(sent<Dismiss>(worker).at(0).error->message, HasSubstr("theirs"));
+  EXPECT_THAT(sent<Assign>(worker), IsEmpty());
+  EXPECT_EQ(cluster_->view().workers, 0);
+}
+
+TEST_F(ClusterTest, RoutesToTheLeastLoadedThenQueuesThenRefuses) {
+  start(2);
+  const WorkerId first = join_and_load();
+  const WorkerId second = join_and_load();
+  const RequestId oldest = submit();
+  submit();
+  EXPECT_EQ(sent<Submit>(first).size(), 1);
+  EXPECT_EQ(sent<Submit>(second).size(), 1);
+  submit();
+  submit();
+  const RequestId queued = submit();
+  submit();
+  EXPECT_EQ(cluster_->view().queued, 2);
+  EXPECT_EQ(cluster_->submit({}).error().code, ErrorCode::kExhausted);
+
+  cluster_->cancel(oldest);
+  EXPECT_THAT(sent<Cancel>(first), ElementsAre(Cancel{epoch_of(first), oldest}));
+  EXPECT_EQ(sent<Submit>(first).back().request.id, queued);
+  report(first, {.id = oldest, .output = tokens({9})});
+  EXPECT_THAT(seen().updates, IsEmpty());
+}
+
+TEST_F(ClusterTest, ASpareContinuesTheOutputAndStaleReportsAreDropped) {
+  start(1);
+  const WorkerId first = join_and_load();
+  const WorkerId spare = join();
+  EXPECT_THAT(sent<Assign>(spare), IsEmpty());
+  const RequestId id = submit();
+  report(first, {.id = id, .output = tokens({7, 8}), .cached_tokens = 2});
+  cluster_->disconnect(first);
+  load(spare);
+  EXPECT_THAT(sent<Submit>(spare).at(0).request.output, ElementsAre(7, 8));
+
+  report(first, {.id = id, .output = tokens({66})});
+  say(spare, Progress{epoch_of(first), {{{.id = id, .output = tokens({66})}}}});
+  report(spare, {.id = id, .output = tokens({9}), .finish = Finish::kStop});
+  ASSERT_EQ(seen().updates.size(), 2);
+  EXPECT_EQ(seen().updates[1].output, tokens({9}));
+  EXPECT_EQ(seen().updates[1].cached_tokens, 2);
+  EXPECT_EQ(cluster_->live_requests(), 0);
+}
+
+TEST_F(ClusterTest, PrefersASpareThatNeedNotLoad) {
+  start(1);
+  const WorkerId first = join_and_load();
+  join();
+  const WorkerId warm =
+      join({.build = "ours", .device = {.family = "a"}, .holds = sent<Assign>(first).at(0).order});
+  cluster_->disconnect(first);
+  EXPECT_EQ(sent<Assign>(warm).size(), 1);
+}
+
+TEST_F(ClusterTest, ABegunRequestWaitsForALikeReplicaAndThenFails) {
+  start(3);
+  const WorkerId first = join_and_load();
+  const RequestId begun = submit();
+  const RequestId fresh = submit();
+  const WorkerId other_family = join_and_load("b");
+  const WorkerId too_short = join_and_load("a", 20);
+  report(first, {.id = begun, .output = tokens({7})});
+  cluster_->disconnect(first);
+  EXPECT_EQ(sent<Submit>(other_family).at(0).request.id, fresh);
+  EXPECT_THAT(sent<Submit>(too_short), IsEmpty());
+
+  pass(5s, {other_family, too_short});
+  EXPECT_EQ(seen().updates.size(), 1);
+  pass(1s, {other_family, too_short});
+  EXPECT_EQ(seen().updates.at(1).id, begun);
+  EXPECT_EQ(seen().updates.at(1).error->code, ErrorCode::kUnavailable);
+}
+
+TEST_F(ClusterTest, WaitingBehindABusyReplicaHasNoDeadline) {
+  start(1);
+  const WorkerId worker = join_and_load();
+  for (int i = 0; i < 3; ++i) submit();
+  pass(60s, {worker});
+  EXPECT_EQ(cluster_->live_requests(), 3);
+}
+
+TEST_F(ClusterTest, FailsARequestThatOutlivesThreeWorkers) {
+  start(1);
+  WorkerId worker = join_and_load();
+  submit();
+  for (int deaths = 0; deaths < kMaxDeaths; ++deaths) {
+    EXPECT_EQ(sent<Submit>(worker).size(), 1);
+    cluster_->disconnect(worker);
+    worker = join_and_load();
+  }
+  EXPECT_THAT(sent<Submit>(worker), IsEmpty());
+  EXPECT_THAT(seen().updates.at(0).error->message, HasSubstr("3 workers died"));
+}
+
+TEST_F(ClusterTest, DropsASilentWorkerButNotForThePauseOfTheCoordinator) {
+  start(1);
+  const WorkerId worker = join_and_load();
+  pass(1s);
+  now_ += 1h;
+  pass(10s);
+  EXPECT_TRUE(cluster_->view().ready);
+  pass(2s);
+  EXPECT_THAT(seen().disconnects, ElementsAre(worker));
+  EXPECT_EQ(seen().notices.back().kind, Notice::Kind::kSilent);
+  EXPECT_FALSE(cluster_->view().ready);
+}
+
+TEST_F(ClusterTest, ReportsALoadFailure) {
+  start(1);
+  const WorkerId worker = join();
+  say(worker, Failed{{ErrorCode::kInvalid, "no tensor x"}});
+  EXPECT_EQ(seen().notices.back().kind, Notice::Kind::kLoadFailed);
+  EXPECT_THAT(seen().notices.back().text, HasSubstr("no tensor x"));
+  EXPECT_EQ(sent<Dismiss>(worker).size(), 1);
+}
+
+TEST_F(ClusterTest, AClusterStoppedAsAWholeFinishesWhatItAdmitted) {
+  start(1);
+  const WorkerId worker = join_and_load();
+  const std::vector ids{submit(), submit(), submit()};
+  cluster_->drain();
+  say(worker, Leaving{});
+  EXPECT_THAT(error_of(cluster_->submit({})), HasSubstr("draining"));
+  for (const RequestId id : ids) {
+    EXPECT_THAT(sent<Dismiss>(worker), IsEmpty());
+    report(worker, {.id = id, .finish = Finish::kLength});
+  }
+  EXPECT_EQ(seen().updates.size(), 3);
+  EXPECT_THAT(sent<Dismiss>(worker), ElementsAre(Dismiss{}));
+}
+
+TEST_F(ClusterTest, ALeavingWorkerIsReplacedAndGetsNothingNew) {
+  start(1);
+  const WorkerId old = join_and_load();
+  const WorkerId spare = join();
+  submit();
+  say(old, Leaving{});
+  load(spare);
+  submit();
+  submit();
+  submit();
+  EXPECT_EQ(sent<Submit>(old).size(), 1);
+  EXPECT_EQ(sent<Submit>(spare).size(), 2);
+}
+
+TEST_F(ClusterTest, TotalsSurviveAWorkerAndAreNotCountedAgainWhenItRejoins) {
+  start(1);
+  const WorkerId worker = join_and_load();
+  say(worker, Progress{epoch_of(worker), {.stats = {.running = 1, .steps = 10}}});
+  cluster_->disconnect(worker);
+  EXPECT_EQ(cluster_->view().engine, (EngineStats{.steps = 10}));
+  const WorkerId again = join();
+  load(again, 100, {.steps = 10});
+  say(again, Progress{epoch_of(again), {.stats = {.steps = 13}}});
+  EXPECT_EQ(cluster_->view().engine.steps, 13);
+}
+
+}  // namespace
+}  // namespace lockstep

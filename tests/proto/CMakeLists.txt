@@ -1,0 +1,1 @@
+lockstep_test(proto_test proto_codec)

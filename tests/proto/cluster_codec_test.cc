@@ -1,0 +1,102 @@
+#include "proto/cluster_codec.h"
+
+#include <cmath>
+#include <limits>
+
+#include "lockstep/wire/cluster.pb.h"
+#include "proto/cluster_stream.h"
+#include "tests/support/results.h"
+
+namespace lockstep {
+namespace {
+
+using testing::HasSubstr;
+
+template <class Message, class Value>
+Value through_bytes(const Value& value) {
+  Message sent;
+  Message received;
+  encode(value, sent);
+  EXPECT_TRUE(received.ParseFromString(sent.SerializeAsString()));
+  return must(decode(received));
+}
+
+// No field of these has its default value.
+const LoadOrder kOrder{
+    "/not/utf-8/\xff",
+    {LoadFormat::kDummy, Numerics::kFast, 1, 2, 3, 0.25, int64_t{1} << 40, false},
+    {2, 3}};
+const EngineStats kStats{1, 2, 3, 4, 5, 6, 7, 8};
+const Error kError{ErrorCode::kExhausted, "full \xfe"};
+
+TEST(ClusterCodec, WorkerMessagesSurvive) {
+  const float lowest = -std::numeric_limits<float>::infinity();
+  const RequestUpdate update{~uint64_t{0},    {{1, -0.1f, {{2, -1e-40f}, {3, lowest}}}},
+                             {{4, -2}},       5,
+                             Finish::kLength, kError};
+  const std::vector<WorkerMessage> messages{
+      Hello{},
+      Hello{"build", "host", 7, {"card", "sm_90", int64_t{80} << 30}, kOrder},
+      Heartbeat{},
+      Loaded{9, {1, 2, 3}, kStats},
+      Progress{9, {{update, {}, {.finish = Finish::kStop}}, kStats}},
+      Failed{kError},
+      Leaving{}};
+  for (const WorkerMessage& message : messages) {
+    EXPECT_TRUE(through_bytes<wire::WorkerMessage>(message) == message) << message.index();
+  }
+}
+
+TEST(ClusterCodec, CoordinatorMessagesSurvive) {
+  const std::vector<CoordinatorMessage> messages{
+      Welcome{},
+      Assign{},
+      Assign{1, 2, kOrder},
+      Submit{},
+      Submit{1, {.logprobs = 0}},
+      Submit{1, {2, {3, -4}, {5}, 6, {~uint64_t{0}, 7, 0.7f, 8, 0.9f}, {9}, 10, true}},
+      Cancel{1, 2},
+      Dismiss{},
+      Dismiss{Error{ErrorCode::kInvalid, ""}}};
+  for (const CoordinatorMessage& message : messages) {
+    EXPECT_TRUE(through_bytes<wire::CoordinatorMessage>(message) == message) << message.index();
+  }
+}
+
+TEST(ClusterCodec, KeepsTheSignOfZero) {
+  const WorkerMessage message = Progress{1, {{{.output = {{1, -0.0f}}}}}};
+  const auto progress = std::get<Progress>(through_bytes<wire::WorkerMessage>(message));
+  EXPECT_TRUE(std::signbit(progress.report.updates.at(0).output.at(0).logprob));
+}
+
+TEST(ClusterCodec, RefusesWhatItCouldNotHaveWritten) {
+  EXPECT_THAT(error_of(decode(wire::CoordinatorMessage())), HasSubstr("no known kind"));
+  wire::WorkerMessage message;
+  EXPECT_THAT(error_of(decode(message)), HasSubstr("no known kind"));
+  wire::RequestUpdate& update = *message.mutable_progress()->add_updates();
+  update.set_finish(9);
+  EXPECT_THAT(error_of(decode(message)), HasSubstr("finish reason"));
+  update.add_output()->add_top_ids(1);
+  EXPECT_THAT(error_of(decode(message)), HasSubstr("1 candidates and 0 logprobs"));
+}
+
+struct RecordingStream {
+  bool Write(const wire::CoordinatorBatch& batch) {
+    batches.push_back(must(decode_batch<CoordinatorMessage>(batch)));
+    return true;
+  }
+
+  std::vector<std::vector<CoordinatorMessage>> batches;
+};
+
+TEST(ClusterStream, CutsABatchOnceItIsLarge) {
+  const Assign large{.order = {.model = std::string(kBatchBytes, 'x')}};
+  RecordingStream stream;
+  write_batches<wire::CoordinatorBatch>(
+      stream, std::vector<CoordinatorMessage>{Welcome{}, large, Cancel{1, 2}, Dismiss{}});
+  const decltype(stream.batches) expected{{Welcome{}, large}, {Cancel{1, 2}, Dismiss{}}};
+  EXPECT_TRUE(stream.batches == expected);
+}
+
+}  // namespace
+}  // namespace lockstep
