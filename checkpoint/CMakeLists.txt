@@ -1,1 +1,2 @@
-lockstep_library(checkpoint PUBLIC base PRIVATE system)
+add_subdirectory(hub)
+lockstep_library(checkpoint PUBLIC base PRIVATE hub system)

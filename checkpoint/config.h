@@ -8,7 +8,8 @@
 namespace lockstep {
 
 // Reads config.json and, if present, generation_config.json. Refuses by name any architecture,
-// RoPE type or activation that we do not implement.
+// RoPE type or activation that we do not implement. As in transformers, embeddings are not tied,
+// whatever the config says, if the folder's weights hold a head that differs from the embedding.
 Result<ModelSpec> read_model_spec(const std::filesystem::path& folder);
 
 }  // namespace lockstep

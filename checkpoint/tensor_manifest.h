@@ -9,6 +9,9 @@
 
 namespace lockstep {
 
+inline constexpr char kEmbeddingName[] = "model.embed_tokens.weight";
+inline constexpr char kHeadName[] = "lm_head.weight";
+
 // A tensor that a model needs. A matrix is [outputs, inputs]; a vector is [outputs].
 struct TensorSpec {
   std::string name;

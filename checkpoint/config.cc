@@ -1,0 +1,188 @@
+#include "checkpoint/config.h"
+
+#include <algorithm>
+#include <set>
+
+#include "checkpoint/config_fields.h"
+#include "checkpoint/family.h"
+#include "checkpoint/rope_config.h"
+#include "checkpoint/weight_files.h"
+#include "system/log.h"
+
+namespace lockstep {
+namespace {
+
+// Far above any published model, and low enough that no product of two sizes overflows.
+constexpr int kMaxVocabulary = 1 << 22;
+constexpr int kMaxWidth = 1 << 20;
+constexpr int kMaxLayers = 1024;
+constexpr int kMaxHeads = 1024;
+constexpr int kMaxHeadDim = 1024;
+
+Result<const Family*> family_of(const ConfigFields& config) {
+  const auto model_type = config.text("model_type");
+  std::string known;
+  for (const Family& family : families()) {
+    if (family.model_type == model_type) return &family;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+  }
+  const std::string found = model_type ? fmt::format("'{}'", *model_type) : "missing";
+  config.refuse("model_type", fmt::format("is {}; the types implemented are {}", found, known));
+  return Failure(config.status().error());
+}
+
+void refuse_unimplemented(const ConfigFields& config) {
+  const auto classes = config.texts("architectures").value_or(std::vector<std::string>{});
+  const auto generates = [](const std::string& name) { return name.ends_with("ForCausalLM"); };
+  if (!classes.empty() && std::ranges::none_of(classes, generates)) {
+    config.refuse("architectures",
+                  fmt::format("names {}, which is not a causal language model", classes[0]));
+  }
+  if (const auto name = config.text("hidden_act"); name && name != "silu" && name != "swish") {
+    config.refuse("hidden_act", fmt::format("is '{}'; only silu is implemented", *name));
+  }
+  if (const ConfigFields quantization = config.object("quantization_config");
+      !quantization.empty()) {
+    config.refuse("quantization_config",
+                  fmt::format("asks for {} weights; only bf16, f16 and f32 are implemented",
+                              quantization.text("quant_method").value_or("quantized")));
+  }
+  if (config.flag("is_causal") == false) {
+    config.refuse("is_causal", "is false; only causal attention is implemented");
+  }
+  if (!config.object("per_layer_config").empty()) {
+    config.refuse("per_layer_config", "is set, but sizes that differ by layer are not implemented");
+  }
+}
+
+Status read_sizes(const ConfigFields& config, const Family& family, ModelSpec& spec) {
+  spec.vocab_size = config.integer("vocab_size", 1, kMaxVocabulary).value_or(family.vocab_size);
+  spec.hidden_size = config.integer("hidden_size", 1, kMaxWidth).value_or(4096);
+  spec.intermediate_size =
+      config.integer("intermediate_size", 1, kMaxWidth).value_or(family.intermediate_size);
+  spec.layers.resize(config.integer("num_hidden_layers", 1, kMaxLayers).value_or(32));
+  spec.max_positions = config.integer("max_position_embeddings", 1, kMaxModelPositions)
+                           .value_or(family.max_positions);
+  spec.heads = config.integer("num_attention_heads", 1, kMaxHeads).value_or(32);
+  // Here null differs from absent: it means one KV head for each head.
+  spec.kv_heads = config.mentions("num_key_value_heads")
+                      ? config.integer("num_key_value_heads", 1, kMaxHeads).value_or(spec.heads)
+                      : family.kv_heads.value_or(spec.heads);
+  if (spec.heads % spec.kv_heads != 0) {
+    config.refuse("num_key_value_heads",
+                  fmt::format("is {}, which does not divide the {} attention heads", spec.kv_heads,
+                              spec.heads));
+  }
+  if (!config.has("head_dim") && !family.head_dim && spec.hidden_size % spec.heads != 0) {
+    config.refuse("hidden_size", fmt::format("is {}, which {} attention heads do not divide",
+                                             spec.hidden_size, spec.heads));
+  }
+  spec.head_dim = config.integer("head_dim", 2, kMaxHeadDim)
+                      .value_or(family.head_dim.value_or(spec.hidden_size / spec.heads));
+  if (spec.head_dim % 2 != 0 || spec.head_dim > kMaxHeadDim) {
+    config.refuse("head_dim",
+                  fmt::format("is {}; it must be even and at most {}", spec.head_dim, kMaxHeadDim));
+  }
+  return config.status();
+}
+
+// 0 if no layer can slide.
+int window_size(const ConfigFields& config, const Family& family) {
+  if (family.windows == Windows::kUpperLayers && config.flag("use_sliding_window") != true) {
+    return 0;
+  }
+  if (!config.mentions("sliding_window")) return 4096;
+  return config.integer("sliding_window", 1, 1 << 30).value_or(0);
+}
+
+void read_windows(const ConfigFields& config, const Family& family, std::span<LayerSpec> layers) {
+  if (family.windows == Windows::kNever) return;
+  const int window = window_size(config, family);
+  const auto types = config.texts("layer_types");
+  if (!types) {
+    const size_t first = family.windows == Windows::kUpperLayers && window > 0
+                             ? config.integer("max_window_layers", 0, 1 << 30).value_or(28)
+                             : 0;
+    for (size_t i = first; i < layers.size(); ++i) layers[i].window = window;
+    return;
+  }
+  if (types->size() != layers.size()) {
+    return config.refuse("layer_types", fmt::format("has {} entries, but there are {} layers",
+                                                    types->size(), layers.size()));
+  }
+  for (size_t i = 0; i < layers.size(); ++i) {
+    const std::string& type = (*types)[i];
+    if (type == "sliding_attention") {
+      if (window == 0) config.refuse("layer_types", "has sliding layers, but no window is in use");
+      layers[i].window = window;
+    } else if (type != "full_attention") {
+      config.refuse("layer_types", fmt::format("has '{}', which is not implemented", type));
+    }
+  }
+}
+
+bool has_bias(const ConfigFields& config, Bias bias, const char* key) {
+  return bias == Bias::kAlways || (bias == Bias::kConfigured && config.flag(key) == true);
+}
+
+DType dtype_of(const ConfigFields& config) {
+  const char* key = config.has("dtype") ? "dtype" : "torch_dtype";
+  const std::string name = config.text(key).value_or("bfloat16");
+  if (name == "float32" || name == "float") return DType::kF32;
+  if (name == "float16" || name == "half") return DType::kF16;
+  if (name != "bfloat16") {
+    config.refuse(key, fmt::format("is '{}'; expected bfloat16, float16 or float32", name));
+  }
+  return DType::kBF16;
+}
+
+Status read_eos_ids(const std::filesystem::path& folder, const ConfigFields& config,
+                    const Family& family, ModelSpec& spec) {
+  std::vector<ConfigFields> sources{config};
+  if (auto generation = ConfigFields::read(folder / "generation_config.json")) {
+    sources.push_back(*generation);
+  } else if (generation.error().code != ErrorCode::kNotFound) {
+    return Failure(generation.error());
+  }
+  std::set<int64_t> ids;
+  for (const ConfigFields& source : sources) {
+    for (const int64_t id : source.integers("eos_token_id")) ids.insert(id);
+    LS_TRY(source.status());
+  }
+  if (ids.empty() && !config.mentions("eos_token_id") && family.eos_id) ids.insert(*family.eos_id);
+  // An id outside the vocabulary is never sampled.
+  spec.eos_ids.assign(ids.lower_bound(0), ids.lower_bound(spec.vocab_size));
+  return {};
+}
+
+}  // namespace
+
+Result<ModelSpec> read_model_spec(const std::filesystem::path& folder) {
+  LS_ASSIGN(const ConfigFields config, ConfigFields::read(folder / "config.json"));
+  LS_ASSIGN(const Family* family, family_of(config));
+  refuse_unimplemented(config);
+
+  ModelSpec spec;
+  spec.model_type = family->model_type;
+  LS_TRY(read_sizes(config, *family, spec));
+  LS_TRY(read_rope(config, spec));
+  read_windows(config, *family, spec.layers);
+  spec.norm_epsilon = static_cast<float>(config.number("rms_norm_eps", 0, 1).value_or(1e-6));
+  spec.qkv_bias = has_bias(config, family->qkv_bias, "attention_bias");
+  spec.output_bias = has_bias(config, family->output_bias, "attention_bias");
+  spec.mlp_bias = has_bias(config, family->mlp_bias, "mlp_bias");
+  spec.qk_norm = family->qk_norm;
+  spec.tied_embeddings = config.flag("tie_word_embeddings").value_or(false);
+  spec.dtype = dtype_of(config);
+  LS_TRY(config.status());
+  LS_TRY(read_eos_ids(folder, config, *family, spec));
+
+  if (spec.tied_embeddings && stores_distinct_head(folder)) {
+    log_warning("{}: tie_word_embeddings is set, but the stored head differs, so it is used",
+                folder.string());
+    spec.tied_embeddings = false;
+  }
+  return spec;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_library(hub PUBLIC base system PRIVATE CURL::libcurl OpenSSL::Crypto)

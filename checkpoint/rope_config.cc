@@ -1,0 +1,157 @@
+#include "checkpoint/rope_config.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+// An error in a frequency is multiplied by the position, so the float arithmetic here keeps the
+// order of transformers' float32 tensor operations, where `number / tensor` is a reciprocal and
+// then a product. Doubles stand where it computes with Python numbers.
+
+namespace lockstep {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kLeastFactor = 1e-6;
+constexpr double kMostFactor = 1e6;
+
+struct RopeConfig {
+  ConfigFields fields;
+  double theta;
+  int original_positions;  // the context before scaling
+
+  std::optional<double> factor(const char* key) const {
+    return fields.number(key, kLeastFactor, kMostFactor);
+  }
+
+  double required(const char* key) const {
+    if (!fields.has(key)) fields.refuse(key, "is missing");
+    return factor(key).value_or(1);
+  }
+
+  // For fields where the reference reads zero as "not set".
+  std::optional<double> nonzero(const char* key) const {
+    return fields.number(key, 0, kMostFactor) == 0.0 ? std::nullopt : factor(key);
+  }
+};
+
+// Positions that pair i takes to turn by one radian.
+float period(double theta, int pair, int head_dim) {
+  const float exponent = static_cast<float>(2 * pair) / static_cast<float>(head_dim);
+  return static_cast<float>(std::pow(double{static_cast<float>(theta)}, double{exponent}));
+}
+
+void scale_linear(const RopeConfig& rope, ModelSpec& spec) {
+  const auto factor = static_cast<float>(rope.required("factor"));
+  for (float& frequency : spec.rope.inverse_frequencies) frequency /= factor;
+}
+
+void scale_llama3(const RopeConfig& rope, ModelSpec& spec) {
+  const auto factor = static_cast<float>(rope.required("factor"));
+  const double low = rope.required("low_freq_factor");
+  const double high = rope.required("high_freq_factor");
+  if (high < low) rope.fields.refuse("high_freq_factor", "is less than low_freq_factor");
+  const double context = rope.original_positions;
+  for (float& frequency : spec.rope.inverse_frequencies) {
+    const float wavelength = 1 / frequency * static_cast<float>(kTurn);
+    if (wavelength > static_cast<float>(context / low)) {
+      frequency /= factor;
+    } else if (wavelength >= static_cast<float>(context / high) && high > low) {
+      const float turns = 1 / wavelength * static_cast<float>(context);
+      const float smooth = (turns - static_cast<float>(low)) / static_cast<float>(high - low);
+      frequency = (1 - smooth) * frequency / factor + smooth * frequency;
+    }
+  }
+}
+
+double yarn_amplitude(const RopeConfig& rope, double factor) {
+  if (const auto given = rope.factor("attention_factor")) return *given;
+  const auto gain = [&](double weight) {
+    return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
+  };
+  const auto numerator = rope.nonzero("mscale");
+  const auto denominator = rope.nonzero("mscale_all_dim");
+  return numerator && denominator ? gain(*numerator) / gain(*denominator) : gain(1);
+}
+
+// The pairs between which YaRN blends from unscaled to scaled frequencies.
+std::pair<double, double> yarn_ramp(const RopeConfig& rope, int head_dim) {
+  const auto pair_turning = [&](double turns) {
+    return head_dim * std::log(rope.original_positions / (turns * kTurn)) /
+           (2 * std::log(rope.theta));
+  };
+  double first = pair_turning(rope.nonzero("beta_fast").value_or(32));
+  double last = pair_turning(rope.nonzero("beta_slow").value_or(1));
+  if (rope.fields.flag("truncate").value_or(true)) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, head_dim - 1.0);
+  return {first, first == last ? last + 0.001 : last};
+}
+
+void scale_yarn(const RopeConfig& rope, ModelSpec& spec) {
+  const double context = rope.original_positions;
+  const double factor = rope.factor("factor").value_or(spec.max_positions / context);
+  const auto [first, last] = yarn_ramp(rope, spec.head_dim);
+  for (int pair = 0; pair < spec.head_dim / 2; ++pair) {
+    const float along =
+        (static_cast<float>(pair) - static_cast<float>(first)) / static_cast<float>(last - first);
+    const float kept = 1 - std::clamp(along, 0.0f, 1.0f);
+    const float scaled = 1 / (static_cast<float>(factor) * period(rope.theta, pair, spec.head_dim));
+    float& frequency = spec.rope.inverse_frequencies[pair];
+    frequency = scaled * (1 - kept) + frequency * kept;
+  }
+  spec.rope.amplitude = static_cast<float>(yarn_amplitude(rope, factor));
+  // Qwen's instructions for long contexts add YaRN and leave max_position_embeddings as it was.
+  spec.max_positions = static_cast<int>(
+      std::clamp<double>(context * factor, spec.max_positions, kMaxModelPositions));
+}
+
+RopeConfig rope_config_of(const ConfigFields& config, int max_positions) {
+  ConfigFields fields = config.object("rope_scaling");
+  if (fields.empty()) fields = config.object("rope_parameters");
+  for (const char* layer_type : {"full_attention", "sliding_attention"}) {
+    if (fields.mentions(layer_type)) {
+      fields.refuse(layer_type, "is set, but RoPE that differs by layer is not implemented");
+    }
+  }
+  const auto holder = [&](const char* key) -> const ConfigFields& {
+    return fields.has(key) ? fields : config;
+  };
+  const char* partial = "partial_rotary_factor";
+  if (const double part = holder(partial).number(partial, 0, 1).value_or(1); part != 1) {
+    holder(partial).refuse(partial, fmt::format("is {}; partial RoPE is not implemented", part));
+  }
+  const double theta = holder("rope_theta").number("rope_theta", 2, 1e30).value_or(10000);
+  const char* original = "original_max_position_embeddings";
+  const auto positions =
+      (config.has(original) ? config : fields).integer(original, 1, kMaxModelPositions);
+  return {fields, theta, positions.value_or(max_positions)};
+}
+
+}  // namespace
+
+Status read_rope(const ConfigFields& config, ModelSpec& spec) {
+  const RopeConfig rope = rope_config_of(config, spec.max_positions);
+  for (int pair = 0; pair < spec.head_dim / 2; ++pair) {
+    spec.rope.inverse_frequencies.push_back(1 / period(rope.theta, pair, spec.head_dim));
+  }
+  const char* key = rope.fields.has("rope_type") ? "rope_type" : "type";
+  const std::string type = rope.fields.text(key).value_or("default");
+  if (type == "linear") {
+    scale_linear(rope, spec);
+  } else if (type == "llama3") {
+    scale_llama3(rope, spec);
+  } else if (type == "yarn") {
+    scale_yarn(rope, spec);
+  } else if (type != "default") {
+    rope.fields.refuse(
+        key, fmt::format("is '{}'; the RoPE types implemented are default, linear, llama3 and yarn",
+                         type));
+  }
+  return config.status();
+}
+
+}  // namespace lockstep

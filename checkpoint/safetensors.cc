@@ -1,0 +1,149 @@
+#include "checkpoint/safetensors.h"
+
+#include <algorithm>
+#include <bit>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "system/text_file.h"
+
+namespace lockstep {
+namespace {
+
+using nlohmann::json;
+
+static_assert(std::endian::native == std::endian::little, "safetensors are little-endian");
+
+constexpr int64_t kLengthBytes = 8;
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+constexpr uint64_t kMaxSize = uint64_t{1} << 60;
+
+Result<std::string> read_text(const BinaryFile& file, int64_t offset, int64_t size) {
+  std::string text(size, '\0');
+  LS_TRY(file.read(offset, std::as_writable_bytes(std::span(text))));
+  return text;
+}
+
+Result<std::string> read_header(const BinaryFile& file) {
+  const std::string path = file.path().string();
+  LS_ASSIGN(const std::string start, read_text(file, 0, std::min<int64_t>(file.size(), 32)));
+  if (start.starts_with("version https://git-lfs")) {
+    return invalid("{} is a Git LFS pointer, not the weights; run `git lfs pull` there", path);
+  }
+  uint64_t length = 0;
+  LS_TRY(file.read(0, std::as_writable_bytes(std::span(&length, 1))));
+  if (length > kMaxHeaderBytes) {
+    return invalid("{} is not a safetensors file: its header would have {} bytes", path, length);
+  }
+  return read_text(file, kLengthBytes, static_cast<int64_t>(length));
+}
+
+Result<std::vector<int64_t>> sizes_in(const json& entry, const char* key) {
+  const auto is_size = [](const json& value) {
+    return value.is_number_unsigned() && value.get<uint64_t>() <= kMaxSize;
+  };
+  const auto list = entry.find(key);
+  if (list == entry.end() || !list->is_array() || !std::ranges::all_of(*list, is_size)) {
+    return invalid("its {} must be a list of sizes", key);
+  }
+  return list->get<std::vector<int64_t>>();
+}
+
+Result<DType> dtype_in(const json& entry) {
+  const auto field = entry.find("dtype");
+  if (field == entry.end() || !field->is_string()) return invalid("it has no dtype");
+  const auto name = field->get<std::string>();
+  if (name == "BF16") return DType::kBF16;
+  if (name == "F16") return DType::kF16;
+  if (name == "F32") return DType::kF32;
+  return invalid("its type is {}; only BF16, F16 and F32 are implemented", name);
+}
+
+Result<StoredTensor> parse_tensor(const json& entry, int64_t data_start) {
+  StoredTensor tensor;
+  LS_ASSIGN(tensor.dtype, dtype_in(entry));
+  LS_ASSIGN(tensor.shape, sizes_in(entry, "shape"));
+  LS_ASSIGN(const std::vector<int64_t> offsets, sizes_in(entry, "data_offsets"));
+  if (offsets.size() != 2) return invalid("its data_offsets must be a pair");
+  tensor.bytes = {data_start + offsets[0], data_start + offsets[1]};
+  int64_t bytes = size_of(tensor.dtype);
+  for (const int64_t extent : tensor.shape) {
+    if (__builtin_mul_overflow(bytes, extent, &bytes)) return invalid("its shape is too large");
+  }
+  if (bytes != tensor.bytes.size()) {
+    return invalid("its shape needs {} bytes, but its offsets span {}", bytes, tensor.bytes.size());
+  }
+  return tensor;
+}
+
+Status check_coverage(const std::vector<StoredTensor>& tensors, Range data) {
+  std::vector<const StoredTensor*> in_order;
+  for (const StoredTensor& tensor : tensors) in_order.push_back(&tensor);
+  std::ranges::sort(in_order, {}, [](const StoredTensor* tensor) {
+    return std::pair(tensor->bytes.begin, tensor->bytes.end);
+  });
+  int64_t end = data.begin;
+  for (const StoredTensor* tensor : in_order) {
+    if (tensor->bytes.begin != end) {
+      return invalid("tensor {} {}", tensor->name,
+                     tensor->bytes.begin < end ? "overlaps another" : "follows a gap");
+    }
+    end = tensor->bytes.end;
+  }
+  if (end > data.end) return invalid("it is truncated: it has {} of {} bytes", data.end, end);
+  if (end < data.end) return invalid("{} bytes follow its last tensor", data.end - end);
+  return {};
+}
+
+bool stays_inside_folder(const std::string& name) {
+  const std::filesystem::path path = name;
+  return !name.empty() && path.is_relative() &&
+         std::ranges::none_of(name, [](unsigned char c) { return c < ' '; }) &&
+         std::none_of(path.begin(), path.end(),
+                      [](const auto& part) { return part == ".." || part.empty(); });
+}
+
+}  // namespace
+
+Result<std::vector<StoredTensor>> read_safetensors(const std::filesystem::path& path) {
+  LS_ASSIGN(BinaryFile opened, BinaryFile::open(path));
+  const auto file = std::make_shared<const BinaryFile>(std::move(opened));
+  LS_ASSIGN(const std::string text, read_header(*file));
+  const json header = json::parse(text, nullptr, false);
+  if (!header.is_object()) {
+    return invalid("{} is not a safetensors file: its header is not a JSON object", path.string());
+  }
+  const Range data{kLengthBytes + std::ssize(text), file->size()};
+  std::vector<StoredTensor> tensors;
+  for (const auto& [name, entry] : header.get_ref<const json::object_t&>()) {
+    if (name == "__metadata__") continue;
+    auto tensor = parse_tensor(entry, data.begin);
+    if (!tensor) return within(fmt::format("{}: tensor {}", path.string(), name), tensor.error());
+    tensor->name = name;
+    tensor->file = file;
+    tensors.push_back(std::move(*tensor));
+  }
+  if (const Status covered = check_coverage(tensors, data); !covered) {
+    return within(path.string(), covered.error());
+  }
+  return tensors;
+}
+
+Result<std::vector<std::string>> read_shard_names(const std::filesystem::path& index) {
+  LS_ASSIGN(const json root, read_json_file(index));
+  const auto map = root.find("weight_map");
+  if (map == root.end() || !map->is_object() || map->empty()) {
+    return invalid("{} has no weight_map", index.string());
+  }
+  std::set<std::string> names;
+  for (const auto& [tensor, file] : map->get_ref<const json::object_t&>()) {
+    if (!file.is_string() || !stays_inside_folder(file.get<std::string>())) {
+      return invalid("{} must put tensor {} in a file inside the model's folder", index.string(),
+                     tensor);
+    }
+    names.insert(file.get<std::string>());
+  }
+  return std::vector(names.begin(), names.end());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_test(checkpoint_test checkpoint)
