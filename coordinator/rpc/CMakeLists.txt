@@ -1,1 +1,1 @@
-lockstep_library(coordinator_rpc PUBLIC base)
+lockstep_library(coordinator_rpc PUBLIC coordinator_core system PRIVATE proto_codec OpenSSL::Crypto)

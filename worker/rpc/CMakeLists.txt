@@ -1,1 +1,1 @@
-lockstep_library(worker_rpc PUBLIC worker_engine)
+lockstep_library(worker_rpc PUBLIC base system PRIVATE proto_codec)

@@ -1,0 +1,140 @@
+#include "coordinator/rpc/cluster_server.h"
+
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <openssl/crypto.h>
+
+#include <condition_variable>
+#include <thread>
+
+#include "lockstep/wire/cluster.grpc.pb.h"
+#include "proto/cluster_stream.h"
+#include "system/log.h"
+#include "system/mailbox.h"
+
+namespace lockstep {
+namespace {
+
+using Stream = grpc::ServerReaderWriter<wire::CoordinatorBatch, wire::WorkerBatch>;
+
+constexpr std::chrono::milliseconds kTickInterval{100};
+
+// Writes on a thread of its own, so that a worker that stops reading delays nobody. What gathers
+// meanwhile is bounded by the requests that a replica may hold, until the worker is dropped.
+class StreamLink final : public WorkerLink {
+ public:
+  StreamLink(grpc::ServerContext& context, Stream& stream)
+      : context_(context), writer_([this, &stream] { write_to(stream); }) {}
+
+  ~StreamLink() override { close(); }
+
+  void send(CoordinatorMessage message) override { outbox_.post(std::move(message)); }
+
+  void close() override {
+    outbox_.close();
+    context_.TryCancel();
+  }
+
+ private:
+  void write_to(Stream& stream) {
+    while (const auto messages = outbox_.take(std::chrono::hours(1))) {
+      if (!write_batches<wire::CoordinatorBatch>(stream, *messages)) return close();
+    }
+  }
+
+  grpc::ServerContext& context_;
+  Mailbox<CoordinatorMessage> outbox_;
+  std::jthread writer_;
+};
+
+class ClusterService final : public wire::Cluster::Service {
+ public:
+  ClusterService(std::string token, ClusterDispatcher& dispatcher)
+      : token_(std::move(token)), dispatcher_(dispatcher) {}
+
+  grpc::Status Join(grpc::ServerContext* context, Stream* stream) override {
+    if (!has_token(*context)) {
+      log_warning("refused a worker at {}: its cluster token is missing or wrong", context->peer());
+      return {grpc::StatusCode::UNAUTHENTICATED, "the cluster token is missing or wrong"};
+    }
+    StreamLink link(*context, *stream);
+    const WorkerId worker = dispatcher_.connect(link);
+    for (wire::WorkerBatch batch; stream->Read(&batch);) {
+      auto messages = decode_batch<WorkerMessage>(batch);
+      if (!messages) {
+        log_warning("dropping the worker at {}: {}", context->peer(), messages.error().message);
+        break;
+      }
+      dispatcher_.receive(worker, std::move(*messages));
+    }
+    dispatcher_.disconnect(worker);
+    return grpc::Status::CANCELLED;
+  }
+
+ private:
+  bool has_token(const grpc::ServerContext& context) const {
+    if (token_.empty()) return true;
+    const auto found = context.client_metadata().find(kClusterTokenKey);
+    return found != context.client_metadata().end() && found->second.size() == token_.size() &&
+           CRYPTO_memcmp(found->second.data(), token_.data(), token_.size()) == 0;
+  }
+
+  const std::string token_;
+  ClusterDispatcher& dispatcher_;
+};
+
+void tick_until_stopped(const std::stop_token& stop, ClusterDispatcher& dispatcher) {
+  std::mutex mutex;
+  std::condition_variable_any never;
+  std::unique_lock lock(mutex);
+  while (!never.wait_for(lock, stop, kTickInterval, [&] { return stop.stop_requested(); })) {
+    dispatcher.tick();
+  }
+}
+
+class GrpcClusterServer final : public ClusterServer {
+ public:
+  GrpcClusterServer(std::string token, ClusterDispatcher& dispatcher)
+      : service_(std::move(token), dispatcher), timer_(tick_until_stopped, std::ref(dispatcher)) {}
+
+  ~GrpcClusterServer() override {
+    if (server_) server_->Shutdown(std::chrono::system_clock::now());
+  }
+
+  Status listen(const Endpoint& endpoint) {
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(endpoint.text(), grpc::InsecureServerCredentials(), &port_);
+    // Otherwise a second coordinator would share the port, and take half of the workers.
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                               kPingIntervalMs / 2);
+    builder.SetMaxReceiveMessageSize(kMaxClusterMessageBytes);
+    builder.RegisterService(&service_);
+    server_ = builder.BuildAndStart();
+    if (server_ && port_ != 0) return {};
+    return unavailable(
+        "cannot listen for workers on {}: the port is taken, or the address is not this host's; "
+        "choose another with --cluster-port or --cluster-host",
+        endpoint.text());
+  }
+
+  int port() const override { return port_; }
+
+ private:
+  ClusterService service_;
+  std::jthread timer_;
+  int port_ = 0;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<ClusterServer>> ClusterServer::start(const Endpoint& endpoint,
+                                                            std::string token,
+                                                            ClusterDispatcher& dispatcher) {
+  auto server = std::make_unique<GrpcClusterServer>(std::move(token), dispatcher);
+  LS_TRY(server->listen(endpoint));
+  return server;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_test(worker_rpc_test worker_rpc)
