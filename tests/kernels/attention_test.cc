@@ -1,0 +1,159 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "kernels/plan/segments.h"
+#include "tests/kernels/devices/devices.h"
+#include "tests/kernels/matrix/attention_batch.h"
+#include "tests/support/results.h"
+
+namespace lockstep {
+namespace {
+
+struct Case {
+  AttentionShape shape;  // heads, KV heads, head_dim, window
+  int length;
+
+  std::string name() const {
+    return fmt::format("{} heads, {} KV heads of {}, window {}, {} positions", shape.heads,
+                       shape.kv_heads, shape.head_dim, shape.window, length);
+  }
+};
+
+constexpr Case kCases[] = {
+    {{2, 2, 16, 0}, 300},    {{6, 2, 16, 1}, 140},    {{20, 1, 16, 100}, 270},
+    {{8, 2, 32, 5}, 150},    {{7, 1, 32, 0}, 270},    {{9, 3, 64, 0}, 270},
+    {{8, 1, 64, 64}, 270},   {{20, 1, 64, 0}, 140},   {{3, 1, 80, 100}, 400},
+    {{2, 2, 80, 0}, 200},    {{8, 2, 128, 0}, 270},   {{7, 1, 128, 5}, 140},
+    {{1, 1, 128, 300}, 700}, {{3, 1, 64, 300}, 1400}, {{3, 1, 64, 0}, 2310},
+    {{4, 1, 128, 0}, 1300},
+};
+
+int segments_in(const std::vector<AttentionRun>& runs) {
+  int count = 0;
+  for (const AttentionRun& run : runs) {
+    const int position = static_cast<int>(run.positions.begin);
+    int key = first_visible(position, run.context->shape.window);
+    for (; key <= position; key = segment_end(key)) ++count;
+  }
+  return count;
+}
+
+// Chunks of odd sizes that cover the context.
+std::vector<AttentionRun> odd_chunks(const AttentionContext& context) {
+  constexpr int kSizes[] = {3, 1, 13, 2, 47, 5, 1, 67, 17, 131, 259};
+  std::vector<AttentionRun> runs;
+  for (int begin = 0; begin < context.q.rows;) {
+    const int end = std::min(begin + kSizes[runs.size() % std::size(kSizes)], context.q.rows);
+    runs.push_back({&context, {begin, end}});
+    begin = end;
+  }
+  return runs;
+}
+
+std::vector<AttentionRun> every_token(const AttentionContext& context) {
+  std::vector<AttentionRun> runs;
+  for (int p = 0; p < context.q.rows; ++p) runs.push_back({&context, {p, p + 1}});
+  return runs;
+}
+
+// Single tokens whose own position, or the start of whose window, is at some border.
+std::vector<AttentionRun> border_tokens(const AttentionContext& context) {
+  const int window = context.shape.window;
+  std::vector<int> borders = {1, kPageTokens, kKeyTile, context.q.rows - 1};
+  for (int p = segment_end(0); p < context.q.rows; p = segment_end(p)) borders.push_back(p);
+  if (window > 0) borders.insert(borders.end(), {window, window + 15, window + 127});
+  std::vector<AttentionRun> runs;
+  for (const int border : borders) {
+    for (const int p : {border - 1, border}) {
+      if (p < context.q.rows) runs.push_back({&context, {p, p + 1}});
+    }
+  }
+  return runs;
+}
+
+class AttentionOp : public OnEachDevice {
+ protected:
+  AttentionContext make_context(const AttentionShape& shape, int length, uint64_t seed) {
+    must(backend().supports(shape));
+    return {shape, backend().traits().activations, length, seed};
+  }
+
+  testing::AssertionResult agrees(const Matrix& whole, const std::vector<AttentionRun>& runs,
+                                  const AttentionSetup& setup) {
+    const std::vector<Matrix> got = run_attention(backend(), runs, setup);
+    for (size_t i = 0; i < runs.size(); ++i) {
+      const Range positions = runs[i].positions;
+      if (auto same = same_bits(got[i], whole.slice_rows(positions)); !same) {
+        return same << " in positions " << positions.begin << " to " << positions.end << ", with "
+                    << setup.partial_slots << " partial slots";
+      }
+    }
+    return testing::AssertionSuccess();
+  }
+};
+LS_ON_EACH_DEVICE(AttentionOp);
+
+TEST_P(AttentionOp, AMixedBatchMatchesTheReferenceAtAnyLaunchSize) {
+  for (const Case& c : kCases) {
+    SCOPED_TRACE(c.name());
+    const int n = c.length;
+    std::deque<AttentionContext> contexts;
+    std::vector<AttentionRun> runs;
+    for (const Range positions : {Range{n - 1, n}, Range{0, 37}, Range{0, 1}, Range{n - 21, n},
+                                  Range{128, 129}, Range{63, 65}, Range{n / 2, n / 2 + 1}}) {
+      contexts.push_back(make_context(c.shape, static_cast<int>(positions.end), runs.size()));
+      runs.push_back({&contexts.back(), positions});
+    }
+    const std::vector<Matrix> got = run_attention(backend(), runs, {.partial_slots = 64});
+    Comparison comparison;
+    for (size_t i = 0; i < runs.size(); ++i) {
+      for (int t = 0; t < got[i].rows; ++t) {
+        contexts[i].compare(static_cast<int>(runs[i].positions.begin) + t, got[i][t], comparison);
+      }
+    }
+    EXPECT_TRUE(comparison.result());
+    for (const auto launch : {AttentionSetup::kOne, AttentionSetup::kTooMany}) {
+      const auto again = run_attention(backend(), runs, {.partial_slots = 64, .launch = launch});
+      for (size_t i = 0; i < runs.size(); ++i) {
+        EXPECT_TRUE(same_bits(again[i], got[i])) << "run " << i << ", launch " << launch;
+      }
+    }
+  }
+}
+
+TEST_P(AttentionOp, APositionHasTheSameBitsHoweverItIsReached) {
+  for (const Case& c : kCases) {
+    SCOPED_TRACE(c.name());
+    const AttentionContext context = make_context(c.shape, c.length, 1);
+    const Matrix whole = run_attention(backend(), {{&context, {0, c.length}}}, {})[0];
+    Comparison comparison;
+    for (int p = 0; p < c.length; p += 1 + p / 16) context.compare(p, whole[p], comparison);
+    EXPECT_TRUE(comparison.result());
+    EXPECT_TRUE(std::ranges::all_of(whole.values, [](float v) { return std::isfinite(v); }));
+
+    const std::vector<AttentionRun> all = every_token(context);
+    const std::vector<AttentionRun> borders = border_tokens(context);
+    EXPECT_TRUE(agrees(whole, all, {.hide_unseen = false, .partial_slots = segments_in(all) / 2}));
+    for (const bool hide_unseen : {true, false}) {
+      SCOPED_TRACE(hide_unseen ? "unseen slots hold NaN" : "unseen slots hold real values");
+      EXPECT_TRUE(agrees(whole, odd_chunks(context), {hide_unseen, 64}));
+      EXPECT_TRUE(agrees(whole, borders, {hide_unseen, 0}));
+      if (backend().traits().attention_partial_bytes == 0) continue;
+      EXPECT_TRUE(agrees(whole, borders, {hide_unseen, 5}));
+      EXPECT_TRUE(agrees(whole, borders, {hide_unseen, segments_in(borders)}));
+    }
+  }
+}
+
+TEST_P(AttentionOp, HugeScoresDoNotOverflow) {
+  AttentionContext context = make_context({4, 2, 64, 0}, 300, 1);
+  for (float& value : context.q.values) value *= 0x1p20f;
+  const Matrix whole = run_attention(backend(), {{&context, {0, 300}}}, {})[0];
+  EXPECT_TRUE(std::ranges::all_of(whole.values, [](float v) { return std::abs(v) <= 1.01f; }));
+  EXPECT_TRUE(agrees(whole, border_tokens(context), {.partial_slots = 64}));
+}
+
+}  // namespace
+}  // namespace lockstep

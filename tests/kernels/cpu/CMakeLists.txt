@@ -1,0 +1,1 @@
+lockstep_test(kernels_cpu_test kernels_cpu test_matrix hwy::hwy)

@@ -1,0 +1,1 @@
+lockstep_library(test_matrix PUBLIC kernels test_support)

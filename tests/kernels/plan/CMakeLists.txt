@@ -1,0 +1,1 @@
+lockstep_test(kernels_plan_test kernels_plan)
