@@ -1,0 +1,77 @@
+import functools
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import tiny_models
+from server import Server
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where servers run")
+    parser.addoption("--real-model", metavar="FOLDER", help=f"a copy of {REAL_MODEL}")
+
+
+@pytest.fixture(scope="session")
+def device(pytestconfig):
+    return pytestconfig.getoption("--device")
+
+
+@pytest.fixture(scope="session")
+def real_model(pytestconfig):
+    """The folder of a small real chat model."""
+    if folder := pytestconfig.getoption("--real-model"):
+        return Path(folder).resolve()
+    from huggingface_hub import try_to_load_from_cache
+
+    weights = try_to_load_from_cache(REAL_MODEL, "model.safetensors")
+    if not isinstance(weights, str):
+        pytest.skip(f"needs `lockstep pull {REAL_MODEL}` or --real-model")
+    return Path(weights).parent
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """tiny_model(name) is the folder of one of tiny_models.RECIPES. Copy it before changing it."""
+
+    @functools.cache
+    def folder_of(name="llama"):
+        folder = tmp_path_factory.mktemp(name)
+        tiny_models.write_checkpoint(folder, tiny_models.RECIPES[name])
+        return folder
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def bare_model(tmp_path_factory):
+    """A tiny config and tokenizer with no weights, for `--load-format dummy`. Needs no torch."""
+    folder = tmp_path_factory.mktemp("bare")
+    tiny_models.write_config(folder, tiny_models.RECIPES["llama"])
+    tiny_models.write_tokenizer(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(request, tiny_model):
+    """The folder of "real" or of a tiny model, chosen by indirect parametrisation."""
+    if request.param == "real":
+        return request.getfixturevalue("real_model")
+    return tiny_model(request.param)
+
+
+@pytest.fixture
+def serve(device):
+    """serve(model, *flags) starts a server on the chosen device, until the test ends."""
+    with ExitStack() as stack:
+        yield lambda model, *flags: stack.enter_context(Server(model, *flags, device=device))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Shows what tests recorded as "measured". Unlike their output, it survives pytest-xdist."""
+    for report in terminalreporter.getreports("passed"):
+        for name, value in report.user_properties:
+            if name == "measured":
+                terminalreporter.write_line(f"{report.head_line}: {value}")

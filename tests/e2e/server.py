@@ -1,0 +1,130 @@
+"""Runs `lockstep serve` for a test, and talks to it over HTTP."""
+
+import os
+import re
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import requests
+
+START_SECONDS = 300
+REQUEST_SECONDS = 600
+LISTENING = re.compile(r"listening http=(\S+) grpc=(\S+) cluster=(\S+)")
+
+# Small, so that many servers can share one GPU. A test's own flags replace these.
+DEFAULT_FLAGS = {
+    "--port": 0,
+    "--grpc-port": 0,
+    "--cluster-port": 0,
+    "--kv-cache-memory-bytes": 128 << 20,
+    "--served-model-name": "model",
+}
+
+
+def lockstep_binary():
+    return Path(os.environ.get("LOCKSTEP_BIN", "build/bin")).resolve() / "lockstep"
+
+
+class Server:
+    """A ready server, stopped by `stop()` or at the end of a `with` block.
+
+    `http`, `grpc` and `cluster` are HOST:PORT. Flags are separate words: "--max-num-seqs", 4.
+    """
+
+    def __init__(self, model, *flags, device="cpu"):
+        flags = [str(flag) for flag in flags]
+        for name, value in {**DEFAULT_FLAGS, "--device": device}.items():
+            if name not in flags:
+                flags += [name, str(value)]
+        self.name = flags[flags.index("--served-model-name") + 1]
+        self._log = tempfile.NamedTemporaryFile("ab", prefix="lockstep-", suffix=".log")
+        self.process = subprocess.Popen(
+            [lockstep_binary(), "serve", model, *flags],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+        )
+        try:
+            self.http, self.grpc, self.cluster = self._await(self._addresses, "listen")
+            self.url = f"http://{self.http}"
+            self._await(lambda: self.get("/health").status_code == 200, "become ready")
+        except BaseException:
+            self.stop()
+            raise
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        if failure and not self._log.closed:
+            print(self.log())
+        self.stop()
+
+    def stop(self):
+        """Returns the exit status. Stopping twice does no harm."""
+        self.process.terminate()
+        try:
+            self.process.wait(30)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+        self._log.close()
+        return self.process.wait()
+
+    def log(self):
+        return Path(self._log.name).read_text(errors="replace")
+
+    def get(self, path, **options):
+        return self._request("GET", path, **options)
+
+    def post(self, path, body, **options):
+        return self._request("POST", path, json=body, **options)
+
+    def complete(self, prompt, **fields):
+        """The body of a completion that must succeed."""
+        return self._answer("/v1/completions", prompt=prompt, **fields)
+
+    def chat(self, messages, **fields):
+        """The same for chat. A string stands for one message from the user."""
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        return self._answer("/v1/chat/completions", messages=messages, **fields)
+
+    def metrics(self):
+        """Each series by its name and labels, as /metrics spells them."""
+        lines = self.get("/metrics").text.splitlines()
+        pairs = (line.rsplit(" ", 1) for line in lines if line and not line.startswith("#"))
+        return {series: float(value) for series, value in pairs}
+
+    def metric(self, name):
+        """The sum of a metric over its labels."""
+        values = [v for series, v in self.metrics().items() if series.split("{")[0] == name]
+        assert values, f"/metrics has no {name}"
+        return sum(values)
+
+    def _request(self, method, path, **options):
+        with requests.Session() as session:
+            session.trust_env = False  # a proxy of the environment cannot reach this host's ports
+            options.setdefault("timeout", REQUEST_SECONDS)
+            return session.request(method, self.url + path, **options)
+
+    def _answer(self, path, **fields):
+        response = self.post(path, {"model": self.name, **fields})
+        assert response.status_code == 200, f"{response.text}\n{self.log()}"
+        return response.json()
+
+    def _addresses(self):
+        match = LISTENING.search(self.log().rpartition("\n")[0])
+        return match and match.groups()
+
+    def _await(self, probe, goal):
+        deadline = time.monotonic() + START_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            try:
+                if found := probe():
+                    return found
+            except requests.ConnectionError:
+                pass  # it is exiting, and its log says why
+            time.sleep(0.02)
+        raise RuntimeError(f"the server did not {goal} (exit {self.process.poll()}):\n{self.log()}")
