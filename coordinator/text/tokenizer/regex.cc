@@ -50,12 +50,13 @@ std::string_view next_item(std::string_view pattern, bool in_class) {
   return through(0);
 }
 
-// Whether the two libraries both accept `item`, followed by `rest`, with different meanings.
+// Whether `item`, followed by `rest`, might not mean after translation what Oniguruma reads.
 bool means_something_else(std::string_view item, std::string_view rest, bool in_class) {
   if (item.size() == 2 && item[0] == '\\') {
     return std::string_view("bBhHvVwWQEKC").find(item[1]) != std::string_view::npos;
   }
   if (in_class) return item == "[" || (item == "&" && rest.starts_with('&'));
+  if (item == "[") return rest.starts_with(']') || rest.starts_with("^]");
   if (item[0] == '{') return !item.ends_with('}') || item[1] == ',' || rest.starts_with('+');
   return item == "(" && (rest.starts_with("?m") || rest.starts_with('*'));
 }

@@ -1,0 +1,1 @@
+lockstep_test(text_tokenizer_test text_tokenizer Threads::Threads)
