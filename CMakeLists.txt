@@ -23,3 +23,5 @@ if(LOCKSTEP_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()
+
+include(cmake/package.cmake)

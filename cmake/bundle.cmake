@@ -1,0 +1,45 @@
+# Runs at install time: see package.cmake.
+cmake_policy(VERSION 3.25)
+
+# Stripping comes first, since strip can damage a file that patchelf has rearranged.
+function(lockstep_bundle_file source target rpath)
+  message(STATUS "Bundling: ${target}")
+  file(REMOVE ${target})
+  file(COPY_FILE ${source} ${target})
+  execute_process(COMMAND ${strip} --strip-unneeded ${target} COMMAND_ERROR_IS_FATAL ANY)
+  execute_process(COMMAND ${patchelf} --set-rpath ${rpath} ${target} COMMAND_ERROR_IS_FATAL ANY)
+endfunction()
+
+function(lockstep_bundle component strip programs)
+  find_program(patchelf patchelf REQUIRED)
+  set(root "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
+  cmake_path(ABSOLUTE_PATH root NORMALIZE)
+  file(MAKE_DIRECTORY ${root}/bin ${root}/lib/lockstep)
+
+  set(built)
+  foreach(program IN LISTS programs)
+    cmake_path(GET program FILENAME name)
+    if(EXISTS ${program})
+      list(APPEND built ${program})
+      lockstep_bundle_file(${program} ${root}/bin/${name} "$ORIGIN/../lib/lockstep")
+    elseif(component STREQUAL "runtime")
+      message(FATAL_ERROR "${name} is not built; run scripts/build")
+    else()
+      message(WARNING "${name} is not built, and is left out")
+    endif()
+  endforeach()
+  if(NOT built)
+    return()
+  endif()
+
+  # glibc must match the host's loader, and CUDA its driver.
+  file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${built} RESOLVED_DEPENDENCIES_VAR libraries
+    PRE_EXCLUDE_REGEXES
+      "^ld-linux" "^lib(anl|c|dl|m|mvec|pthread|resolv|rt|util)\\.so"
+      "^lib(cuda|cudart|cublas|cublasLt|nccl)\\.so" "^libnv")
+  # A program's RUNPATH does not reach its libraries' libraries, so each gets its own.
+  foreach(library IN LISTS libraries)
+    cmake_path(GET library FILENAME name)
+    lockstep_bundle_file(${library} ${root}/lib/lockstep/${name} "$ORIGIN")
+  endforeach()
+endfunction()
