@@ -1,0 +1,1 @@
+lockstep_test(chat_template_test coordinator_text text_jinja)
