@@ -25,7 +25,7 @@ if(LOCKSTEP_TESTS)
   lockstep_install_programs(tests ${gpu_programs})
   install(DIRECTORY tests/e2e DESTINATION tests USE_SOURCE_PERMISSIONS
     COMPONENT tests EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
-  install(DIRECTORY bench DESTINATION . USE_SOURCE_PERMISSIONS
+  install(DIRECTORY bench/ DESTINATION bench USE_SOURCE_PERMISSIONS
     COMPONENT tests EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
   install(FILES tests/requirements.txt DESTINATION tests COMPONENT tests EXCLUDE_FROM_ALL)
   install(FILES pyproject.toml DESTINATION . COMPONENT tests EXCLUDE_FROM_ALL)

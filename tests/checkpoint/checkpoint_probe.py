@@ -1,0 +1,33 @@
+"""Runs the checkpoint_probe program."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+
+def binary(name):
+    return Path(os.environ.get("LOCKSTEP_BIN", "build/bin")).resolve() / name
+
+
+def probe(*words, **options):
+    command = [binary("checkpoint_probe"), *words]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+
+
+def output_of(result):
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def error_of(result):
+    assert result.returncode == 1, f"exit status {result.returncode}: {result.stderr}"
+    return result.stderr
+
+
+def write_json(path, value):
+    path.write_text(json.dumps(value, indent=1))
+
+
+def spec_of(folder):
+    return json.loads(output_of(probe("spec", folder)))

@@ -1,0 +1,178 @@
+"""config.json means to us what it means to transformers."""
+
+import numpy as np
+import pytest
+import torch
+from checkpoint_probe import error_of, probe, spec_of, write_json
+from transformers import AutoConfig, AutoModelForCausalLM
+
+FAMILIES = ["llama", "mistral", "qwen2", "qwen3"]
+SMALL = {
+    "model_type": "llama",
+    "vocab_size": 100,
+    "hidden_size": 256,
+    "intermediate_size": 48,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 32768,
+}
+MIXED = ["sliding_attention", "full_attention", "sliding_attention"]
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 8192,
+}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
+OPTIONS = {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True, "head_dim": 96}
+SLIDING = {"use_sliding_window": True, "sliding_window": 7}
+
+VARIANTS = {
+    **{f"{name}-options": {"model_type": name, **OPTIONS} for name in FAMILIES},
+    **{f"{name}-window-unused": {"model_type": name, "sliding_window": 7} for name in FAMILIES},
+    "nulls": {"num_key_value_heads": None, "head_dim": None, "rope_scaling": None},
+    "qwen2-null-kv-heads": {"model_type": "qwen2", "num_key_value_heads": None},
+    "mistral-null-window": {"model_type": "mistral", "sliding_window": None},
+    "mistral-layer-types": {"model_type": "mistral", "layer_types": MIXED, "head_dim": 64},
+    "ministral": {"model_type": "ministral", "sliding_window": 9, "head_dim": 64},
+    "qwen2-upper-layers": {"model_type": "qwen2", **SLIDING, "max_window_layers": 1},
+    "qwen2-too-few-layers": {"model_type": "qwen2", **SLIDING},
+    "qwen3-layer-types": {"model_type": "qwen3", **SLIDING, "layer_types": MIXED},
+    "old-theta": {"rope_theta": 1000000, "rms_norm_eps": 1e-5},
+    "new-theta-wins": {"rope_theta": 5, "rope_parameters": {"rope_theta": 100000.0}},
+    "linear": {"rope_scaling": {"type": "linear", "factor": 3.0}},
+    "old-llama3": {"head_dim": 128, "rope_theta": 500000.0, "rope_scaling": LLAMA3},
+    "new-llama3": {"rope_parameters": {**LLAMA3, "factor": 32.0, "rope_theta": 500000.0}},
+    "old-yarn": {"head_dim": 128, "rope_theta": 1e6, "rope_scaling": YARN},
+    "yarn-bare": {"rope_scaling": {"type": "yarn", "factor": 2.5}},
+    "yarn-implied-factor": {
+        "rope_parameters": {**YARN, "factor": None, "original_max_position_embeddings": 4096}
+    },
+    "yarn-tuned": {"rope_parameters": {**YARN, "beta_fast": 16, "beta_slow": 2, "truncate": False}},
+    "yarn-mscale": {"rope_parameters": {**YARN, "mscale": 0.7, "mscale_all_dim": 1.3}},
+    "yarn-amplitude": {"rope_parameters": {**YARN, "attention_factor": 0.8}},
+    "yarn-outer-context": {"rope_scaling": YARN, "original_max_position_embeddings": 2048},
+}
+CONFIGS = {
+    **{f"{name}-defaults": {"model_type": name} for name in FAMILIES},
+    **{name: {**SMALL, **changes} for name, changes in VARIANTS.items()},
+}
+
+
+def window_of(model, layer):
+    own = model.config.sliding_window if model.config.model_type == "mistral" else None
+    return getattr(layer.self_attn, "sliding_window", own) or 0
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_spec_matches_transformers(tmp_path, name):
+    write_json(tmp_path / "config.json", CONFIGS[name])
+    spec = spec_of(tmp_path)
+    config = AutoConfig.from_pretrained(tmp_path)
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config)
+    rope = type(model.model.rotary_emb)(config)
+
+    assert spec["shapes"] == {key: list(value.shape) for key, value in model.named_parameters()}
+    assert spec["head_dim"] == model.model.layers[0].self_attn.head_dim
+    assert spec["windows"] == [window_of(model, layer) for layer in model.model.layers]
+    assert np.float32(spec["norm_epsilon"]) == np.float32(config.rms_norm_eps)
+    assert np.float32(spec["amplitude"]) == np.float32(rope.attention_scaling)
+    assert spec["eos_ids"] == ([config.eos_token_id] if config.eos_token_id else [])
+    if "yarn" not in name:
+        assert spec["max_positions"] == config.max_position_embeddings
+    # PyTorch's vectorised pow is within one unit in the last place, and a reciprocal follows.
+    ours, theirs = np.float32(spec["frequencies"]), rope.inv_freq.numpy()
+    np.testing.assert_array_max_ulp(ours, theirs, 2)
+    assert np.mean(ours == theirs) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("changes", "field", "value"),
+    [
+        ({"rope_scaling": YARN}, "max_positions", 131072),
+        ({"rope_scaling": YARN, "max_position_embeddings": 163840}, "max_positions", 163840),
+        ({"torch_dtype": "float16"}, "dtype", "f16"),
+        ({"torch_dtype": "float16", "dtype": "float32"}, "dtype", "f32"),
+        ({"torch_dtype": None, "quantization_config": None}, "dtype", "bf16"),
+        ({"num_attention_heads": 8.0, "partial_rotary_factor": 1.0}, "heads", 8),
+    ],
+)
+def test_field(tmp_path, changes, field, value):
+    write_json(tmp_path / "config.json", {**SMALL, **changes})
+    assert spec_of(tmp_path)[field] == value
+
+
+@pytest.mark.parametrize(
+    ("config", "generation", "expected"),
+    [
+        ({"eos_token_id": 9}, {"eos_token_id": [7, 9, 3]}, [3, 7, 9]),
+        ({"eos_token_id": [5, 0]}, {"eos_token_id": None}, [0, 5]),
+        ({"eos_token_id": None}, {}, []),
+        ({}, {"eos_token_id": 7}, [7]),
+        ({"eos_token_id": [-1, 4, 100]}, {}, [4]),
+    ],
+)
+def test_eos_ids_are_a_union(tmp_path, config, generation, expected):
+    write_json(tmp_path / "config.json", {**SMALL, **config})
+    write_json(tmp_path / "generation_config.json", generation)
+    assert spec_of(tmp_path)["eos_ids"] == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_saved_on_windows_loads(tmp_path, encoding):
+    path = tmp_path / "config.json"
+    write_json(path, SMALL)
+    clean = spec_of(tmp_path)
+    path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
+    assert spec_of(tmp_path) == clean
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "gpt2"}, "model_type is 'gpt2'"),
+        ({"model_type": None}, "model_type is missing"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
+        ({"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
+        ({"is_causal": False}, "is_causal"),
+        ({"quantization_config": {"quant_method": "awq"}}, "quantization_config asks for awq"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
+        ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "rope_parameters.partial_rotary"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "rope_scaling.type is 'dynamic'"),
+        ({"rope_parameters": {"rope_type": "longrope"}}, "'longrope'"),
+        ({"rope_parameters": {"full_attention": YARN}}, "differs by layer"),
+        ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "low_freq_factor is missing"),
+        ({"rope_scaling": {**YARN, "factor": 0}}, "rope_scaling.factor must be"),
+        ({"rope_scaling": "yarn"}, "rope_scaling must be an object"),
+        ({"rope_theta": -1}, "rope_theta must be"),
+        ({"num_hidden_layers": 10**12}, "num_hidden_layers must be"),
+        ({"num_attention_heads": 0}, "num_attention_heads must be"),
+        ({"vocab_size": "100"}, 'not "100"'),
+        ({"hidden_size": 256.5}, "not 256.5"),
+        ({"hidden_size": 250}, "hidden_size is 250"),
+        ({"num_key_value_heads": 3}, "num_key_value_heads is 3"),
+        ({"head_dim": 33}, "head_dim is 33"),
+        ({"tie_word_embeddings": "yes"}, "tie_word_embeddings must be"),
+        ({"dtype": "int8"}, "dtype is 'int8'"),
+        ({"eos_token_id": "</s>"}, "eos_token_id must be"),
+        ({"model_type": "mistral", "sliding_window": 0}, "sliding_window must be"),
+        ({"model_type": "qwen2", "layer_types": MIXED}, "no window is in use"),
+        ({"model_type": "qwen3", "layer_types": MIXED[:2]}, "has 2 entries"),
+        ({"model_type": "qwen3", "layer_types": ["linear_attention"] * 3}, "'linear_attention'"),
+    ],
+)
+def test_refusal_names_the_cause(tmp_path, changes, message):
+    write_json(tmp_path / "config.json", {**SMALL, **changes})
+    error = error_of(probe("spec", tmp_path))
+    assert message in error and "config.json" in error
+
+
+@pytest.mark.parametrize("name", ["config.json", "generation_config.json"])
+@pytest.mark.parametrize("text", ["", "[]", '{"eos_token_id": 1', "[" * 100_000], ids=len)
+def test_a_broken_file_is_named(tmp_path, name, text):
+    write_json(tmp_path / "config.json", SMALL)
+    (tmp_path / name).write_text(text)
+    assert f"/{name} is not" in error_of(probe("spec", tmp_path))
