@@ -22,6 +22,7 @@ constexpr const char* kTextExtras[] = {
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    "additional_chat_templates/default.jinja",
     "additional_chat_templates/tool_use.jinja",
 };
 

@@ -28,6 +28,8 @@ def case_of(element: ElementTree.Element) -> Case:
         # GoogleTest puts the place on a line before the reason, and pytest gives the reason for
         # skipping a whole module only in the element's text.
         message = skip.get("message", "")
+        if message == "Unable to find executable":  # CTest files this under skipped
+            return Case(name, "failed")
         text = (skip.text or "") if message == "collection skipped" else message
         return Case(name, "skipped", text.strip().rpartition("\n")[2] or "no reason given")
     if element.get("status") in ("notrun", "disabled"):

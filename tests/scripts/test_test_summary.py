@@ -10,6 +10,7 @@ SCRIPT = Path(__file__).parents[2] / "scripts/summarize_tests.py"
 PASS = '<testcase name="a"/>'
 FAIL = '<testcase name="a"><failure/></testcase>'
 ERROR = '<testcase name="a"><error/></testcase>'
+UNBUILT = '<testcase name="a"><skipped message="Unable to find executable"/></testcase>'
 SKIP = '<testcase name="b"><skipped message="x.cc:3&#x0A;no GPU"/></testcase>'
 
 
@@ -29,6 +30,7 @@ def summarize(folder, status, programs, tests):
         pytest.param(1, ERROR, None, 0, id="a-fixture-fails"),
         pytest.param(8, FAIL, None, 0, id="a-program-crashes"),
         pytest.param(8, FAIL, PASS, 1, id="a-program-crashes-at-exit"),
+        pytest.param(8, UNBUILT, None, 0, id="a-program-is-missing"),
         pytest.param(2, PASS, None, 1, id="the-runner-is-interrupted"),
         pytest.param(0, None, None, 0, id="nothing-ran"),
     ],
