@@ -12,8 +12,8 @@ if(NOT LOCKSTEP_CUDA)
   return()
 endif()
 
-# 80-virtual is the portable PTX that the driver compiles for newer cards.
-set(LOCKSTEP_CUDA_TARGETS "80-real;90a-real;80-virtual" CACHE STRING "GPU code to embed")
+# 90-virtual is the portable PTX that the driver compiles for newer cards.
+set(LOCKSTEP_CUDA_TARGETS "80-real;90a-real;90-virtual" CACHE STRING "GPU code to embed")
 
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -21,16 +22,18 @@ struct BasicTensor {
 
   explicit operator bool() const { return data != nullptr; }
 
-  operator BasicTensor<const std::byte>() const
-    requires(!std::is_const_v<Byte>)
-  {
+  // A tensor converts to a read-only view of itself.
+  template <std::same_as<const Byte> ConstByte>
+  operator BasicTensor<ConstByte>() const {
     return {data, dtype, rows, columns, stride};
   }
 
+  // constexpr lets kernels call it.
   template <class T>
-  auto* row(int64_t index) const {
-    using Element = std::conditional_t<std::is_const_v<Byte>, const T, T>;
-    return reinterpret_cast<Element*>(data) + index * stride;
+  constexpr auto* row(int64_t index) const {
+    constexpr bool kConst = std::is_const_v<Byte>;
+    std::conditional_t<kConst, const void, void>* const start = data;
+    return static_cast<std::conditional_t<kConst, const T, T>*>(start) + index * stride;
   }
 
   BasicTensor slice_rows(Range range) const {

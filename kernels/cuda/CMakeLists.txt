@@ -1,1 +1,4 @@
-lockstep_library(kernels_cuda PUBLIC kernels PRIVATE system CUDA::cudart_static ${CMAKE_DL_LIBS})
+lockstep_library(kernels_cuda PUBLIC kernels CUDA::cudart_static PRIVATE system ${CMAKE_DL_LIBS})
+target_compile_definitions(kernels_cuda
+  PUBLIC LOCKSTEP_CUDA
+  PRIVATE LOCKSTEP_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")

@@ -1,0 +1,168 @@
+#include "kernels/cuda/cuda_backend.h"
+
+#include "kernels/cuda/matmul_launcher.h"
+#include "kernels/cuda/memory.h"
+#include "kernels/cuda/open_queue.h"
+
+namespace lockstep {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(OpenQueue opened)
+      : opened_(std::move(opened)), queue_(opened_.queue), matmuls_(queue_) {}
+
+  ~CudaBackend() override { cudaStreamSynchronize(stream()); }
+
+  DeviceInfo device() const override { return opened_.device; }
+
+  BackendTraits traits() const override {
+    return {.activations = DType::kBF16, .asynchronous = true, .attention_partial_bytes = 64 << 20};
+  }
+
+  DType weight_type(DType) const override { return DType::kBF16; }
+
+  Result<int64_t> free_bytes() const override {
+    bind();
+    size_t free = 0;
+    size_t total = 0;
+    LS_TRY(checked(cudaMemGetInfo(&free, &total), "to report free memory"));
+    return static_cast<int64_t>(free);
+  }
+
+  Result<Buffer> allocate(int64_t bytes) override {
+    bind();
+    return allocate_on_device(bytes);
+  }
+
+  Result<Buffer> allocate_host(int64_t bytes) override {
+    bind();
+    return allocate_pinned(bytes);
+  }
+
+  void copy(void* target, const void* source, int64_t bytes) override {
+    note(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream()), "to copy");
+  }
+
+  std::unique_ptr<Fence> fence() override { return std::make_unique<EventFence>(*this); }
+
+  Status prepare(std::span<const MatmulShape> shapes, int max_tokens) override {
+    bind();
+    return matmuls_.admit(shapes, max_tokens);
+  }
+
+  Status supports(const AttentionShape& shape) const override {
+    if (shape.head_dim % 8 == 0 && shape.head_dim <= kMaxHeadDim) return {};
+    return invalid("head_dim is {}; the CUDA kernels take multiples of 8 up to {}", shape.head_dim,
+                   kMaxHeadDim);
+  }
+
+  Result<std::function<void()>> record(std::function<void()> work) override {
+    LS_TRY(
+        checked(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "to record"));
+    work();
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t instance = nullptr;
+    note(cudaStreamEndCapture(stream(), &graph), "to record a graph");
+    if (health_) note(cudaGraphInstantiate(&instance, graph, 0), "to build a graph");
+    if (graph) cudaGraphDestroy(graph);
+    LS_TRY(health_);
+    const std::shared_ptr<CUgraphExec_st> owned(instance, cudaGraphExecDestroy);
+    LS_TRY(checked(cudaGraphUpload(instance, stream()), "to upload a graph"));
+    return [this, owned] { note(cudaGraphLaunch(owned.get(), stream()), "to launch a graph"); };
+  }
+
+ private:
+  class EventFence final : public Fence {
+   public:
+    // Sleeping costs no throughput, as the next step is already queued, and frees a core.
+    explicit EventFence(CudaBackend& backend) : backend_(backend) {
+      backend.bind();
+      backend.note(
+          cudaEventCreateWithFlags(&event_, cudaEventBlockingSync | cudaEventDisableTiming),
+          "to create an event");
+    }
+
+    ~EventFence() override { cudaEventDestroy(event_); }
+
+    void place() override {
+      backend_.note(cudaEventRecord(event_, backend_.stream()), "to record an event");
+    }
+
+    Status wait() override {
+      backend_.note(cudaEventSynchronize(event_), "while running");
+      return backend_.health_;
+    }
+
+   private:
+    CudaBackend& backend_;
+    cudaEvent_t event_ = nullptr;
+  };
+
+  // The current device belongs to the thread, and the backend may move between threads.
+  void bind() const { cudaSetDevice(opened_.index); }
+
+  cudaStream_t stream() const {
+    bind();
+    return queue_.stream;
+  }
+
+  void note(cudaError_t error, std::string_view doing) {
+    if (error != cudaSuccess && health_) health_ = checked(error, doing);
+  }
+
+  template <class Op>
+  void submit(const Op& op, std::string_view doing) {
+    bind();
+    note(enqueue(queue_, op), doing);
+  }
+
+  void launch(const FillDummy& op) override { submit(op, "to launch FillDummy"); }
+  void launch(const Embed& op) override { submit(op, "to launch Embed"); }
+  void launch(const GatherRows& op) override { submit(op, "to launch GatherRows"); }
+  void launch(const AddNorm& op) override { submit(op, "to launch AddNorm"); }
+  void launch(const AddBias& op) override { submit(op, "to launch AddBias"); }
+  void launch(const SwiGlu& op) override { submit(op, "to launch SwiGlu"); }
+  void launch(const RopeCache& op) override { submit(op, "to launch RopeCache"); }
+  void launch(const Attention& op) override { submit(op, "to launch Attention"); }
+  void launch(const Sample& op) override { submit(op, "to launch Sample"); }
+  void launch(const Matmul& op) override {
+    bind();
+    note(matmuls_.enqueue(op), "to launch Matmul");
+  }
+
+  OpenQueue opened_;
+  const Queue& queue_;
+  MatmulLauncher matmuls_;
+  Status health_;
+};
+
+}  // namespace
+
+Result<int> count_cuda_devices() {
+  int driver = 0;  // stays 0 where there is none
+  cudaDriverGetVersion(&driver);
+  int count = 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  if (driver == 0 || error == cudaErrorNoDevice || error == cudaErrorStubLibrary) return 0;
+  if (error == cudaErrorInsufficientDriver) {
+    return unavailable(
+        "the NVIDIA driver supports CUDA {}.{} and this build needs {}; update it, "
+        "or pass --device cpu",
+        driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+  }
+  LS_TRY(checked(error, "to list the GPUs (--device cpu does without them)"));
+  return count;
+}
+
+Result<std::unique_ptr<Backend>> open_cuda_backend(int index) {
+  LS_ASSIGN(const int count, count_cuda_devices());
+  if (index >= count) {
+    return invalid("there is no GPU {}: this process sees {}", index,
+                   count == 0 ? "no NVIDIA driver or no GPU" : std::to_string(count));
+  }
+  LS_ASSIGN(OpenQueue opened, open_queue(index));
+  return std::make_unique<CudaBackend>(std::move(opened));
+}
+
+}  // namespace lockstep

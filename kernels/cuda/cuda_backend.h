@@ -1,0 +1,17 @@
+#pragma once
+
+#include <memory>
+
+#include "base/error.h"
+#include "kernels/backend.h"
+
+namespace lockstep {
+
+// 0 on a host with no NVIDIA driver or no visible GPU. A driver that is present and does not work
+// is an error.
+Result<int> count_cuda_devices();
+
+// Activations and weights are bf16. Needs compute capability 8.0 or later.
+Result<std::unique_ptr<Backend>> open_cuda_backend(int index);
+
+}  // namespace lockstep

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/ops.h"
+#include "kernels/plan/matmul_plan.h"
+
+// The launchers of our kernels. They take ops whose shapes have been checked.
+
+namespace lockstep {
+
+struct Queue {
+  cudaStream_t stream = nullptr;
+  GpuFacts gpu;
+  // The loaded code has the waits of ptx/overlap.cuh. Code built for sm_80 does not, on any card.
+  bool overlap = false;
+};
+
+// The architecture whose source the driver picked for this device, as 80 or 90.
+cudaError_t loaded_architecture(int* architecture);
+
+// Raise the kernels' shared-memory limits, once per device.
+cudaError_t configure_matmul(const GpuFacts& gpu);
+cudaError_t configure_attention();
+
+cudaError_t enqueue(const Queue& queue, const FillDummy& op);
+cudaError_t enqueue(const Queue& queue, const Embed& op);
+cudaError_t enqueue(const Queue& queue, const GatherRows& op);
+cudaError_t enqueue(const Queue& queue, const AddNorm& op);
+cudaError_t enqueue(const Queue& queue, const AddBias& op);
+cudaError_t enqueue(const Queue& queue, const SwiGlu& op);
+cudaError_t enqueue(const Queue& queue, const RopeCache& op);
+cudaError_t enqueue(const Queue& queue, const Attention& op);
+cudaError_t enqueue(const Queue& queue, const Sample& op);
+
+cudaError_t enqueue_generic(const Queue& queue, const Matmul& op);
+cudaError_t enqueue_stream(const Queue& queue, const Matmul& op, const StreamTiling& tiling);
+
+// Copies the first half of each row over the second, negated in every `negate_every`-th row (0: in
+// none). An odd last column stays.
+cudaError_t enqueue_mirror(const Queue& queue, Tensor matrix, int negate_every);
+
+// Sets *differs, in device memory, if any bit of the two tensors differs.
+cudaError_t enqueue_compare(const Queue& queue, ConstTensor a, ConstTensor b, int* differs);
+
+inline constexpr int kMaxHeadDim = 128;
+
+// Whether every row starts on a multiple of `bytes`.
+inline bool rows_aligned(ConstTensor tensor, int bytes) {
+  return reinterpret_cast<uintptr_t>(tensor.data) % bytes == 0 &&
+         tensor.stride * size_of(tensor.dtype) % bytes == 0;
+}
+
+}  // namespace lockstep

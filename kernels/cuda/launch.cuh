@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/ptx/overlap.cuh"
+
+namespace lockstep {
+
+struct Grid {
+  dim3 blocks;
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+// The kernel must follow the rules of ptx/overlap.cuh.
+template <class... Parameters, class... Arguments>
+cudaError_t launch(const Queue& queue, void (*kernel)(Parameters...), Grid grid,
+                   const Arguments&... arguments) {
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = grid.blocks,
+                                  .blockDim = dim3(grid.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
+                                  .stream = queue.stream,
+                                  .attrs = &overlap,
+                                  .numAttrs = queue.overlap ? 1u : 0u};
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+// For kernels that have nothing to do before their inputs are ready.
+__device__ inline void begin_kernel() {
+  ptx::admit_next_kernel();
+  ptx::await_earlier_kernels();
+}
+
+}  // namespace lockstep

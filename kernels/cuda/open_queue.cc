@@ -1,0 +1,32 @@
+#include "kernels/cuda/open_queue.h"
+
+#include "kernels/cuda/cuda_status.h"
+
+namespace lockstep {
+
+Result<OpenQueue> open_queue(int index) {
+  cudaDeviceProp card{};
+  LS_TRY(checked(cudaGetDeviceProperties(&card, index), "to describe the GPU"));
+  if (card.major < 8) {
+    return invalid("{} has compute capability {}.{}; the least is 8.0 (or pass --device cpu)",
+                   card.name, card.major, card.minor);
+  }
+  LS_TRY(checked(cudaSetDevice(index), "to open the GPU"));
+
+  const GpuFacts gpu{.multiprocessors = card.multiProcessorCount,
+                     .block_shared_bytes = static_cast<int>(card.sharedMemPerBlockOptin)};
+  int architecture = 0;
+  LS_TRY(checked(loaded_architecture(&architecture), "to load this build's kernels"));
+  LS_TRY(checked(configure_matmul(gpu), "to configure the matmul kernels"));
+  LS_TRY(checked(configure_attention(), "to configure the attention kernels"));
+
+  cudaStream_t stream = nullptr;
+  LS_TRY(checked(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "to open a stream"));
+  return OpenQueue{.index = index,
+                   .device = {card.name, fmt::format("sm_{}{}", card.major, card.minor),
+                              static_cast<int64_t>(card.totalGlobalMem)},
+                   .queue = {stream, gpu, architecture >= 90},
+                   .stream = {stream, cudaStreamDestroy}};
+}
+
+}  // namespace lockstep

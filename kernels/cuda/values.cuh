@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cuda_bf16.h>
+
+#include <cstdint>
+
+// Moving bf16 values between memory and float registers.
+
+namespace lockstep {
+
+using bf16 = __nv_bfloat16;
+
+__device__ inline uint32_t pack(float low, float high) {
+  const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+  return *reinterpret_cast<const uint32_t*>(&pair);
+}
+
+__device__ inline float2 unpack(uint32_t pair) {
+  return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)};
+}
+
+__device__ inline float rounded(float value) { return __bfloat162float(__float2bfloat16(value)); }
+
+// Two neighbours, aligned to 4 bytes.
+__device__ inline uint32_t load_pair(const bf16* at) {
+  return *reinterpret_cast<const uint32_t*>(at);
+}
+__device__ inline void store_pair(bf16* at, uint32_t pair) {
+  *reinterpret_cast<uint32_t*>(at) = pair;
+}
+
+// Eight neighbours in a row. Alignment and a row's end change how they are moved, never which
+// thread holds them, so neither can change a sum.
+struct Octet {
+  static constexpr int kSize = 8;
+  float values[kSize];
+
+  __device__ float& operator[](int i) { return values[i]; }
+};
+
+__device__ inline bool is_whole_vector(const void* at, int available) {
+  return available >= Octet::kSize && reinterpret_cast<uintptr_t>(at) % 16 == 0;
+}
+
+// Values past `available` are zeros.
+template <class T>
+__device__ inline Octet load_octet(const T* at, int available) {
+  alignas(16) T raw[Octet::kSize];
+  if (is_whole_vector(at, available)) {
+#pragma unroll
+    for (size_t i = 0; i < sizeof raw / sizeof(uint4); ++i) {
+      reinterpret_cast<uint4*>(raw)[i] = reinterpret_cast<const uint4*>(at)[i];
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < Octet::kSize; ++i) raw[i] = i < available ? at[i] : T(0.0f);
+  }
+  Octet octet;
+#pragma unroll
+  for (int i = 0; i < Octet::kSize; ++i) octet[i] = static_cast<float>(raw[i]);
+  return octet;
+}
+
+__device__ inline void store_octet(bf16* at, int available, Octet octet) {
+  if (is_whole_vector(at, available)) {
+    *reinterpret_cast<uint4*>(at) = {pack(octet[0], octet[1]), pack(octet[2], octet[3]),
+                                     pack(octet[4], octet[5]), pack(octet[6], octet[7])};
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < Octet::kSize; ++i) {
+    if (i < available) at[i] = __float2bfloat16(octet[i]);
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,52 @@
+#include "kernels/plan/matmul_plan.h"
+
+#include <bit>
+
+#include "base/range.h"
+
+namespace lockstep {
+namespace {
+
+// Up to here cuBLASLt is fast only by splitting K, which we may not let it do.
+constexpr int kMostStreamTokens = 32;
+
+StreamTiling tile_stream(const MatmulRequest& request, const GpuFacts& gpu) {
+  const int tiles = ceil_div(std::min(request.tokens, kMostStreamTokens), kMmaTokens);
+  StreamTiling tiling{.token_tiles = static_cast<int>(std::bit_ceil(static_cast<unsigned>(tiles)))};
+  // Every block reads all its tokens, so more of them call for more outputs in a block.
+  const int row_tiles = ceil_div(request.shape.outputs, kMmaRows);
+  while (tiling.warps < tiling.token_tiles &&
+         row_tiles >= tiling.warps * 2 * gpu.multiprocessors * 9 / 10) {
+    tiling.warps *= 2;
+  }
+  tiling.stages = 4;
+  while (tiling.shared_bytes(request.tokens) > gpu.block_shared_bytes) {
+    if (tiling.chunk > 256) {
+      tiling.chunk = 256;
+    } else {
+      --tiling.stages;
+    }
+  }
+  return tiling;
+}
+
+}  // namespace
+
+MatmulPlan plan_matmul(const MatmulRequest& request, const GpuFacts& gpu) {
+  if (!request.inputs_aligned) return {MatmulKernel::kGeneric};
+  if (request.vendor_admitted && request.tokens > kMostStreamTokens) return {MatmulKernel::kVendor};
+  if (request.shape.inputs % kStreamDepth != 0) return {MatmulKernel::kGeneric};
+  return {MatmulKernel::kStream, tile_stream(request, gpu)};
+}
+
+std::vector<TokenBand> vendor_bands(int max_tokens) {
+  std::vector<TokenBand> bands;
+  for (int first = kMostStreamTokens + 1; first <= max_tokens; first = bands.back().last + 1) {
+    // Bands end at 48, 64, 96, 128, 192 and so on.
+    const int half = static_cast<int>(std::bit_floor(static_cast<unsigned>(first)) / 2);
+    bands.push_back({first, std::min(round_up(first, half), max_tokens)});
+  }
+  return bands;
+}
+
+}  // namespace lockstep

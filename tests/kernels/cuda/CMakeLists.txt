@@ -1,0 +1,3 @@
+if(LOCKSTEP_CUDA)
+  lockstep_test(cuda_test kernels_cuda)
+endif()

@@ -1,0 +1,26 @@
+#include "tests/kernels/devices/devices.h"
+
+#include "kernels/cpu/cpu_backend.h"
+#include "tests/support/results.h"
+#ifdef LOCKSTEP_CUDA
+#include "kernels/cuda/cuda_backend.h"
+#endif
+
+namespace lockstep {
+
+// Backends are never destroyed: the CUDA runtime may be gone by the time that statics are.
+Backend* shared_backend(const std::string& device) {
+  if (device == "cpu") {
+    static Backend* const cpu = open_cpu_backend().release();
+    return cpu;
+  }
+#ifdef LOCKSTEP_CUDA
+  static Backend* const cuda =
+      must(count_cuda_devices()) > 0 ? must(open_cuda_backend(0)).release() : nullptr;
+  return cuda;
+#else
+  return nullptr;
+#endif
+}
+
+}  // namespace lockstep
