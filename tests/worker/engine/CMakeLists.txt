@@ -1,0 +1,1 @@
+lockstep_test(engine_test worker_engine test_devices)

@@ -1,0 +1,80 @@
+#include "tests/kernels/devices/devices.h"
+#include "tests/support/results.h"
+#include "tests/worker/engine/small_model.h"
+#include "worker/engine/open_device.h"
+
+namespace lockstep {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+TEST(CacheBudget, StaysWithinItsBytesAndServesAFullSequence) {
+  const CacheDemand demand{.groups = {{0, 1000, 1 << 20}, {128, 3000, 1 << 20}},
+                           .position_bytes = 5,
+                           .max_step_tokens = 64,
+                           .model_limit = 100'000};
+  for (int64_t bytes = 10'000; bytes < 100'000'000; bytes = bytes * 3 / 2) {
+    const CacheBudget budget = must(divide_cache(demand, bytes));
+    int64_t used = budget.max_model_len * demand.position_bytes;
+    for (size_t i = 0; i < budget.groups.size(); ++i) {
+      const CacheGroup& group = budget.groups[i];
+      EXPECT_GE(group.pages, pages_to_serve(group.window, budget.max_model_len, 64));
+      used += group.pages * demand.groups[i].page_bytes;
+    }
+    EXPECT_LE(used, bytes);
+    EXPECT_GT(used, bytes - 4000);
+  }
+}
+
+TEST(CacheBudget, AWindowLetsALongContextFitInLittleMemory) {
+  CacheDemand demand{
+      .groups = {{128, 1000, 1 << 20}}, .max_step_tokens = 64, .model_limit = 100'000};
+  EXPECT_EQ(must(divide_cache(demand, 20'000)).max_model_len, 100'000);
+  demand.groups[0].window = 0;
+  EXPECT_EQ(must(divide_cache(demand, 20'000)).max_model_len, 20 * kPageTokens);
+  EXPECT_THAT(error_of(divide_cache(demand, -5)), HasSubstr("needs at least"));
+}
+
+class Memory : public OnEachDevice {
+ protected:
+  Result<std::unique_ptr<ModelShard>> load(const EngineOptions& options) {
+    return ModelShard::load(small_spec(), *dummy_weights(backend(), DType::kBF16), options,
+                            backend(), communicator_);
+  }
+
+  SingleRank communicator_;
+};
+
+TEST_P(Memory, AContextThatDoesNotFitIsLoweredOrRefusedWithTheLargestThatDoes) {
+  EngineOptions options = small_options();
+  options.kv_cache_memory_bytes = 500'000;
+  const int fits = must(load(options))->info().max_model_len;
+  EXPECT_LT(fits, small_spec().max_positions);
+
+  options.max_model_len = fits + 1;
+  EXPECT_THAT(error_of(load(options)),
+              AllOf(HasSubstr(fmt::format("largest value that fits is {}.", fits)),
+                    HasSubstr("weights take")));
+
+  options.max_model_len = fits;
+  const Served served = serve(options, backend(), {{small_request(1, fits - 2, 10)}});
+  EXPECT_EQ(served.answers.at(1).output.size(), 2u);
+}
+
+TEST_P(Memory, AContextBeyondTheModelsOwnIsRefused) {
+  EngineOptions options = small_options();
+  options.max_model_len = 1537;
+  EXPECT_THAT(error_of(load(options)), HasSubstr("the model's limit is 1536"));
+}
+
+LS_ON_EACH_DEVICE(Memory);
+
+TEST(OpenDevice, NeverMovesToAnotherDevice) {
+  EXPECT_THAT(error_of(open_device("tpu")), HasSubstr("expected auto, cpu, cuda or cuda:N"));
+  EXPECT_THAT(error_of(open_device("cuda:-1")), HasSubstr("expected auto"));
+  EXPECT_FALSE(open_device("cuda:999"));
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,78 @@
+#include "tests/worker/engine/small_model.h"
+
+#include <cmath>
+
+#include "kernels/random.h"
+#include "tests/support/results.h"
+
+namespace lockstep {
+
+ModelSpec small_spec() {
+  ModelSpec spec{.model_type = "test",
+                 .vocab_size = 1003,
+                 .hidden_size = 160,
+                 .intermediate_size = 352,
+                 .heads = 14,
+                 .kv_heads = 2,
+                 .head_dim = 32,
+                 .max_positions = 1536,
+                 .norm_epsilon = 1e-6f,
+                 .layers = {{.window = 0}, {.window = 70}, {.window = 0}},
+                 .qkv_bias = true,
+                 .output_bias = true,
+                 .mlp_bias = true,
+                 .qk_norm = true};
+  for (int i = 0; i < spec.head_dim / 2; ++i) {
+    spec.rope.inverse_frequencies.push_back(std::pow(0.6f, static_cast<float>(i)));
+  }
+  return spec;
+}
+
+EngineOptions small_options() {
+  return {.max_num_seqs = 48, .max_num_batched_tokens = 512, .kv_cache_memory_bytes = 32 << 20};
+}
+
+Request small_request(RequestId id, int prompt_tokens, int max_tokens) {
+  Request request{.id = id,
+                  .max_tokens = max_tokens,
+                  .sampling = {.seed = id, .temperature = 0.9f, .top_k = 200, .top_p = 0.9f},
+                  .logprobs = 3};
+  for (int i = 0; i < prompt_tokens; ++i) {
+    request.prompt.push_back(static_cast<TokenId>(random_bits(id, i) % 1003));
+  }
+  return request;
+}
+
+void Answer::add(const RequestUpdate& update) {
+  prompt.insert(prompt.end(), update.prompt.begin(), update.prompt.end());
+  output.insert(output.end(), update.output.begin(), update.output.end());
+  cached_tokens = update.cached_tokens;
+}
+
+Served serve(const EngineOptions& options, Backend& backend, Communicator& communicator,
+             const std::vector<std::vector<Request>>& waves) {
+  const auto shard = must(ModelShard::load(small_spec(), *dummy_weights(backend, DType::kBF16),
+                                           options, backend, communicator));
+  Scheduler scheduler(shard->scheduler_options());
+  Served served;
+  for (const std::vector<Request>& wave : waves) {
+    for (const Request& request : wave) must(scheduler.submit(request));
+    while (const std::optional<StepPlan> plan = scheduler.next()) {
+      shard->runner().launch(*plan);
+      for (const RequestUpdate& update :
+           scheduler.commit(plan->id, must(shard->runner().finish()))) {
+        served.answers[update.id].add(update);
+      }
+    }
+  }
+  served.stats = scheduler.stats();
+  return served;
+}
+
+Served serve(const EngineOptions& options, Backend& backend,
+             const std::vector<std::vector<Request>>& waves) {
+  SingleRank alone;
+  return serve(options, backend, alone, waves);
+}
+
+}  // namespace lockstep

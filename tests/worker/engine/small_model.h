@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "worker/engine/model_shard.h"
+
+namespace lockstep {
+
+// 14 heads on 2 KV heads, sizes that divide by little, every optional weight, and two cache groups.
+ModelSpec small_spec();
+
+EngineOptions small_options();
+
+// Seeded sampling with logprobs, from a prompt that depends on `id`.
+Request small_request(RequestId id, int prompt_tokens, int max_tokens);
+
+struct Answer {
+  std::vector<ScoredToken> prompt, output;
+  int cached_tokens = 0;
+
+  void add(const RequestUpdate& update);
+};
+
+struct Served {
+  std::map<RequestId, Answer> answers;
+  EngineStats stats;
+};
+
+// Runs each wave of requests to its end, one step at a time, on dummy weights.
+Served serve(const EngineOptions& options, Backend& backend, Communicator& communicator,
+             const std::vector<std::vector<Request>>& waves);
+
+Served serve(const EngineOptions& options, Backend& backend,
+             const std::vector<std::vector<Request>>& waves);
+
+}  // namespace lockstep

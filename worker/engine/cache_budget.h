@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/cache_group.h"
+#include "base/error.h"
+
+namespace lockstep {
+
+struct CacheDemand {
+  struct Group {
+    int window = 0;
+    int64_t page_bytes = 0;
+    int max_pages = 0;  // the most that the group's tensors can index
+  };
+
+  std::vector<Group> groups;
+  int64_t position_bytes = 0;  // of other tables that grow with the context
+  int max_step_tokens = 0;
+  int model_limit = 0;  // the model's own context
+  std::optional<int> max_model_len;
+};
+
+struct CacheBudget {
+  int max_model_len = 0;
+  std::vector<CacheGroup> groups;
+};
+
+// Divides `bytes` among the groups so that a sequence of full length can always finish. A context
+// that does not fit is lowered if the user did not set it, and refused if they did.
+Result<CacheBudget> divide_cache(const CacheDemand& demand, int64_t bytes);
+
+}  // namespace lockstep

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "worker/engine/step_inputs.h"
+#include "worker/model/decoder.h"
+
+namespace lockstep {
+
+// Runs step plans on one rank. Once start() has succeeded it allocates no device memory.
+class StepRunner {
+ public:
+  // `logit_rows` is what the decoder reserved; more draws than that are made in turns.
+  StepRunner(Backend& backend, const Decoder& decoder, const CacheLayout& layout, Caches caches,
+             StepLimits limits, int logit_rows);
+
+  // Takes its buffers, and records the graphs for steps of single tokens.
+  Status start(Arena& device, Arena& host);
+
+  // How many steps are worth having in flight.
+  int depth() const { return backend_.traits().asynchronous ? kMaxStepsInFlight : 1; }
+  int in_flight() const { return static_cast<int>(launched_ - finished_); }
+
+  void launch(const StepPlan& plan);
+
+  // Waits for the oldest step in flight.
+  Result<StepResult> finish();
+
+ private:
+  // Where a step's results arrive on the host.
+  struct Flight {
+    TokenId* ids = nullptr;
+    DrawScores* scores = nullptr;
+    std::vector<std::optional<int>> logprobs;  // one per draw
+    std::unique_ptr<Fence> done;
+  };
+
+  Status record_graphs();
+  void compute(const Step& step) const;
+  void download(const StepPlan& plan, Flight& flight);
+
+  Backend& backend_;
+  const Decoder& decoder_;
+  Caches caches_;
+  StepLimits limits_;
+  int logit_rows_;
+  StepInputs inputs_;
+  TokenId* ids_ = nullptr;
+  DrawScores* scores_ = nullptr;
+  std::map<int, std::function<void()>> graphs_;  // by tokens
+  std::array<Flight, kMaxStepsInFlight> flights_;
+  int64_t launched_ = 0;
+  int64_t finished_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/ops.h"
+
+namespace lockstep {
+
+// Where one step's tokens live in one cache group.
+struct StepGroup {
+  const int32_t* slots = nullptr;  // [tokens]
+  const int32_t* plan = nullptr;
+  AttentionLaunch launch;
+  float* partials = nullptr;
+};
+
+// A step plan as the device sees it. Every pointer is into device memory.
+struct Step {
+  int tokens = 0;
+  const TokenId* ids = nullptr;
+  const TokenId* fed = nullptr;
+  const int32_t* positions = nullptr;
+  std::vector<StepGroup> groups;
+
+  int draws = 0;
+  const int32_t* draw_rows = nullptr;  // the token that each draw follows
+  const Draw* draw_rules = nullptr;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "checkpoint/shard_layout.h"
+#include "worker/model/arena.h"
+#include "worker/model/weight_source.h"
+
+namespace lockstep {
+
+// One rank's rows of one or more stacked projections that share an input.
+struct LinearWeights {
+  ConstTensor matrix;
+  const float* bias = nullptr;
+};
+
+struct AttentionWeights {
+  LinearWeights qkv;
+  const float* query_norm = nullptr;
+  const float* key_norm = nullptr;
+  LinearWeights output;
+};
+
+struct MlpWeights {
+  LinearWeights gate_up;
+  LinearWeights down;
+};
+
+struct BlockWeights {
+  const float* attention_norm = nullptr;
+  AttentionWeights attention;
+  const float* mlp_norm = nullptr;
+  MlpWeights mlp;
+};
+
+// Views into the arena that they were loaded into.
+struct DecoderWeights {
+  ConstTensor embedding;  // whole on every rank
+  std::vector<BlockWeights> blocks;
+  const float* final_norm = nullptr;
+  LinearWeights head;
+};
+
+Result<DecoderWeights> load_weights(const ModelSpec& spec, const ShardLayout& layout, int rank,
+                                    WeightSource& source, Backend& backend, Arena& arena);
+
+// The matmuls that those weights take part in, for Backend::prepare().
+struct DecoderShapes {
+  std::vector<MatmulShape> blocks;
+  MatmulShape head;
+};
+
+DecoderShapes matmul_shapes(const ModelSpec& spec, const ShardLayout& layout, int rank,
+                            DType activations);
+
+}  // namespace lockstep
