@@ -1,0 +1,18 @@
+# Everything but main() is a library, so that tests can link it.
+lockstep_folder_sources(sources)
+list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+add_library(cli STATIC ${sources})
+target_link_libraries(cli
+  PUBLIC system
+  PRIVATE checkpoint coordinator_api coordinator_rpc coordinator_text proto_inference worker_engine
+          worker_rpc CLI11::CLI11)
+set_source_files_properties(version.cc PROPERTIES
+  COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")
+# These run once, and optimising them would take longer than they ever will.
+set_source_files_properties(command.cc command_line.cc server_commands.cc tool_commands.cc
+  PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(lockstep main.cc)
+target_link_libraries(lockstep PRIVATE cli)
+# A coordinator and its workers compare this id.
+target_link_options(lockstep PRIVATE LINKER:--build-id=sha1)

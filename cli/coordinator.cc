@@ -1,0 +1,175 @@
+#include "cli/coordinator.h"
+
+#include <sys/resource.h>
+
+#include <atomic>
+#include <chrono>
+#include <filesystem>
+#include <future>
+
+#include "checkpoint/config.h"
+#include "checkpoint/locate.h"
+#include "cli/exit.h"
+#include "cli/shutdown_signal.h"
+#include "cli/version.h"
+#include "cli/worker.h"
+#include "coordinator/rpc/cluster_server.h"
+#include "system/log.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::milliseconds kPollInterval{20};
+
+// Each open stream is a descriptor, and the usual soft limit is 1,024.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+bool is_folder(const std::string& name) {
+  std::error_code ignored;
+  return fs::is_directory(name, ignored);
+}
+
+Result<std::optional<fs::path>> locate_tokenizer(const CoordinatorOptions& options,
+                                                 const fs::path& model_folder) {
+  if (options.tokenizer) {
+    if (is_folder(*options.tokenizer)) return fs::path(*options.tokenizer);
+    const auto folder = locate_model(*options.tokenizer, ModelFiles::kText);
+    if (!folder) return within("--tokenizer", folder.error());
+    return *folder;
+  }
+  // A dangling link counts as present, so that reading it reports the damage.
+  std::error_code ignored;
+  if (fs::exists(fs::symlink_status(model_folder / "tokenizer.json", ignored))) return model_folder;
+  log_warning("{} has no tokenizer.json: only token-id prompts are served without --tokenizer",
+              options.model);
+  return std::optional<fs::path>();
+}
+
+void log_notice(const Notice& notice) {
+  using enum Notice::Kind;
+  const auto kind = notice.kind;
+  const bool bad = kind == kRefused || kind == kLoadFailed || kind == kLost || kind == kSilent;
+  write_log(bad ? LogLevel::kWarning : LogLevel::kInfo, notice.text);
+}
+
+ClusterOptions with_build(ClusterOptions options) {
+  options.build = version();
+  return options;
+}
+
+class CoordinatorProcess {
+ public:
+  CoordinatorProcess(const CoordinatorOptions& options, Supervisor& supervisor)
+      : options_(options),
+        supervisor_(supervisor),
+        dispatcher_(with_build(options.cluster), [this](const Notice& notice) {
+          if (!closing_) log_notice(notice);
+          supervisor_.observe(notice);
+        }) {}
+
+  Status run() {
+    LS_ASSIGN(const Endpoint cluster, open_ports());
+    const ShutdownSignal signal([this] {
+      dispatcher_.drain();
+      draining_ = true;
+    });
+    preparing_ = std::async(std::launch::async, [this] { return prepare_model(); });
+    Status status = supervisor_.start(cluster).and_then([this] { return serve_until_drained(); });
+    closing_ = true;
+    supervisor_.stop();
+    if (preparing_.valid()) exit_at_once(status);
+    return status;
+  }
+
+ private:
+  Result<Endpoint> open_ports() {
+    Endpoint cluster{options_.cluster_host.value_or(options_.api.host), options_.cluster_port};
+    if (options_.cluster_token.empty() && !is_loopback(cluster.host)) {
+      return invalid(
+          "workers would join on {}, which is not loopback, and whoever joins sees prompts: set "
+          "--cluster-token or {}, or pass --cluster-host 127.0.0.1",
+          cluster.host, kClusterTokenVariable);
+    }
+    ApiOptions api = options_.api;
+    if (api.served_model_name.empty()) api.served_model_name = options_.model;
+    LS_ASSIGN(api_, ApiServer::start(api, dispatcher_));
+    LS_ASSIGN(cluster_, ClusterServer::start(cluster, options_.cluster_token, dispatcher_));
+    cluster.port = cluster_->port();
+    log_info("listening http={} grpc={} cluster={}", Endpoint{api.host, api_->port()}.text(),
+             Endpoint{api.host, api_->grpc_port()}.text(), cluster.text());
+    return cluster;
+  }
+
+  // Workers hear of the model last, so a cluster that is ready implies an API that is.
+  Status prepare_model() {
+    const auto files = options_.tokenizer ? ModelFiles::kConfig : ModelFiles::kText;
+    LS_ASSIGN(const fs::path folder, locate_model(options_.model, files));
+    ApiModel model{.chat_template = options_.chat_template};
+    LS_ASSIGN(model.spec, read_model_spec(folder));
+    LS_ASSIGN(model.tokenizer_folder, locate_tokenizer(options_, folder));
+    LS_TRY(api_->serve_model(model));
+    // A worker has a working directory, and perhaps a hub cache, of its own.
+    dispatcher_.set_model(is_folder(options_.model) ? fs::absolute(folder).string()
+                                                    : options_.model);
+    return {};
+  }
+
+  Status serve_until_drained() {
+    for (;;) {
+      if (!draining_) {
+        std::this_thread::sleep_for(kPollInterval);
+      } else if (api_->drain(kPollInterval)) {
+        return {};
+      }
+      if (preparing_.valid() &&
+          preparing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
+        LS_TRY(preparing_.get());
+      }
+      LS_TRY(supervisor_.check());
+      log_readiness();
+    }
+  }
+
+  void log_readiness() {
+    const ClusterView view = dispatcher_.view();
+    if (std::exchange(was_ready_, view.ready) == view.ready || draining_) return;
+    if (view.ready) {
+      log_info("ready: serving {} at http://{}", options_.model,
+               Endpoint{options_.api.host, api_->port()}.text());
+    } else {
+      log_warning("no replica is serving: {}", view.phase);
+    }
+  }
+
+  const CoordinatorOptions& options_;
+  Supervisor& supervisor_;
+  std::atomic<bool> draining_ = false;
+  std::atomic<bool> closing_ = false;
+  bool was_ready_ = false;
+  ClusterDispatcher dispatcher_;
+  std::unique_ptr<ApiServer> api_;
+  std::unique_ptr<ClusterServer> cluster_;  // goes first: its threads call the API's sinks
+  std::future<Status> preparing_;
+};
+
+}  // namespace
+
+Status run_coordinator(const CoordinatorOptions& options) {
+  Supervisor nobody;
+  return run_coordinator(options, nobody);
+}
+
+Status run_coordinator(const CoordinatorOptions& options, Supervisor& supervisor) {
+  block_shutdown_signals();
+  raise_descriptor_limit();
+  return CoordinatorProcess(options, supervisor).run();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/error.h"
+#include "coordinator/api/api_server.h"
+#include "coordinator/core/cluster_options.h"
+#include "coordinator/core/commands.h"
+#include "system/endpoint.h"
+
+namespace lockstep {
+
+struct CoordinatorOptions {
+  std::string model;
+  std::optional<std::string> tokenizer;  // a folder or a hub id; unset: the model's own
+  std::string chat_template;             // as in ApiModel
+  ApiOptions api;
+  ClusterOptions cluster;
+  std::optional<std::string> cluster_host;  // unset: api.host
+  int cluster_port = 8002;
+  std::string cluster_token;
+};
+
+// Looks after worker processes beside a coordinator. This one leaves that to others.
+class Supervisor {
+ public:
+  virtual ~Supervisor() = default;
+
+  // These are called on the main thread, check() many times a second. A failure ends the process.
+  virtual Status start(const Endpoint& /*cluster*/) { return {}; }
+  virtual Status check() { return {}; }
+  virtual void stop() {}
+
+  // Called on any thread.
+  virtual void observe(const Notice&) {}
+};
+
+// Serves clients until a signal has drained them.
+Status run_coordinator(const CoordinatorOptions& options);
+Status run_coordinator(const CoordinatorOptions& options, Supervisor& supervisor);
+
+}  // namespace lockstep

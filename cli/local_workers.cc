@@ -1,0 +1,103 @@
+#include "cli/local_workers.h"
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <thread>
+#include <utility>
+
+#include "cli/worker.h"
+#include "system/log.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kMaxStarts = 3;
+constexpr std::chrono::seconds kStopPatience{5};
+
+// A wildcard can be listened on, but not connected to.
+Endpoint reachable(Endpoint endpoint) {
+  if (endpoint.host == "0.0.0.0" || endpoint.host == "::") endpoint.host = "127.0.0.1";
+  return endpoint;
+}
+
+}  // namespace
+
+LocalWorkers::LocalWorkers(const std::vector<std::string>& devices, std::string token,
+                           std::string log_level)
+    : token_(std::move(token)), log_level_(std::move(log_level)) {
+  for (const std::string& device : devices) slots_.push_back({device});
+}
+
+Status LocalWorkers::start(const Endpoint& cluster) {
+  const std::lock_guard lock(mutex_);
+  coordinator_ = reachable(cluster);
+  for (Slot& slot : slots_) LS_TRY(spawn(slot));
+  return {};
+}
+
+// A worker exits only after its failure has been observed, so the reason is never missed.
+Status LocalWorkers::check() {
+  const std::lock_guard lock(mutex_);
+  if (load_failure_) return Failure(*load_failure_);
+  for (Slot& slot : slots_) {
+    const auto& exit = slot.process->poll();
+    if (!exit) continue;
+    const std::string what =
+        fmt::format("the worker for {} (pid {}) {}", slot.device, slot.process->pid(), exit->how);
+    if (slot.starts >= kMaxStarts || (!slot.has_served && !exit->clean)) {
+      return internal_error("{} before it could serve", what);
+    }
+    log_warning("{}; starting another", what);
+    LS_TRY(spawn(slot));
+  }
+  return {};
+}
+
+void LocalWorkers::stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    for (const Slot& slot : slots_) {
+      if (slot.process) slot.process->signal(SIGTERM);
+    }
+  }
+  const auto deadline = std::chrono::steady_clock::now() + kStopPatience;
+  while (!all_exited() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  const std::lock_guard lock(mutex_);
+  slots_.clear();
+}
+
+void LocalWorkers::observe(const Notice& notice) {
+  const std::lock_guard lock(mutex_);
+  const auto slot = std::ranges::find_if(
+      slots_, [&](const Slot& s) { return s.process && s.process->pid() == notice.pid; });
+  if (slot == slots_.end() || notice.host != host_name()) return;
+  if (notice.kind == Notice::Kind::kReady) {
+    slot->has_served = true;
+    slot->starts = 0;
+  } else if (notice.kind == Notice::Kind::kLoadFailed) {
+    load_failure_ = Error{ErrorCode::kInternal, notice.text};
+  } else if (notice.kind == Notice::Kind::kSilent) {
+    slot->process->signal(SIGKILL);
+  }
+}
+
+Status LocalWorkers::spawn(Slot& slot) {
+  // The token goes by environment, since anyone on the host can read a command line.
+  LS_ASSIGN(ChildProcess process,
+            ChildProcess::start({"worker", "--coordinator", coordinator_.text(), "--device",
+                                 slot.device, "--log-level", log_level_},
+                                {fmt::format("{}={}", kClusterTokenVariable, token_)}));
+  slot.process.emplace(std::move(process));
+  ++slot.starts;
+  return {};
+}
+
+bool LocalWorkers::all_exited() {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::all_of(slots_, [](Slot& s) { return !s.process || s.process->poll(); });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,66 @@
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "cli/command_line.h"
+#include "cli/commands.h"
+#include "cli/exit.h"
+#include "cli/flag_values.h"
+#include "system/log.h"
+
+namespace lockstep {
+namespace {
+
+struct LogChoice {
+  std::string name = "info";
+  LogLevel level = LogLevel::kInfo;
+};
+
+std::vector<Command> all_commands(LogChoice& log) {
+  const auto set_log = [&log](const std::string& text) -> Status {
+    LS_ASSIGN(const int index, parse_choice(text, {"debug", "info", "warning", "error"}));
+    log = {text, static_cast<LogLevel>(index)};
+    return {};
+  };
+  const auto read_by_set_flags = [](const std::string&) { return Status(); };
+
+  std::vector<Command> commands = server_commands(log.name);
+  for (Command& command : tool_commands()) commands.push_back(std::move(command));
+  for (Command& command : commands) {
+    command.flags.push_back(
+        {"log-level", "LEVEL", "debug, info, warning or error [info]", set_log});
+    command.flags.push_back(
+        {"config", "FILE", "a JSON object of flags; the command line wins", read_by_set_flags});
+  }
+  return commands;
+}
+
+int refuse(const Error& error, const std::string& command) {
+  log_error("{}", error.message);
+  std::fprintf(stderr, "See `%s --help`.\n", command.c_str());
+  return kExitUsage;
+}
+
+int run(int argc, char** argv) {
+  LogChoice log;
+  configure_log("lockstep", log.level);
+  const std::vector<Command> commands = all_commands(log);
+  const auto invocation = parse_command_line(commands, argc, argv);
+  if (!invocation) return refuse(invocation.error(), "lockstep [COMMAND]");
+  if (!*invocation) return EXIT_SUCCESS;
+
+  const Command& command = *(*invocation)->command;
+  if (const Status set = set_flags(command, (*invocation)->values); !set) {
+    return refuse(set.error(), "lockstep " + command.name);
+  }
+  // Several workers may share one terminal.
+  configure_log(command.name == "worker" ? fmt::format("worker[{}]", getpid()) : command.name,
+                log.level);
+  return conclude(command.run());
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int argc, char** argv) { return lockstep::run(argc, argv); }

@@ -1,0 +1,140 @@
+#include <limits>
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/flags.h"
+#include "cli/serve.h"
+#include "cli/worker.h"
+
+namespace lockstep {
+namespace {
+
+using Form = Flag::Form;
+
+constexpr int kMaxPort = 65535;
+constexpr int64_t kMaxTokens = 1 << 30;
+
+Status only_one_rank(const std::string& text) {
+  LS_ASSIGN(const int ranks, parse_int(text, 1, std::numeric_limits<int>::max()));
+  if (ranks == 1) return {};
+  return invalid(
+      "a model cannot be split over {} devices: only 1 is supported. --data-parallel-size runs a "
+      "whole copy on each device",
+      ranks);
+}
+
+Flag cluster_token_flag(std::string& token) {
+  return {
+      "cluster-token", "TOKEN",      "the secret that workers join with [LOCKSTEP_CLUSTER_TOKEN]",
+      verbatim(token), Form::kValue, kClusterTokenVariable};
+}
+
+std::vector<Flag> model_flags(CoordinatorOptions& o) {
+  return {
+      {"model", "MODEL", kModelHelp, verbatim(o.model), Form::kRequired},
+      {"served-model-name", "NAME", "the name that clients use [MODEL]",
+       verbatim(o.api.served_model_name)},
+      {"tokenizer", "MODEL", "take the tokenizer and chat template from here",
+       verbatim(o.tokenizer)},
+      {"chat-template", "FILE", "a Jinja template, or its text, to use instead of the model's",
+       verbatim(o.chat_template)},
+  };
+}
+
+std::vector<Flag> port_flags(CoordinatorOptions& o) {
+  return {
+      {"host", "HOST", "the address that clients reach [127.0.0.1]",
+       parsed(o.api.host, parse_host)},
+      {"port", "PORT", "for HTTP; any port may be 0 for a free one [8000]",
+       parsed(o.api.port, parse_int, 0, kMaxPort)},
+      {"grpc-port", "PORT", "for gRPC [8001]", parsed(o.api.grpc_port, parse_int, 0, kMaxPort)},
+      {"api-key", "KEY", "the key that clients must send [LOCKSTEP_API_KEY]",
+       verbatim(o.api.api_key), Form::kValue, kApiKeyVariable},
+      {"cluster-host", "HOST",
+       fmt::format("the address that workers reach [{}]", o.cluster_host.value_or("--host")),
+       parsed(o.cluster_host, parse_host)},
+      {"cluster-port", "PORT", "for workers [8002]",
+       parsed(o.cluster_port, parse_int, 0, kMaxPort)},
+      cluster_token_flag(o.cluster_token),
+  };
+}
+
+std::vector<Flag> cluster_flags(ClusterOptions& o) {
+  return {
+      {"data-parallel-size", "N", "replicas of the model [1]",
+       parsed(o.replicas, parse_int, 1, 4096)},
+      {"tensor-parallel-size", "N", "devices in a replica; must be 1", only_one_rank},
+      {"max-queued-requests", "N", "requests that may wait for a replica [4096]",
+       parsed(o.max_queued, parse_int, 1, 1 << 24)},
+      {"heartbeat-timeout", "SECONDS", "drop a worker that is silent this long [10]",
+       parsed(o.heartbeat_timeout, parse_seconds, 1.0)},
+      {"failover-timeout", "SECONDS", "how long a request waits after losing its worker [120]",
+       parsed(o.failover_timeout, parse_seconds, 0.0)},
+  };
+}
+
+std::vector<Flag> engine_flags(EngineOptions& o) {
+  return {
+      {"load-format", "auto|dummy", "dummy makes up random weights, for timing [auto]",
+       one_of(o.load_format, {"auto", "dummy"})},
+      {"numerics", "exact|fast", "fast gives up the promise of the same bits [exact]",
+       one_of(o.numerics, {"exact", "fast"})},
+      {"max-model-len", "SIZE", "tokens of prompt and output [the model's, or what fits]",
+       parsed(o.max_model_len, parse_size, kMaxTokens)},
+      {"max-num-seqs", "N", "sequences in a step [256]",
+       parsed(o.max_num_seqs, parse_int, 1, 1 << 16)},
+      {"max-num-batched-tokens", "SIZE", "tokens in a step [chosen for the device]",
+       parsed(o.max_num_batched_tokens, parse_size, int64_t{1} << 20)},
+      {"gpu-memory-utilization", "SHARE", "of a GPU's memory that a worker takes [0.9]",
+       parsed(o.gpu_memory_utilization, parse_number, 0.001, 1.0)},
+      {"kv-cache-memory-bytes", "SIZE", "of each worker's KV cache, such as 4G",
+       parsed(o.kv_cache_memory_bytes, parse_size, int64_t{1} << 50)},
+      {"enable-prefix-caching", "", "reuse the cache of shared prefixes [on]",
+       parsed(o.enable_prefix_caching, parse_bool), Form::kToggle},
+  };
+}
+
+std::vector<Flag> coordinator_flags(CoordinatorOptions& o) {
+  std::vector<Flag> flags;
+  for (const auto& group :
+       {model_flags(o), port_flags(o), cluster_flags(o.cluster), engine_flags(o.cluster.engine)}) {
+    flags.insert(flags.end(), group.begin(), group.end());
+  }
+  return flags;
+}
+
+Command serve_command(const std::string& log_level) {
+  const auto o = std::make_shared<ServeOptions>();
+  std::vector<Flag> flags = coordinator_flags(o->coordinator);
+  flags.push_back({"device", "DEVICE", "auto, cpu, cuda, cuda:N, or a list with commas [auto]",
+                   parsed(o->devices, parse_devices)});
+  return {"serve", "Serve a model with a coordinator and local workers", flags, [o, &log_level] {
+            o->log_level = log_level;
+            return run_serve(*o);
+          }};
+}
+
+Command coordinator_command() {
+  const auto o = std::make_shared<CoordinatorOptions>();
+  return {"coordinator", "Serve a model with the workers that join", coordinator_flags(*o),
+          [o] { return run_coordinator(*o); }};
+}
+
+Command worker_command() {
+  const auto o = std::make_shared<WorkerOptions>();
+  std::vector<Flag> flags{
+      {"coordinator", "HOST:PORT", "its cluster port [127.0.0.1:8002]",
+       parsed(o->coordinator, parse_endpoint)},
+      {"device", "DEVICE", "auto, cpu, cuda or cuda:N [auto]", parsed(o->device, parse_device)},
+      cluster_token_flag(o->cluster_token),
+  };
+  return {"worker", "Lend one device to a coordinator", flags, [o] { return run_worker(*o); }};
+}
+
+}  // namespace
+
+std::vector<Command> server_commands(const std::string& log_level) {
+  return {serve_command(log_level), coordinator_command(), worker_command()};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "base/error.h"
+#include "system/endpoint.h"
+
+namespace lockstep {
+
+inline constexpr char kClusterTokenVariable[] = "LOCKSTEP_CLUSTER_TOKEN";
+
+struct WorkerOptions {
+  Endpoint coordinator{"127.0.0.1", 8002};
+  std::string device = "auto";
+  std::string cluster_token;
+};
+
+// Serves the coordinator with one device, until a signal or a failure.
+Status run_worker(const WorkerOptions& options);
+
+}  // namespace lockstep
