@@ -54,11 +54,11 @@ struct Loaded {
   bool operator==(const Loaded&) const = default;
 };
 
-struct Progress {
+struct Report {
   Epoch epoch = kNoEpoch;
   EngineReport report;
 
-  bool operator==(const Progress&) const = default;
+  bool operator==(const Report&) const = default;
 };
 
 // The load or the device failed, and the worker is of no further use.
@@ -73,7 +73,7 @@ struct Leaving {
   bool operator==(const Leaving&) const = default;
 };
 
-using WorkerMessage = std::variant<Hello, Heartbeat, Loaded, Progress, Failed, Leaving>;
+using WorkerMessage = std::variant<Hello, Heartbeat, Loaded, Report, Failed, Leaving>;
 
 // Answers a Hello. The worker is a spare until it is assigned.
 struct Welcome {

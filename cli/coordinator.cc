@@ -75,7 +75,7 @@ class CoordinatorProcess {
         }) {}
 
   Status run() {
-    LS_ASSIGN(const Endpoint cluster, open_ports());
+    LS_ASSIGN(const HostPort cluster, open_ports());
     const ShutdownSignal signal([this] {
       dispatcher_.drain();
       draining_ = true;
@@ -89,8 +89,8 @@ class CoordinatorProcess {
   }
 
  private:
-  Result<Endpoint> open_ports() {
-    Endpoint cluster{options_.cluster_host.value_or(options_.api.host), options_.cluster_port};
+  Result<HostPort> open_ports() {
+    HostPort cluster{options_.cluster_host.value_or(options_.api.host), options_.cluster_port};
     if (options_.cluster_token.empty() && !is_loopback(cluster.host)) {
       return invalid(
           "workers would join on {}, which is not loopback, and whoever joins sees prompts: set "
@@ -102,8 +102,8 @@ class CoordinatorProcess {
     LS_ASSIGN(api_, ApiServer::start(api, dispatcher_));
     LS_ASSIGN(cluster_, ClusterServer::start(cluster, options_.cluster_token, dispatcher_));
     cluster.port = cluster_->port();
-    log_info("listening http={} grpc={} cluster={}", Endpoint{api.host, api_->port()}.text(),
-             Endpoint{api.host, api_->grpc_port()}.text(), cluster.text());
+    log_info("listening http={} grpc={} cluster={}", HostPort{api.host, api_->port()}.text(),
+             HostPort{api.host, api_->grpc_port()}.text(), cluster.text());
     return cluster;
   }
 
@@ -142,7 +142,7 @@ class CoordinatorProcess {
     if (std::exchange(was_ready_, view.ready) == view.ready || draining_) return;
     if (view.ready) {
       log_info("ready: serving {} at http://{}", options_.model,
-               Endpoint{options_.api.host, api_->port()}.text());
+               HostPort{options_.api.host, api_->port()}.text());
     } else {
       log_warning("no replica is serving: {}", view.phase);
     }

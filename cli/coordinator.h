@@ -7,7 +7,7 @@
 #include "coordinator/api/api_server.h"
 #include "coordinator/core/cluster_options.h"
 #include "coordinator/core/commands.h"
-#include "system/endpoint.h"
+#include "system/host_port.h"
 
 namespace lockstep {
 
@@ -28,7 +28,7 @@ class Supervisor {
   virtual ~Supervisor() = default;
 
   // These are called on the main thread, check() many times a second. A failure ends the process.
-  virtual Status start(const Endpoint& /*cluster*/) { return {}; }
+  virtual Status start(const HostPort& /*cluster*/) { return {}; }
   virtual Status check() { return {}; }
   virtual void stop() {}
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <optional>
 
-#include "system/endpoint.h"
+#include "system/host_port.h"
 
 namespace lockstep {
 namespace {
@@ -85,10 +85,10 @@ Result<int> parse_choice(std::string_view text, const std::vector<std::string_vi
 
 Result<std::string> parse_host(std::string_view text) {
   const bool bare_ipv6 = std::ranges::count(text, ':') > 1 && !text.starts_with('[');
-  const auto endpoint =
-      parse_endpoint(bare_ipv6 ? fmt::format("[{}]:1", text) : fmt::format("{}:1", text));
-  if (!endpoint) return invalid("expected a host name or address with no port, and got '{}'", text);
-  return endpoint->host;
+  const auto address =
+      parse_host_port(bare_ipv6 ? fmt::format("[{}]:1", text) : fmt::format("{}:1", text));
+  if (!address) return invalid("expected a host name or address with no port, and got '{}'", text);
+  return address->host;
 }
 
 Result<std::string> parse_device(std::string_view text) {

@@ -16,9 +16,9 @@ constexpr int kMaxStarts = 3;
 constexpr std::chrono::seconds kStopPatience{5};
 
 // A wildcard can be listened on, but not connected to.
-Endpoint reachable(Endpoint endpoint) {
-  if (endpoint.host == "0.0.0.0" || endpoint.host == "::") endpoint.host = "127.0.0.1";
-  return endpoint;
+HostPort reachable(HostPort address) {
+  if (address.host == "0.0.0.0" || address.host == "::") address.host = "127.0.0.1";
+  return address;
 }
 
 }  // namespace
@@ -29,7 +29,7 @@ LocalWorkers::LocalWorkers(const std::vector<std::string>& devices, std::string 
   for (const std::string& device : devices) slots_.push_back({device});
 }
 
-Status LocalWorkers::start(const Endpoint& cluster) {
+Status LocalWorkers::start(const HostPort& cluster) {
   const std::lock_guard lock(mutex_);
   coordinator_ = reachable(cluster);
   for (Slot& slot : slots_) LS_TRY(spawn(slot));

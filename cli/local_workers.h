@@ -16,7 +16,7 @@ class LocalWorkers final : public Supervisor {
  public:
   LocalWorkers(const std::vector<std::string>& devices, std::string token, std::string log_level);
 
-  Status start(const Endpoint& cluster) override;
+  Status start(const HostPort& cluster) override;
   Status check() override;
   void stop() override;
   void observe(const Notice& notice) override;
@@ -34,7 +34,7 @@ class LocalWorkers final : public Supervisor {
 
   const std::string token_;
   const std::string log_level_;
-  Endpoint coordinator_;
+  HostPort coordinator_;
 
   std::mutex mutex_;
   std::vector<Slot> slots_;

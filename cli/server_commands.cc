@@ -124,7 +124,7 @@ Command worker_command() {
   const auto o = std::make_shared<WorkerOptions>();
   std::vector<Flag> flags{
       {"coordinator", "HOST:PORT", "its cluster port [127.0.0.1:8002]",
-       parsed(o->coordinator, parse_endpoint)},
+       parsed(o->coordinator, parse_host_port)},
       {"device", "DEVICE", "auto, cpu, cuda or cuda:N [auto]", parsed(o->device, parse_device)},
       cluster_token_flag(o->cluster_token),
   };

@@ -3,14 +3,14 @@
 #include <string>
 
 #include "base/error.h"
-#include "system/endpoint.h"
+#include "system/host_port.h"
 
 namespace lockstep {
 
 inline constexpr char kClusterTokenVariable[] = "LOCKSTEP_CLUSTER_TOKEN";
 
 struct WorkerOptions {
-  Endpoint coordinator{"127.0.0.1", 8002};
+  HostPort coordinator{"127.0.0.1", 8002};
   std::string device = "auto";
   std::string cluster_token;
 };

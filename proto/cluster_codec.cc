@@ -184,15 +184,15 @@ Loaded read(const wire::Loaded& in) {
   return {in.epoch(), {in.max_model_len(), in.weight_bytes(), in.cache_bytes()}, read(in.stats())};
 }
 
-void write(const Progress& value, wire::WorkerMessage& message) {
-  wire::Progress& out = *message.mutable_progress();
+void write(const Report& value, wire::WorkerMessage& message) {
+  wire::Report& out = *message.mutable_report();
   out.set_epoch(value.epoch);
   for (const RequestUpdate& update : value.report.updates) write(update, *out.add_updates());
   write(value.report.stats, *out.mutable_stats());
 }
 
-Result<WorkerMessage> read(const wire::Progress& in) {
-  Progress value{in.epoch(), {.stats = read(in.stats())}};
+Result<WorkerMessage> read(const wire::Report& in) {
+  Report value{in.epoch(), {.stats = read(in.stats())}};
   value.report.updates.reserve(in.updates_size());
   for (const auto& update : in.updates()) {
     LS_ASSIGN(value.report.updates.emplace_back(), read(update));
@@ -253,8 +253,8 @@ Result<WorkerMessage> decode(const wire::WorkerMessage& message) {
       return Heartbeat{};
     case wire::WorkerMessage::kLoaded:
       return read(message.loaded());
-    case wire::WorkerMessage::kProgress:
-      return read(message.progress());
+    case wire::WorkerMessage::kReport:
+      return read(message.report());
     case wire::WorkerMessage::kFailed:
       return Failed{read(message.failed())};
     case wire::WorkerMessage::kLeaving:

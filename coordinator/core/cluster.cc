@@ -24,8 +24,8 @@ WorkerId Cluster::connect(Instant now) { return membership_.connect(now); }
 
 void Cluster::receive(WorkerId worker, WorkerMessage message, Instant now) {
   if (!membership_.heard_from(worker, now) || std::holds_alternative<Heartbeat>(message)) return;
-  if (auto* progress = std::get_if<Progress>(&message)) {
-    on_progress(worker, std::move(*progress));
+  if (auto* report = std::get_if<Report>(&message)) {
+    on_report(worker, std::move(*report));
   } else if (auto* hello = std::get_if<Hello>(&message)) {
     membership_.on_hello(worker, std::move(*hello));
   } else if (const auto* loaded = std::get_if<Loaded>(&message)) {
@@ -83,10 +83,10 @@ ClusterView Cluster::view() const {
   return view;
 }
 
-void Cluster::on_progress(WorkerId worker, Progress progress) {
-  if (!membership_.on_stats(worker, progress.epoch, progress.report.stats)) return;
-  for (RequestUpdate& update : progress.report.updates) {
-    router_.relay(progress.epoch, std::move(update));
+void Cluster::on_report(WorkerId worker, Report message) {
+  if (!membership_.on_stats(worker, message.epoch, message.report.stats)) return;
+  for (RequestUpdate& update : message.report.updates) {
+    router_.relay(message.epoch, std::move(update));
   }
 }
 

@@ -42,7 +42,7 @@ class Cluster {
   int live_requests() const { return router_.live(); }
 
  private:
-  void on_progress(WorkerId worker, Progress progress);
+  void on_report(WorkerId worker, Report message);
   void settle();
   bool ready() const;
   const char* phase() const;

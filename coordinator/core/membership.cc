@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "base/byte_size.h"
+
 namespace lockstep {
 namespace {
 
@@ -15,8 +17,6 @@ void add_totals(const Replica& replica, EngineStats& sum) {
     sum.*total += replica.stats.*total - replica.stats_at_start.*total;
   }
 }
-
-double gibibytes(int64_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
 
 }  // namespace
 
@@ -71,8 +71,8 @@ void Membership::on_hello(WorkerId id, Hello hello) {
   commands_.sends.emplace_back(id, Welcome{});
   const DeviceInfo& device = worker.hello.device;
   notify(Kind::kJoined, id,
-         fmt::format("joined with {} ({}, {:.1f} GiB)", device.name, device.family,
-                     gibibytes(device.memory_bytes)));
+         fmt::format("joined with {} ({}, {})", device.name, device.family,
+                     ByteSize{device.memory_bytes}));
 }
 
 void Membership::on_loaded(WorkerId id, const Loaded& loaded) {
@@ -83,10 +83,10 @@ void Membership::on_loaded(WorkerId id, const Loaded& loaded) {
   last_family_ = replica->family;
   last_max_model_len_ = loaded.info.max_model_len;
   notify(Kind::kReady, id,
-         fmt::format("serves replica {}: {:.2f} GiB of weights, {:.2f} GiB of cache, a context of "
+         fmt::format("serves replica {}: {} of weights, {} of cache, a context of "
                      "{} tokens",
-                     replica->index, gibibytes(loaded.info.weight_bytes),
-                     gibibytes(loaded.info.cache_bytes), loaded.info.max_model_len));
+                     replica->index, ByteSize{loaded.info.weight_bytes},
+                     ByteSize{loaded.info.cache_bytes}, loaded.info.max_model_len));
 }
 
 void Membership::on_failed(WorkerId id, const Error& error) {

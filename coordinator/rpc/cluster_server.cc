@@ -101,9 +101,9 @@ class GrpcClusterServer final : public ClusterServer {
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
   }
 
-  Status listen(const Endpoint& endpoint) {
+  Status listen(const HostPort& address) {
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(endpoint.text(), grpc::InsecureServerCredentials(), &port_);
+    builder.AddListeningPort(address.text(), grpc::InsecureServerCredentials(), &port_);
     // Otherwise a second coordinator would share the port, and take half of the workers.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
@@ -115,7 +115,7 @@ class GrpcClusterServer final : public ClusterServer {
     return unavailable(
         "cannot listen for workers on {}: the port is taken, or the address is not this host's; "
         "choose another with --cluster-port or --cluster-host",
-        endpoint.text());
+        address.text());
   }
 
   int port() const override { return port_; }
@@ -129,11 +129,11 @@ class GrpcClusterServer final : public ClusterServer {
 
 }  // namespace
 
-Result<std::unique_ptr<ClusterServer>> ClusterServer::start(const Endpoint& endpoint,
+Result<std::unique_ptr<ClusterServer>> ClusterServer::start(const HostPort& address,
                                                             std::string token,
                                                             ClusterDispatcher& dispatcher) {
   auto server = std::make_unique<GrpcClusterServer>(std::move(token), dispatcher);
-  LS_TRY(server->listen(endpoint));
+  LS_TRY(server->listen(address));
   return server;
 }
 

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "coordinator/rpc/cluster_dispatcher.h"
-#include "system/endpoint.h"
+#include "system/host_port.h"
 
 namespace lockstep {
 
@@ -14,7 +14,7 @@ class ClusterServer {
  public:
   // Port 0 takes a free one. A worker must present `token`, unless that is empty. `dispatcher`
   // must outlive the server.
-  static Result<std::unique_ptr<ClusterServer>> start(const Endpoint& endpoint, std::string token,
+  static Result<std::unique_ptr<ClusterServer>> start(const HostPort& address, std::string token,
                                                       ClusterDispatcher& dispatcher);
 
   // Breaks the workers' streams, and closes the port.

@@ -39,7 +39,7 @@ TEST(ClusterCodec, WorkerMessagesSurvive) {
       Hello{"build", "host", 7, {"card", "sm_90", int64_t{80} << 30}, kOrder},
       Heartbeat{},
       Loaded{9, {1, 2, 3}, kStats},
-      Progress{9, {{update, {}, {.finish = Finish::kStop}}, kStats}},
+      Report{9, {{update, {}, {.finish = Finish::kStop}}, kStats}},
       Failed{kError},
       Leaving{}};
   for (const WorkerMessage& message : messages) {
@@ -64,8 +64,8 @@ TEST(ClusterCodec, CoordinatorMessagesSurvive) {
 }
 
 TEST(ClusterCodec, KeepsTheSignOfZero) {
-  const WorkerMessage message = Progress{1, {{{.output = {{1, -0.0f}}}}}};
-  const auto progress = std::get<Progress>(through_bytes<wire::WorkerMessage>(message));
+  const WorkerMessage message = Report{1, {{{.output = {{1, -0.0f}}}}}};
+  const auto progress = std::get<Report>(through_bytes<wire::WorkerMessage>(message));
   EXPECT_TRUE(std::signbit(progress.report.updates.at(0).output.at(0).logprob));
 }
 
@@ -73,7 +73,7 @@ TEST(ClusterCodec, RefusesWhatItCouldNotHaveWritten) {
   EXPECT_THAT(error_of(decode(wire::CoordinatorMessage())), HasSubstr("no known kind"));
   wire::WorkerMessage message;
   EXPECT_THAT(error_of(decode(message)), HasSubstr("no known kind"));
-  wire::RequestUpdate& update = *message.mutable_progress()->add_updates();
+  wire::RequestUpdate& update = *message.mutable_report()->add_updates();
   update.set_finish(9);
   EXPECT_THAT(error_of(decode(message)), HasSubstr("finish reason"));
   update.add_output()->add_top_ids(1);

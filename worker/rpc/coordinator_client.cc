@@ -19,7 +19,7 @@ constexpr std::chrono::milliseconds kFirstRetry{50};
 constexpr std::chrono::milliseconds kLongestRetry{1000};
 
 // Each attempt has a channel of its own, and so looks the name up again and skips gRPC's back-off.
-std::shared_ptr<grpc::Channel> open_channel(const Endpoint& coordinator) {
+std::shared_ptr<grpc::Channel> open_channel(const HostPort& coordinator) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // A host's http_proxy is there for downloads, and not for the cluster's own traffic.
@@ -71,7 +71,7 @@ Error explain(const grpc::Status& status) {
 
 }  // namespace
 
-CoordinatorClient::CoordinatorClient(Endpoint coordinator, std::string token, Member& member)
+CoordinatorClient::CoordinatorClient(HostPort coordinator, std::string token, Member& member)
     : coordinator_(std::move(coordinator)), token_(std::move(token)), member_(member) {}
 
 Status CoordinatorClient::run() {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "system/endpoint.h"
+#include "system/host_port.h"
 #include "worker/rpc/member.h"
 
 namespace grpc {
@@ -18,7 +18,7 @@ namespace lockstep {
 class CoordinatorClient {
  public:
   // `member` must outlive this.
-  CoordinatorClient(Endpoint coordinator, std::string token, Member& member);
+  CoordinatorClient(HostPort coordinator, std::string token, Member& member);
 
   // Returns when the member is dismissed, is refused, has failed or has left.
   Status run();
@@ -35,7 +35,7 @@ class CoordinatorClient {
   StreamEnd run_stream();
   void watch(grpc::ClientContext* context);
 
-  const Endpoint coordinator_;
+  const HostPort coordinator_;
   const std::string token_;
   Member& member_;
 

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "system/endpoint.h"
+#include "system/host_port.h"
 #include "system/log.h"
 
 namespace lockstep {
@@ -157,7 +157,7 @@ void Member::on_report(EngineReport report) {
     if (!update.last()) continue;
     if (const auto local_id = local_ids_.extract(update.id)) cluster_ids_.erase(local_id.mapped());
   }
-  post(Progress{epoch_, std::move(report)});
+  post(Report{epoch_, std::move(report)});
 }
 
 void Member::on_failure(Error error) {

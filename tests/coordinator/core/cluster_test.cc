@@ -55,7 +55,7 @@ class ClusterTest : public testing::Test {
   }
 
   void report(WorkerId worker, RequestUpdate update) {
-    say(worker, Progress{epoch_of(worker), {{std::move(update)}}});
+    say(worker, Report{epoch_of(worker), {{std::move(update)}}});
   }
 
   void pass(std::chrono::seconds time, std::vector<WorkerId> alive = {}) {
@@ -152,7 +152,7 @@ TEST_F(ClusterTest, ASpareContinuesTheOutputAndStaleReportsAreDropped) {
   EXPECT_THAT(sent<Submit>(spare).at(0).request.output, ElementsAre(7, 8));
 
   report(first, {.id = id, .output = tokens({66})});
-  say(spare, Progress{epoch_of(first), {{{.id = id, .output = tokens({66})}}}});
+  say(spare, Report{epoch_of(first), {{{.id = id, .output = tokens({66})}}}});
   report(spare, {.id = id, .output = tokens({9}), .finish = Finish::kStop});
   ASSERT_EQ(seen().updates.size(), 2);
   EXPECT_EQ(seen().updates[1].output, tokens({9}));
@@ -264,12 +264,12 @@ TEST_F(ClusterTest, ALeavingWorkerIsReplacedAndGetsNothingNew) {
 TEST_F(ClusterTest, TotalsSurviveAWorkerAndAreNotCountedAgainWhenItRejoins) {
   start(1);
   const WorkerId worker = join_and_load();
-  say(worker, Progress{epoch_of(worker), {.stats = {.running = 1, .steps = 10}}});
+  say(worker, Report{epoch_of(worker), {.stats = {.running = 1, .steps = 10}}});
   cluster_->disconnect(worker);
   EXPECT_EQ(cluster_->view().engine, (EngineStats{.steps = 10}));
   const WorkerId again = join();
   load(again, 100, {.steps = 10});
-  say(again, Progress{epoch_of(again), {.stats = {.steps = 13}}});
+  say(again, Report{epoch_of(again), {.stats = {.steps = 13}}});
   EXPECT_EQ(cluster_->view().engine.steps, 13);
 }
 

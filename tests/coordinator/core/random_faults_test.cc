@@ -52,7 +52,7 @@ struct FakeWorker {
 
   // Scores the prompt in chunks of `chunk`, which differs from one run to the next.
   void step(size_t chunk) {
-    Progress progress{epoch};
+    Report progress{epoch};
     for (auto& [id, run] : runs) {
       Request& request = run.request;
       RequestUpdate& update = progress.report.updates.emplace_back(RequestUpdate{id});

@@ -81,7 +81,7 @@ TEST_F(MemberTest, LateUpdatesOfACancelledRunDoNotReachItsReplay) {
   ASSERT_EQ(log_.submitted.size(), 2);
   log_.listener.on_report(
       {{{.id = log_.submitted[0], .output = {{1}}}, {.id = log_.submitted[1], .output = {{2}}}}});
-  EXPECT_THAT(std::get<Progress>(next()).report.updates,
+  EXPECT_THAT(std::get<Report>(next()).report.updates,
               ElementsAre(RequestUpdate{.id = 40, .output = {{2}}}));
 }
 
