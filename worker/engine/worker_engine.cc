@@ -3,6 +3,7 @@
 #include "base/byte_size.h"
 #include "checkpoint/config.h"
 #include "system/log.h"
+#include "worker/comm/single_rank.h"
 #include "worker/engine/leader.h"
 #include "worker/engine/model_shard.h"
 #include "worker/engine/open_device.h"
@@ -21,7 +22,7 @@ Result<std::unique_ptr<WeightSource>> open_weights(const std::filesystem::path& 
 class SingleRankEngine final : public WorkerEngine {
  public:
   explicit SingleRankEngine(std::unique_ptr<Backend> backend)
-      : backend_(std::move(backend)), device_(backend_->device()) {}
+      : backend_(std::move(backend)), device_(backend_->device()), communicator_(*backend_) {}
 
   DeviceInfo device() const override { return device_; }
 

@@ -40,10 +40,10 @@ class Memory : public OnEachDevice {
  protected:
   Result<std::unique_ptr<ModelShard>> load(const EngineOptions& options) {
     return ModelShard::load(small_spec(), *dummy_weights(backend(), DType::kBF16), options,
-                            backend(), communicator_);
+                            backend(), communicator_.emplace(backend()));
   }
 
-  SingleRank communicator_;
+  std::optional<SingleRank> communicator_;
 };
 
 TEST_P(Memory, AContextThatDoesNotFitIsLoweredOrRefusedWithTheLargestThatDoes) {

@@ -42,7 +42,11 @@ class ThreadRank final : public Communicator {
     meet();
   }
 
+  void all_reduce(Tensor) override { FAIL(); }
+  void exchange(std::span<const Send>, std::span<const Receive>) override { FAIL(); }
   bool capturable() const override { return false; }
+  void abort() override {}
+  Status health() override { return {}; }
 
  private:
   void meet() {
@@ -135,7 +139,7 @@ TEST_P(SameBits, ThroughTheLeader) {
   const std::vector<Request> requests = crowd(20, 30);
   const Served expected = serve(small_options(), backend(), {requests});
 
-  SingleRank communicator;
+  SingleRank communicator(backend());
   const auto shard = must(ModelShard::load(small_spec(), *dummy_weights(backend(), DType::kBF16),
                                            small_options(), backend(), communicator));
   std::map<RequestId, Answer> answers;

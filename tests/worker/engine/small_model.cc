@@ -71,7 +71,7 @@ Served serve(const EngineOptions& options, Backend& backend, Communicator& commu
 
 Served serve(const EngineOptions& options, Backend& backend,
              const std::vector<std::vector<Request>>& waves) {
-  SingleRank alone;
+  SingleRank alone(backend);
   return serve(options, backend, alone, waves);
 }
 

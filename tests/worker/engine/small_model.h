@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "worker/comm/single_rank.h"
 #include "worker/engine/model_shard.h"
 
 namespace lockstep {
