@@ -16,3 +16,9 @@ add_executable(lockstep main.cc)
 target_link_libraries(lockstep PRIVATE cli)
 # A coordinator and its workers compare this id.
 target_link_options(lockstep PRIVATE LINKER:--build-id=sha1)
+
+# checkpoint/hub and coordinator/api each define a lockstep::Progress, and they meet in this binary.
+set_source_files_properties(
+  ${PROJECT_SOURCE_DIR}/checkpoint/hub/download.cc ${PROJECT_SOURCE_DIR}/checkpoint/hub/progress.cc
+  DIRECTORY ${PROJECT_SOURCE_DIR}/checkpoint ${PROJECT_SOURCE_DIR}/checkpoint/hub
+  PROPERTIES COMPILE_DEFINITIONS Progress=DownloadProgress)

@@ -99,7 +99,12 @@ class CoordinatorProcess {
     }
     ApiOptions api = options_.api;
     if (api.served_model_name.empty()) api.served_model_name = options_.model;
-    LS_ASSIGN(api_, ApiServer::start(api, dispatcher_));
+    auto server = ApiServer::start(api, dispatcher_);
+    if (!server) {
+      return unavailable("{} (--port moves HTTP, and --grpc-port moves gRPC)",
+                         server.error().message);
+    }
+    api_ = std::move(*server);
     LS_ASSIGN(cluster_, ClusterServer::start(cluster, options_.cluster_token, dispatcher_));
     cluster.port = cluster_->port();
     log_info("listening http={} grpc={} cluster={}", HostPort{api.host, api_->port()}.text(),

@@ -45,7 +45,9 @@ Status LocalWorkers::check() {
     if (!exit) continue;
     const std::string what =
         fmt::format("the worker for {} (pid {}) {}", slot.device, slot.process->pid(), exit->how);
-    if (slot.starts >= kMaxStarts || (!slot.has_served && !exit->clean)) {
+    if (std::exchange(slot.is_spare, false)) {
+      slot.starts = 0;
+    } else if (slot.starts >= kMaxStarts || (!slot.has_served && !exit->clean)) {
       return internal_error("{} before it could serve", what);
     }
     log_warning("{}; starting another", what);
@@ -74,7 +76,9 @@ void LocalWorkers::observe(const Notice& notice) {
   const auto slot = std::ranges::find_if(
       slots_, [&](const Slot& s) { return s.process && s.process->pid() == notice.pid; });
   if (slot == slots_.end() || notice.host != host_name()) return;
-  if (notice.kind == Notice::Kind::kReady) {
+  if (notice.kind == Notice::Kind::kJoined || notice.kind == Notice::Kind::kAssigned) {
+    slot->is_spare = notice.kind == Notice::Kind::kJoined;
+  } else if (notice.kind == Notice::Kind::kReady) {
     slot->has_served = true;
     slot->starts = 0;
   } else if (notice.kind == Notice::Kind::kLoadFailed) {

@@ -11,7 +11,8 @@
 namespace lockstep {
 
 // The worker processes of `lockstep serve`, one for each device named. One that dies or falls
-// silent after having served is started again. One that cannot load the model is a failure.
+// silent as a spare or after having served is started again. One that cannot load the model is a
+// failure.
 class LocalWorkers final : public Supervisor {
  public:
   LocalWorkers(const std::vector<std::string>& devices, std::string token, std::string log_level);
@@ -26,7 +27,8 @@ class LocalWorkers final : public Supervisor {
     std::string device;
     std::optional<ChildProcess> process;
     bool has_served = false;
-    int starts = 0;  // since one last served
+    bool is_spare = false;  // joined, and not asked to load
+    int starts = 0;         // since one last served, or ended as a spare
   };
 
   Status spawn(Slot& slot);

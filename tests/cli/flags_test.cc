@@ -1,0 +1,126 @@
+#include "cli/flags.h"
+
+#include <cstdlib>
+
+#include "cli/command_line.h"
+#include "system/host_port.h"
+#include "tests/support/results.h"
+#include "tests/support/temp_folder.h"
+
+namespace lockstep {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+TEST(FlagValues, Sizes) {
+  constexpr int64_t kMost = int64_t{1} << 40;
+  const std::map<std::string, int64_t> good{
+      {"4096", 4096},    {"010", 10},        {"32k", 32'000},      {"32K", 32'768},
+      {"1.5M", 3 << 19}, {"2MB", 2'000'000}, {"4GiB", kMost >> 8}, {"1T", kMost}};
+  for (const auto& [text, size] : good) EXPECT_EQ(must(parse_size(text, kMost)), size) << text;
+  for (const char* text : {"", "0", "-1", "1.5", "G", "4X", "4Gx", "1..2G", "2T", "1e3", "nan"}) {
+    EXPECT_THAT(error_of(parse_size(text, kMost)), HasSubstr("expected a size")) << text;
+  }
+}
+
+TEST(FlagValues, NumbersAreReadWholeAndWithinBounds) {
+  EXPECT_EQ(must(parse_int("080", 0, 99)), 80);
+  for (const char* text : {"", "100", "-1", "8x", "1.0", "99999999999"}) {
+    EXPECT_FALSE(parse_int(text, 0, 99)) << text;
+  }
+  for (const char* text : {"nan", "inf", "1.1", "0.5 "}) {
+    EXPECT_FALSE(parse_number(text, 0, 1)) << text;
+  }
+  EXPECT_EQ(must(parse_seed("18446744073709551615")), must(parse_seed("-1")));
+}
+
+TEST(FlagValues, Addresses) {
+  EXPECT_EQ(must(parse_host_port("node-1:80")), (HostPort{"node-1", 80}));
+  EXPECT_EQ(must(parse_host_port("[::1]:80")).text(), "[::1]:80");
+  for (const char* text : {"host", ":80", "host:", "host:0", "host:65536", "::1:80", "tcp://a:1"}) {
+    EXPECT_FALSE(parse_host_port(text)) << text;
+  }
+  EXPECT_EQ(must(parse_host("[::]")), must(parse_host("::")));
+  EXPECT_FALSE(parse_host("host:80"));
+  for (const char* host : {"localhost", "127.0.0.1", "127.9.9.9", "::1"}) {
+    EXPECT_TRUE(is_loopback(host)) << host;
+  }
+  for (const char* host : {"0.0.0.0", "::", "10.0.0.1", "127.example.org", "localhost.example"}) {
+    EXPECT_FALSE(is_loopback(host)) << host;
+  }
+}
+
+TEST(FlagValues, Devices) {
+  EXPECT_THAT(must(parse_devices("cuda:0,cuda:12,cpu")), ElementsAre("cuda:0", "cuda:12", "cpu"));
+  for (const char* text : {"", "gpu", "cuda:", "cuda:-1", "cpu,", "cpu:0"}) {
+    EXPECT_FALSE(parse_devices(text)) << text;
+  }
+}
+
+class FlagsTest : public testing::Test {
+ protected:
+  Status parse(std::vector<std::string> words) {
+    words.insert(words.begin(), {"lockstep", "go"});
+    std::vector<char*> argv;
+    for (std::string& word : words) argv.push_back(word.data());
+    LS_ASSIGN(auto invocation,
+              parse_command_line(commands_, static_cast<int>(argv.size()), argv.data()));
+    return set_flags(commands_[0], invocation.value().values);
+  }
+
+  std::string config(std::string_view json) { return folder_.write("flags.json", json); }
+
+  TempFolder folder_;
+  std::string model_, key_, config_;
+  int count_ = 0;
+  bool cache_ = true;
+  const std::vector<Command> commands_{
+      {"go",
+       "",
+       {{"model", "MODEL", "what to run", verbatim(model_), Flag::Form::kRequired},
+        {"max-count", "N", "", parsed(count_, parse_int, 1, 9)},
+        {"cache", "", "", parsed(cache_, parse_bool), Flag::Form::kToggle},
+        {"key", "KEY", "", verbatim(key_), Flag::Form::kValue, "FLAGS_TEST_KEY"},
+        {"config", "FILE", "", verbatim(config_)}}}};
+};
+
+TEST_F(FlagsTest, TheLastOfARepeatedFlagWins) {
+  must(parse({"--max-count", "1", "a b,c", "--max-count=2", "--cache", "--no-cache"}));
+  EXPECT_EQ(model_, "a b,c");
+  EXPECT_EQ(count_, 2);
+  EXPECT_FALSE(cache_);
+  must(parse({"--cache", "--key", "[x,y]", "--", "-m"}));
+  EXPECT_TRUE(cache_);
+  EXPECT_EQ(key_, "[x,y]");
+  EXPECT_EQ(model_, "-m");
+}
+
+TEST_F(FlagsTest, TheLineBeatsTheFileWhichBeatsTheEnvironment) {
+  setenv("FLAGS_TEST_KEY", "environment", 1);
+  must(parse({"--max-count", "3", "--config",
+              config(R"({"model": "m", "max_count": 4, "cache": false, "key": "file"})")}));
+  EXPECT_EQ(std::tie(model_, count_, cache_, key_), std::tuple("m", 3, false, "file"));
+  must(parse({"m", "--config", config("\xEF\xBB\xBF{\"key\": null}\r\n")}));
+  EXPECT_EQ(key_, "environment");
+  unsetenv("FLAGS_TEST_KEY");
+}
+
+TEST_F(FlagsTest, ErrorsNameTheCause) {
+  EXPECT_THAT(error_of(parse({})), HasSubstr("needs MODEL"));
+  EXPECT_THAT(error_of(parse({"m", "n"})), HasSubstr("'n'"));
+  EXPECT_THAT(error_of(parse({"--nope=secret", "m"})), HasSubstr("'--nope'"));
+  EXPECT_THAT(error_of(parse({"m", "--max-count"})), HasSubstr("--max-count"));
+  EXPECT_THAT(error_of(parse({"m", "--max-count", "-2"})), HasSubstr("--max-count: expected"));
+  const std::map<std::string, std::string> files{{"[]", "expected an object"},
+                                                 {"key: yaml", "takes a JSON file"},
+                                                 {R"({"nope": 1})", "'nope' is not a setting"},
+                                                 {R"({"key": []})", "'key' must be"},
+                                                 {R"({"max-count": 1, "max_count": 2})", "twice"}};
+  for (const auto& [json, error] : files) {
+    EXPECT_THAT(error_of(parse({"m", "--config", config(json)})), HasSubstr(error));
+  }
+}
+
+}  // namespace
+}  // namespace lockstep

@@ -1,0 +1,96 @@
+"""Runs any `lockstep` command for a test, without waiting for it to be ready."""
+
+import json
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import requests
+from server import LISTENING, REQUEST_SECONDS, START_SECONDS, lockstep_binary
+
+
+def wait_until(probe, describe):
+    deadline = time.monotonic() + START_SECONDS
+    while not (found := probe()):
+        assert time.monotonic() < deadline, describe()
+        time.sleep(0.01)
+    return found
+
+
+def is_running(pid):
+    """An orphan that nobody has reaped does not count."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+class Process:
+    def __init__(self, log_path, *words, env=None, binary=None):
+        self._log_path = log_path
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("LOCKSTEP_")}
+        with log_path.open("ab") as log:
+            self.popen = subprocess.Popen(
+                [binary or lockstep_binary(), *map(str, words)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=inherited | (env or {}),
+                start_new_session=True,
+            )
+
+    def log(self):
+        return self._log_path.read_text(errors="replace")
+
+    def logged(self, pattern, times=1):
+        """Waits for `times` matches in whole lines of the log, and returns the last of them."""
+
+        def probe():
+            running = self.popen.poll() is None
+            matches = re.findall(pattern, self.log().rpartition("\n")[0])
+            assert running or len(matches) >= times, f"exited without {pattern}:\n{self.log()}"
+            return matches[times - 1 : times]
+
+        return wait_until(probe, lambda: f"no {pattern} in:\n{self.log()}")[0]
+
+    def exit_code(self):
+        return self.popen.wait(START_SECONDS)
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    # The rest is for `serve` and `coordinator`.
+
+    def addresses(self):
+        return dict(zip(("http", "grpc", "cluster"), self.logged(LISTENING), strict=True))
+
+    def same_ports(self):
+        flags = ("--port", "--grpc-port", "--cluster-port")
+        ports = (address.rpartition(":")[2] for address in self.addresses().values())
+        return [word for pair in zip(flags, ports, strict=True) for word in pair]
+
+    def serving_worker(self, nth=1):
+        """The pid of the nth worker to have become ready."""
+        return int(self.logged(r"\(pid (\d+) on \S+\) serves replica", nth))
+
+    def request(self, method, path, **options):
+        session = requests.Session()
+        session.trust_env = False
+        url = f"http://{self.addresses()['http']}{path}"
+        return session.request(method, url, timeout=REQUEST_SECONDS, **options)
+
+    def health(self):
+        return self.request("GET", "/health")
+
+    def stream(self, body):
+        """Yields the chunks of a streamed completion."""
+        response = self.request(
+            "POST", "/v1/completions", json=body | {"stream": True}, stream=True
+        )
+        with response:
+            assert response.status_code == 200, response.text
+            for line in response.iter_lines(chunk_size=None):
+                if line.startswith(b"data: {"):
+                    yield json.loads(line.removeprefix(b"data: "))
