@@ -98,12 +98,12 @@ def test_with_a_warm_cache(model, alone, serve):
 
 
 def tight_cache_bytes(model, device):
-    """Room for one sequence of full length, one more page, and the table of rotations."""
+    """Room for one sequence of full length, and one more page."""
     config = json.loads((model / "config.json").read_text())
     head_dim = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     values = 2 * config["num_hidden_layers"] * config["num_key_value_heads"] * head_dim
     token_bytes = values * (4 if device == "cpu" else 2)
-    return (LENGTH_LIMIT + PAGE_TOKENS) * token_bytes + LENGTH_LIMIT * head_dim * 4
+    return (LENGTH_LIMIT + PAGE_TOKENS) * token_bytes
 
 
 @on_each_model
