@@ -1,11 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/request.h"
+#include "base/transport.h"
 
 // The values that pass between a coordinator and the engine inside a worker.
 
@@ -16,6 +18,7 @@ struct DeviceInfo {
   std::string name;    // "NVIDIA H100 80GB HBM3"
   std::string family;  // "sm_90", "cpu-avx2": devices of one family give the same bits
   int64_t memory_bytes = 0;
+  std::string id;  // tells the devices of a host apart: a GPU's UUID, or "cpu"
 
   bool operator==(const DeviceInfo&) const = default;
 };
@@ -32,9 +35,15 @@ struct EngineOptions {
   double gpu_memory_utilization = 0.9;
   std::optional<int64_t> kv_cache_memory_bytes;
   bool enable_prefix_caching = true;
+  Transport transport = Transport::kAuto;
+  // Workers that use this very device, this one included. They divide its memory equally.
+  int device_sharers = 1;
 
   bool operator==(const EngineOptions&) const = default;
 };
+
+// How often an idle replica shows that its ranks still work.
+inline constexpr std::chrono::milliseconds kIdlePulse{500};
 
 // Which part of a model a worker holds.
 struct Shard {
@@ -49,6 +58,7 @@ struct EngineInfo {
   int max_model_len = 0;  // prompt and output together
   int64_t weight_bytes = 0;
   int64_t cache_bytes = 0;
+  Transport transport = Transport::kAuto;  // the one in use; kAuto in a replica of one
 
   bool operator==(const EngineInfo&) const = default;
 };

@@ -1,2 +1,2 @@
 add_subdirectory(hub)
-lockstep_library(checkpoint PUBLIC base PRIVATE hub system)
+lockstep_library(checkpoint PUBLIC base PRIVATE hub system PkgConfig::xxhash)

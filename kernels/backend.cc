@@ -77,4 +77,16 @@ bool Backend::has_work(const Sample& op, DType) {
   return op.logits.rows > 0;
 }
 
+bool Backend::has_work(const Nominate& op, DType) {
+  LS_CHECK(op.logits.dtype == DType::kF32 && op.logits.columns > 0);
+  LS_CHECK(is(op.out, DType::kF32, op.logits.rows, 2) &&
+           op.first_id + op.logits.columns <= 1 << 24);
+  return op.logits.rows > 0;
+}
+
+bool Backend::has_work(const Elect& op, DType) {
+  LS_CHECK(op.nominations.dtype == DType::kF32 && op.nominations.columns % 2 == 0);
+  return op.nominations.rows > 0;
+}
+
 }  // namespace lockstep

@@ -85,6 +85,8 @@ class Backend {
   static bool has_work(const RopeCache& op, DType activations);
   static bool has_work(const Attention& op, DType activations);
   static bool has_work(const Sample& op, DType activations);
+  static bool has_work(const Nominate& op, DType activations);
+  static bool has_work(const Elect& op, DType activations);
 
   virtual void launch(const FillDummy& op) = 0;
   virtual void launch(const Embed& op) = 0;
@@ -96,6 +98,8 @@ class Backend {
   virtual void launch(const RopeCache& op) = 0;
   virtual void launch(const Attention& op) = 0;
   virtual void launch(const Sample& op) = 0;
+  virtual void launch(const Nominate& op) = 0;
+  virtual void launch(const Elect& op) = 0;
 };
 
 }  // namespace lockstep

@@ -21,6 +21,13 @@ struct FillDummy {
   int64_t first_row = 0;  // of `out` in the unsharded tensor
   float centre = 0;
   float spread = 0;
+  // Where `out` is cut from wider rows: its first column, and how many columns it leaves out.
+  int first_column = 0;
+  int other_columns = 0;
+
+  constexpr int64_t index(int row, int column) const {
+    return (first_row + row) * (out.columns + other_columns) + first_column + column;
+  }
 };
 
 // out[t] = table[ids[t]]. A negative id i stands for fed[-1 - i].
@@ -125,6 +132,19 @@ struct Sample {
   const Draw* draws = nullptr;   // [rows]
   TokenId* ids = nullptr;        // [rows]
   DrawScores* scores = nullptr;  // [rows]; only what a draw asks for is written
+};
+
+// Greedy Sample in two halves, for logits that are split by vocabulary. Each rank nominates the
+// best of its slice, and the nominations are gathered in place of the logits.
+struct Nominate {
+  ConstTensor logits;    // [rows, slice] float32
+  TokenId first_id = 0;  // of the slice; every id is below 2^24
+  Tensor out;            // [rows, 2] float32: the cleaned logit, and its id
+};
+
+struct Elect {
+  ConstTensor nominations;  // [rows, 2 * slices] float32
+  TokenId* ids = nullptr;   // [rows]
 };
 
 }  // namespace lockstep

@@ -44,6 +44,16 @@ LS_ANY_DEVICE TokenId id_of_key(uint64_t key) {
   return static_cast<TokenId>(~static_cast<uint32_t>(key));
 }
 
+// The best of `count` (logit, id) pairs.
+LS_ANY_DEVICE TokenId elect(const float* nominations, int count) {
+  uint64_t best = 0;
+  for (int i = 0; i < count; ++i) {
+    const uint64_t key = rank_key(nominations[2 * i], static_cast<TokenId>(nominations[2 * i + 1]));
+    if (key > best) best = key;
+  }
+  return id_of_key(best);
+}
+
 LS_ANY_DEVICE float scaled_logit(float logit, float best, float temperature) {
   return (logit - best) / temperature;
 }

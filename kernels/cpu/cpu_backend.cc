@@ -33,12 +33,12 @@ const std::byte* row_bytes(ConstTensor tensor, int row) {
 void fill_dummy_row(const FillDummy& op, int row) {
   constexpr int kBatch = 256;
   const Tensor out = op.out.slice_rows({row, row + 1});
-  const int64_t first = (op.first_row + row) * out.columns;
+
   for (int start = 0; start < out.columns; start += kBatch) {
     const int count = std::min(kBatch, out.columns - start);
     float values[kBatch];
     for (int i = 0; i < count; ++i) {
-      values[i] = dummy_value(op.key, first + start + i, op.centre, op.spread);
+      values[i] = dummy_value(op.key, op.index(row, start + i), op.centre, op.spread);
     }
     convert(DType::kF32, values, out.dtype, out.slice_columns({start, start + count}).data, count);
   }
@@ -67,7 +67,7 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(int threads) : pool_(threads) {}
 
   DeviceInfo device() const override {
-    return {processor_name(), family_name(), host_memory().value_or(HostMemory{}).total};
+    return {processor_name(), family_name(), host_memory().value_or(HostMemory{}).total, "cpu"};
   }
 
   BackendTraits traits() const override { return {.activations = DType::kF32}; }
@@ -113,6 +113,8 @@ class CpuBackend final : public Backend {
   void launch(const SwiGlu& op) override { each_row(op, op.gate_up, cpu::swiglu_row); }
   void launch(const RopeCache& op) override { each_row(op, op.qkv, cpu::rope_cache_row); }
   void launch(const Sample& op) override { each_row(op, op.logits, cpu::sample_row); }
+  void launch(const Nominate& op) override { each_row(op, op.logits, cpu::nominate_row); }
+  void launch(const Elect& op) override { each_row(op, op.nominations, cpu::elect_row); }
 
   void launch(const Matmul& op) override {
     const int64_t cost = int64_t{op.x.rows} * op.x.columns;

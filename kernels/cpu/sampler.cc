@@ -155,4 +155,16 @@ void sample_row(const Sample& op, int index) {
   if (draw.logprobs >= 0) score(row, op.ids[index], draw.logprobs, op.scores[index]);
 }
 
+void nominate_row(const Nominate& op, int index) {
+  const float* logits = op.logits.row<float>(index);
+  const Row row{logits, op.logits.columns, best_logit(logits, op.logits.columns)};
+  const TokenId id = draw_token(row, {.sampling = {.temperature = 0}});
+  op.out.row<float>(index)[0] = row[id];
+  op.out.row<float>(index)[1] = static_cast<float>(op.first_id + id);
+}
+
+void elect_row(const Elect& op, int index) {
+  op.ids[index] = elect(op.nominations.row<float>(index), op.nominations.columns / 2);
+}
+
 }  // namespace lockstep::cpu

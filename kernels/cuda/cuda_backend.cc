@@ -14,6 +14,8 @@ class CudaBackend final : public Backend {
 
   ~CudaBackend() override { cudaStreamSynchronize(stream()); }
 
+  const OpenQueue& opened() const { return opened_; }
+
   DeviceInfo device() const override { return opened_.device; }
 
   BackendTraits traits() const override {
@@ -126,6 +128,8 @@ class CudaBackend final : public Backend {
   void launch(const RopeCache& op) override { submit(op, "to launch RopeCache"); }
   void launch(const Attention& op) override { submit(op, "to launch Attention"); }
   void launch(const Sample& op) override { submit(op, "to launch Sample"); }
+  void launch(const Nominate& op) override { submit(op, "to launch Nominate"); }
+  void launch(const Elect& op) override { submit(op, "to launch Elect"); }
   void launch(const Matmul& op) override {
     bind();
     note(matmuls_.enqueue(op), "to launch Matmul");
@@ -163,6 +167,11 @@ Result<std::unique_ptr<Backend>> open_cuda_backend(int index) {
   }
   LS_ASSIGN(OpenQueue opened, open_queue(index));
   return std::make_unique<CudaBackend>(std::move(opened));
+}
+
+const OpenQueue* cuda_queue_of(const Backend& backend) {
+  const auto* cuda = dynamic_cast<const CudaBackend*>(&backend);
+  return cuda ? &cuda->opened() : nullptr;
 }
 
 }  // namespace lockstep

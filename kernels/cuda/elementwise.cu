@@ -39,7 +39,7 @@ struct Compare {
 };
 
 static __device__ void visit(const FillDummy& op, int row, int column, int left) {
-  const int64_t first = (op.first_row + row) * op.out.columns + column;
+  const int64_t first = op.index(row, column);
   Octet values;
 #pragma unroll
   for (int i = 0; i < Octet::kSize; ++i) {

@@ -32,6 +32,8 @@ cudaError_t enqueue(const Queue& queue, const SwiGlu& op);
 cudaError_t enqueue(const Queue& queue, const RopeCache& op);
 cudaError_t enqueue(const Queue& queue, const Attention& op);
 cudaError_t enqueue(const Queue& queue, const Sample& op);
+cudaError_t enqueue(const Queue& queue, const Nominate& op);
+cudaError_t enqueue(const Queue& queue, const Elect& op);
 
 cudaError_t enqueue_generic(const Queue& queue, const Matmul& op);
 cudaError_t enqueue_stream(const Queue& queue, const Matmul& op, const StreamTiling& tiling);

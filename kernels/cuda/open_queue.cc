@@ -20,11 +20,14 @@ Result<OpenQueue> open_queue(int index) {
   LS_TRY(checked(configure_matmul(gpu), "to configure the matmul kernels"));
   LS_TRY(checked(configure_attention(), "to configure the attention kernels"));
 
+  std::string uuid;
+  for (const char byte : card.uuid.bytes) uuid += fmt::format("{:02x}", static_cast<uint8_t>(byte));
+
   cudaStream_t stream = nullptr;
   LS_TRY(checked(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "to open a stream"));
   return OpenQueue{.index = index,
                    .device = {card.name, fmt::format("sm_{}{}", card.major, card.minor),
-                              static_cast<int64_t>(card.totalGlobalMem)},
+                              static_cast<int64_t>(card.totalGlobalMem), uuid},
                    .queue = {stream, gpu, architecture >= 90},
                    .stream = {stream, cudaStreamDestroy}};
 }

@@ -49,6 +49,11 @@ struct Row {
     });
     return reduce_block(result, op);
   }
+
+  // 0 if no token is above -inf.
+  __device__ Key best_key() const {
+    return reduce(kAnyKey, Max{}, [](TokenId, float, Key key) { return key; });
+  }
 };
 
 // The key that exactly the `count` best tokens reach, or kAnyKey if there are fewer. Each pass
@@ -138,7 +143,7 @@ __global__ void __launch_bounds__(kThreads) sample(Sample op) {
   const Draw draw = op.draws[blockIdx.x];
   begin_kernel();
   const Row row{op.logits.row<float>(blockIdx.x), op.logits.columns};
-  const Key best_key = row.reduce(kAnyKey, Max{}, [](TokenId, float, Key key) { return key; });
+  const Key best_key = row.best_key();
   const TokenId best = best_key ? id_of_key(best_key) : 0;
   TokenId token = best;
   if (draw.forced >= 0) {
@@ -150,7 +155,32 @@ __global__ void __launch_bounds__(kThreads) sample(Sample op) {
   if (draw.logprobs >= 0) write_scores(row, row[best], token, draw.logprobs, op.scores[blockIdx.x]);
 }
 
+__global__ void __launch_bounds__(kThreads) nominate(Nominate op) {
+  begin_kernel();
+  const Row row{op.logits.row<float>(blockIdx.x), op.logits.columns};
+  const Key best_key = row.best_key();
+  const TokenId best = best_key ? id_of_key(best_key) : 0;
+  if (threadIdx.x > 0) return;
+  op.out.row<float>(blockIdx.x)[0] = row[best];
+  op.out.row<float>(blockIdx.x)[1] = static_cast<float>(op.first_id + best);
+}
+
+__global__ void __launch_bounds__(kWarp) elect_rows(Elect op) {
+  begin_kernel();
+  if (const int row = blockIdx.x * kWarp + threadIdx.x; row < op.nominations.rows) {
+    op.ids[row] = elect(op.nominations.row<float>(row), op.nominations.columns / 2);
+  }
+}
+
 }  // namespace
+
+cudaError_t enqueue(const Queue& queue, const Nominate& op) {
+  return launch(queue, nominate, {dim3(op.logits.rows), kThreads}, op);
+}
+
+cudaError_t enqueue(const Queue& queue, const Elect& op) {
+  return launch(queue, elect_rows, {dim3(ceil_div(op.nominations.rows, kWarp)), kWarp}, op);
+}
 
 cudaError_t enqueue(const Queue& queue, const Sample& op) {
   return launch(queue, sample, {dim3(op.logits.rows), kThreads}, op);

@@ -45,6 +45,11 @@ TEST_P(RowOp, FillDummyDependsOnTheIndexInTheUnshardedTensor) {
       backend().run(FillDummy{out.tensor().slice_rows({0, 5}), 7, kFirstRow, 1, 0.3f});
       backend().run(FillDummy{out.tensor().slice_rows({5, 19}), 7, kFirstRow + 5, 1, 0.3f});
       EXPECT_TRUE(same_bits(out.read(), expected));
+
+      const int cut = c.width / 2;
+      const DeviceMatrix right(backend(), Matrix(19, c.width - cut), held, c.padding);
+      backend().run(FillDummy{right.tensor(), 7, kFirstRow, 1, 0.3f, cut, cut});
+      EXPECT_TRUE(same_bits(right.read(), expected.slice_columns({cut, c.width})));
     }
   }
 }

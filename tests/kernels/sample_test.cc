@@ -242,5 +242,25 @@ TEST_P(SampleOp, TokensComeWithTheirTrueOdds) {
   }
 }
 
+TEST_P(SampleOp, NominationsFromSlicesElectTheGreedyToken) {
+  constexpr int kVocab = 5003;
+  constexpr Range kSlices[] = {{0, 1}, {1, 3}, {3, 2051}, {2051, kVocab}};
+  for (const RowKind& kind : kRowKinds) {
+    const Matrix row = make_row(kind, kVocab);
+    const DeviceMatrix logits(backend(), repeated(row, 35), DType::kF32, kMisaligned);
+    const DeviceMatrix nominations(backend(), Matrix(35, 8), DType::kF32, kMisaligned);
+    const DeviceArray<TokenId> ids(backend(), std::vector<TokenId>(35, -1));
+    for (int i = 0; i < 4; ++i) {
+      backend().run(Nominate{logits.tensor().slice_columns(kSlices[i]),
+                             static_cast<TokenId>(kSlices[i].begin),
+                             nominations.tensor().slice_columns({2 * i, 2 * i + 2})});
+    }
+    backend().run(Elect{nominations.tensor(), ids.data()});
+    EXPECT_EQ(ids.read(), std::vector(35, Reference(row).token({.sampling = {.temperature = 0}})))
+        << kind.name;
+    EXPECT_THAT(nominations.read().values, testing::Each(testing::Not(testing::IsNan())));
+  }
+}
+
 }  // namespace
 }  // namespace lockstep

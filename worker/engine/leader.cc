@@ -2,23 +2,15 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
+
+#include "worker/engine/rank_messages.h"
 
 namespace lockstep {
 
-Leader::Leader(SchedulerOptions options, StepRunner& runner, WorkerEngine::Listener listener)
-    : scheduler_(std::move(options)),
-      runner_(runner),
-      listener_(std::move(listener)),
-      thread_([this] { run(); }) {}
-
-Leader::~Leader() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  posted_.notify_one();
-  thread_.join();
-}
+Leader::Leader(SchedulerOptions options, StepRunner& runner, Mesh* mesh,
+               std::atomic<int64_t>& progress)
+    : scheduler_(std::move(options)), runner_(runner), mesh_(mesh), progress_(progress) {}
 
 void Leader::post(Message message) {
   {
@@ -28,53 +20,77 @@ void Leader::post(Message message) {
   posted_.notify_one();
 }
 
-void Leader::run() {
+std::vector<Leader::Message> Leader::take_messages(bool wait) {
+  std::unique_lock lock(mutex_);
+  if (wait) posted_.wait_until(lock, last_launch_ + kIdlePulse, [this] { return !inbox_.empty(); });
+  return std::exchange(inbox_, {});
+}
+
+Status Leader::run(const std::function<void(EngineReport)>& on_report) {
   EngineStats reported;
-  for (bool idle = false;;) {
+  for (bool busy = true;;) {
     EngineReport report;
-    if (!take_messages(idle, report.updates)) return;
-    launch_steps();
-    idle = in_flight_.empty();
-    if (!idle) {
-      const Result<StepResult> result = runner_.finish();
-      if (!result) return listener_.on_failure(result.error());
-      std::ranges::move(scheduler_.commit(in_flight_.front(), *result),
-                        std::back_inserter(report.updates));
-      in_flight_.pop_front();
+    for (Message& message : take_messages(!busy)) {
+      if (auto* const request = std::get_if<Request>(&message)) {
+        const RequestId id = request->id;
+        const Status admitted = scheduler_.submit(std::move(*request));
+        if (!admitted) report.updates.push_back({.id = id, .error = admitted.error()});
+      } else if (const auto* const id = std::get_if<RequestId>(&message)) {
+        scheduler_.cancel(*id);
+      } else {
+        return {};
+      }
     }
+    LS_ASSIGN(busy, advance(report.updates));
     report.stats = scheduler_.stats();
-    if (report.updates.empty() && report.stats == reported) continue;
-    reported = report.stats;
-    listener_.on_report(std::move(report));
+    if (!report.updates.empty() || report.stats != reported) {
+      reported = report.stats;
+      on_report(std::move(report));
+    }
+    if (!busy && std::chrono::steady_clock::now() >= last_launch_ + kIdlePulse) LS_TRY(pulse());
   }
 }
 
-bool Leader::take_messages(bool wait, std::vector<RequestUpdate>& refusals) {
-  std::vector<Message> messages;
-  {
-    std::unique_lock lock(mutex_);
-    if (wait) posted_.wait(lock, [this] { return stopping_ || !inbox_.empty(); });
-    if (stopping_) return false;
-    messages.swap(inbox_);
+Result<bool> Leader::advance(std::vector<RequestUpdate>& updates) {
+  while (runner_.in_flight() < runner_.depth()) {
+    const std::optional<StepPlan> plan = scheduler_.next();
+    if (!plan) break;
+    LS_TRY(launch(*plan));
+    in_flight_.push_back(plan->id);
   }
-  for (Message& message : messages) {
-    if (auto* const request = std::get_if<Request>(&message)) {
-      const RequestId id = request->id;
-      const Status admitted = scheduler_.submit(std::move(*request));
-      if (!admitted) refusals.push_back({.id = id, .error = admitted.error()});
-    } else {
-      scheduler_.cancel(std::get<RequestId>(message));
-    }
-  }
+  if (in_flight_.empty()) return false;
+  LS_ASSIGN(const StepResult result, runner_.finish());
+  std::ranges::move(scheduler_.commit(in_flight_.front(), result), std::back_inserter(updates));
+  in_flight_.pop_front();
   return true;
 }
 
-void Leader::launch_steps() {
-  while (runner_.in_flight() < runner_.depth()) {
-    const std::optional<StepPlan> plan = scheduler_.next();
-    if (!plan) return;
-    runner_.launch(*plan);
-    in_flight_.push_back(plan->id);
+Status Leader::launch(const StepPlan& plan) {
+  ++progress_;
+  last_launch_ = std::chrono::steady_clock::now();
+  if (mesh_) {
+    const std::string message = encode(plan);
+    for (int rank = 1; rank < mesh_->shard().ranks; ++rank) LS_TRY(mesh_->send(rank, message));
+  }
+  runner_.launch(plan);
+  return {};
+}
+
+// An empty step passes through every rank's thread and device, and so shows that they still work.
+Status Leader::pulse() {
+  LS_TRY(launch({}));
+  LS_TRY(runner_.finish());
+  return {};
+}
+
+Status follow(StepRunner& runner, Mesh& mesh, std::atomic<int64_t>& progress) {
+  while (true) {
+    LS_ASSIGN(const std::string message, mesh.receive(0));
+    LS_ASSIGN(const StepPlan plan, decode_plan(message));
+    ++progress;
+    runner.launch(plan);
+    // Rank 0 reports the results. They are awaited here only to free the step's buffers.
+    if (runner.in_flight() == runner.depth()) LS_TRY(runner.finish());
   }
 }
 

@@ -1,48 +1,59 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <mutex>
-#include <thread>
 #include <variant>
 #include <vector>
 
+#include "worker/comm/mesh.h"
 #include "worker/engine/step_runner.h"
-#include "worker/engine/worker_engine.h"
 #include "worker/schedule/scheduler.h"
 
 namespace lockstep {
 
-// A replica's step loop: a thread that plans the next step while the device runs this one.
+// Rank 0's step loop. It plans the next step while the device runs this one, and sends each plan
+// to the other ranks.
 class Leader {
  public:
-  Leader(SchedulerOptions options, StepRunner& runner, WorkerEngine::Listener listener);
-  ~Leader();
+  // `mesh` is null in a replica of one. `progress` counts the steps begun.
+  Leader(SchedulerOptions options, StepRunner& runner, Mesh* mesh, std::atomic<int64_t>& progress);
+
+  // Until stop(), or a failure.
+  Status run(const std::function<void(EngineReport)>& on_report);
 
   // Thread-safe. They take effect in order, before the next step is planned.
   void submit(Request request) { post(std::move(request)); }
   void cancel(RequestId id) { post(id); }
+  void stop() { post(Stop{}); }
 
  private:
-  using Message = std::variant<Request, RequestId>;
+  struct Stop {};
+  using Message = std::variant<Request, RequestId, Stop>;
 
   void post(Message message);
-  void run();
-  // False once the leader is stopping.
-  bool take_messages(bool wait, std::vector<RequestUpdate>& refusals);
-  void launch_steps();
+  std::vector<Message> take_messages(bool wait);
+  Status launch(const StepPlan& plan);
+  Status pulse();
+  // False if there was nothing to do.
+  Result<bool> advance(std::vector<RequestUpdate>& updates);
 
   Scheduler scheduler_;
   StepRunner& runner_;
-  WorkerEngine::Listener listener_;
+  Mesh* mesh_;
+  std::atomic<int64_t>& progress_;
   std::deque<uint64_t> in_flight_;
+  std::chrono::steady_clock::time_point last_launch_;
 
   std::mutex mutex_;
   std::condition_variable posted_;
   std::vector<Message> inbox_;
-  bool stopping_ = false;
-
-  std::thread thread_;  // last, as it uses all of the above
 };
+
+// The loop of every other rank: runs what rank 0 sends, until the mesh is aborted or something
+// fails.
+Status follow(StepRunner& runner, Mesh& mesh, std::atomic<int64_t>& progress);
 
 }  // namespace lockstep

@@ -1,22 +1,27 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
-#include "base/engine.h"
 #include "worker/engine/cache_budget.h"
+#include "worker/engine/loaded_model.h"
 #include "worker/engine/step_runner.h"
 #include "worker/schedule/scheduler.h"
 
 namespace lockstep {
 
-// Everything that one rank holds for a model: weights, caches and scratch, all taken at start-up.
+// What one rank adds to its weights in order to run steps: caches, scratch and graphs, all taken
+// at start-up.
 class ModelShard {
  public:
-  // The backend and the communicator must outlive the result.
-  static Result<std::unique_ptr<ModelShard>> load(const ModelSpec& spec, WeightSource& source,
-                                                  const EngineOptions& options, Backend& backend,
-                                                  Communicator& communicator);
+  // Turns what this rank can hold into what every rank can.
+  using Agree = std::function<Result<CacheBudget>(CacheBudget)>;
+
+  // The model, the backend and the communicator must outlive the result.
+  static Result<std::unique_ptr<ModelShard>> start(const LoadedModel& model, Backend& backend,
+                                                   Communicator& communicator,
+                                                   const Agree& agree = {});
 
   // Waits for queued work, which may be using the memory.
   ~ModelShard();
@@ -26,21 +31,17 @@ class ModelShard {
   SchedulerOptions scheduler_options() const;
 
  private:
-  ModelShard(const ModelSpec& spec, const EngineOptions& options, Backend& backend);
+  ModelShard(const LoadedModel& model, Backend& backend, Communicator& communicator);
 
-  Status load_decoder(WeightSource& source, Communicator& communicator);
-  Status size_caches(int64_t free_at_start);
-  Status start_runner();
+  int64_t default_cache_bytes(int64_t free) const;
+  Result<CacheBudget> size_caches() const;
+  Status start_runner(Communicator& communicator);
 
-  ModelSpec spec_;
-  EngineOptions options_;
+  const LoadedModel& model_;
   Backend& backend_;
-  int max_tokens_;
-  int logit_rows_;
-  Arena weights_, scratch_, caches_, host_;
-  CacheLayout cache_layout_;
+  Arena scratch_, caches_, host_;
+  Decoder decoder_;
   CacheBudget budget_;
-  std::optional<Decoder> decoder_;
   std::optional<StepRunner> runner_;
 };
 

@@ -41,12 +41,12 @@ std::optional<int> cuda_index(std::string_view device) {
 
 }  // namespace
 
-Result<std::unique_ptr<Backend>> open_device(std::string_view device) {
+Result<std::unique_ptr<Backend>> open_device(std::string_view device, int cpu_threads) {
   if (device == "auto") {
     LS_ASSIGN(const int gpus, count_cuda_devices());
     device = gpus > 0 ? "cuda" : "cpu";
   }
-  if (device == "cpu") return open_cpu_backend();
+  if (device == "cpu") return open_cpu_backend(cpu_threads);
   if (const std::optional<int> index = cuda_index(device)) return open_cuda_backend(*index);
   return invalid("--device is '{}'; expected auto, cpu, cuda or cuda:N", device);
 }

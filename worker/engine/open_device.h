@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// `device` is as in WorkerEngine::open().
-Result<std::unique_ptr<Backend>> open_device(std::string_view device);
+// The arguments are those of Engine::open().
+Result<std::unique_ptr<Backend>> open_device(std::string_view device, int cpu_threads = 0);
 
 }  // namespace lockstep

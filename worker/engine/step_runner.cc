@@ -12,6 +12,10 @@ int next_graph_size(int tokens) {
   return tokens < 8 ? 2 * tokens : tokens + (tokens < 64 ? 8 : 32);
 }
 
+bool is_plain_greedy(const StepDraw& draw) {
+  return draw.sampling.temperature == 0 && !draw.forced && !draw.logprobs;
+}
+
 ScoredToken score(TokenId id, const DrawScores& scores, int alternatives) {
   ScoredToken token{.id = id, .logprob = scores.logprob};
   for (int i = 0; i < alternatives && scores.top_ids[i] >= 0; ++i) {
@@ -22,13 +26,14 @@ ScoredToken score(TokenId id, const DrawScores& scores, int alternatives) {
 
 }  // namespace
 
-StepRunner::StepRunner(Backend& backend, const Decoder& decoder, const CacheLayout& layout,
-                       Caches caches, StepLimits limits, int logit_rows)
+StepRunner::StepRunner(Backend& backend, Communicator& communicator, const Decoder& decoder,
+                       const CacheLayout& layout, Caches caches, StepLimits limits)
     : backend_(backend),
+      communicator_(communicator),
       decoder_(decoder),
       caches_(std::move(caches)),
       limits_(limits),
-      logit_rows_(logit_rows),
+
       inputs_(backend, layout.groups, limits) {}
 
 Status StepRunner::start(Arena& device, Arena& host) {
@@ -40,14 +45,18 @@ Status StepRunner::start(Arena& device, Arena& host) {
     LS_ASSIGN(flight.scores, host.array<DrawScores>(limits_.tokens));
     flight.done = backend_.fence();
   }
-  return backend_.traits().asynchronous && decoder_.capturable() ? record_graphs() : Status();
+  if (!backend_.traits().asynchronous || !communicator_.capturable()) return {};
+  LS_TRY(record_graphs(false));
+  return decoder_.has_greedy_form() ? record_graphs(true) : Status();
 }
 
-Status StepRunner::record_graphs() {
+Status StepRunner::record_graphs(bool plain_greedy) {
+  auto& graphs = graphs_[plain_greedy];
   const int largest = std::min({limits_.sequences, limits_.tokens, kLargestGraph});
-  for (int size = 1; !graphs_.contains(largest); size = std::min(next_graph_size(size), largest)) {
-    LS_ASSIGN(graphs_[size],
-              backend_.record([this, step = inputs_.view(size, size)] { compute(step); }));
+  for (int size = 1; !graphs.contains(largest); size = std::min(next_graph_size(size), largest)) {
+    Step step = inputs_.view(size, size);
+    step.plain_greedy = plain_greedy;
+    LS_ASSIGN(graphs[size], backend_.record([this, step] { compute(step); }));
   }
   return {};
 }
@@ -61,24 +70,24 @@ void StepRunner::launch(const StepPlan& plan) {
     tokens += static_cast<int>(sequence.tokens.size());
     single_tokens &= sequence.tokens.size() <= 1;
   }
-  if (const auto graph = graphs_.lower_bound(tokens); single_tokens && graph != graphs_.end()) {
+  const bool plain_greedy =
+      decoder_.has_greedy_form() && std::ranges::all_of(plan.draws, is_plain_greedy);
+  const auto& graphs = graphs_[plain_greedy];
+  if (const auto graph = graphs.lower_bound(tokens);
+      tokens > 0 && single_tokens && graph != graphs.end()) {
     inputs_.upload(plan, graph->first, graph->first, turn);
     graph->second();
   } else {
-    compute(inputs_.upload(plan, tokens, static_cast<int>(plan.draws.size()), turn));
+    Step step = inputs_.upload(plan, tokens, static_cast<int>(plan.draws.size()), turn);
+    step.plain_greedy = plain_greedy;
+    compute(step);
   }
   download(plan, flights_[turn]);
 }
 
 void StepRunner::compute(const Step& step) const {
   decoder_.forward(step, caches_);
-  for (int first = 0; first < step.draws; first += logit_rows_) {
-    const int count = std::min(logit_rows_, step.draws - first);
-    backend_.run(Sample{.logits = decoder_.logits(step.draw_rows + first, count),
-                        .draws = step.draw_rules + first,
-                        .ids = ids_ + first,
-                        .scores = scores_ + first});
-  }
+  decoder_.draw(step, ids_, scores_);
 }
 
 void StepRunner::download(const StepPlan& plan, Flight& flight) {
@@ -98,6 +107,7 @@ Result<StepResult> StepRunner::finish() {
   LS_CHECK(in_flight() > 0);
   const Flight& flight = flights_[finished_++ % kMaxStepsInFlight];
   LS_TRY(flight.done->wait());
+  LS_TRY(communicator_.health());
   StepResult result;
   result.tokens.reserve(flight.logprobs.size());
   for (size_t i = 0; i < flight.logprobs.size(); ++i) {

@@ -15,9 +15,8 @@ namespace lockstep {
 // Runs step plans on one rank. Once start() has succeeded it allocates no device memory.
 class StepRunner {
  public:
-  // `logit_rows` is what the decoder reserved; more draws than that are made in turns.
-  StepRunner(Backend& backend, const Decoder& decoder, const CacheLayout& layout, Caches caches,
-             StepLimits limits, int logit_rows);
+  StepRunner(Backend& backend, Communicator& communicator, const Decoder& decoder,
+             const CacheLayout& layout, Caches caches, StepLimits limits);
 
   // Takes its buffers, and records the graphs for steps of single tokens.
   Status start(Arena& device, Arena& host);
@@ -28,7 +27,7 @@ class StepRunner {
 
   void launch(const StepPlan& plan);
 
-  // Waits for the oldest step in flight.
+  // Waits for the oldest step in flight. It fails if the device or a link has.
   Result<StepResult> finish();
 
  private:
@@ -40,19 +39,21 @@ class StepRunner {
     std::unique_ptr<Fence> done;
   };
 
-  Status record_graphs();
+  Status record_graphs(bool plain_greedy);
   void compute(const Step& step) const;
   void download(const StepPlan& plan, Flight& flight);
 
   Backend& backend_;
+  Communicator& communicator_;
   const Decoder& decoder_;
   Caches caches_;
   StepLimits limits_;
-  int logit_rows_;
+
   StepInputs inputs_;
   TokenId* ids_ = nullptr;
   DrawScores* scores_ = nullptr;
-  std::map<int, std::function<void()>> graphs_;  // by tokens
+  // By Step::plain_greedy, where that matters, and then by tokens.
+  std::array<std::map<int, std::function<void()>>, 2> graphs_;
   std::array<Flight, kMaxStepsInFlight> flights_;
   int64_t launched_ = 0;
   int64_t finished_ = 0;

@@ -1,34 +1,43 @@
 #include "worker/model/decoder.h"
 
+#include <algorithm>
+
 namespace lockstep {
 
-Decoder::Decoder(const ModelSpec& spec, ShardLayout layout, DecoderWeights weights,
-                 Backend& backend, Communicator& communicator)
+Decoder::Decoder(const ModelSpec& spec, Slice slice, DecoderWeights weights, Backend& backend,
+                 Communicator& communicator)
     : epsilon_(spec.norm_epsilon),
-      layout_(std::move(layout)),
+      slice_(std::move(slice)),
       weights_(std::move(weights)),
       backend_(backend),
-      communicator_(communicator),
-      rank_(communicator.shard().rank) {
-  for (const Range& heads : layout_.heads) head_columns_.push_back(heads.scaled(spec.head_dim));
+      communicator_(communicator) {
+  for (int rank = 0; rank < slice_.ranks(); ++rank) {
+    head_columns_.push_back(slice_.layout.heads[rank].scaled(spec.head_dim));
+    nomination_columns_.push_back(Range{rank, rank + 1}.scaled(2));
+  }
 }
 
 Status Decoder::reserve(int max_tokens, int max_rows, Arena& arena) {
   const DType type = backend_.traits().activations;
   const BlockWeights& block = weights_.blocks.front();
   const int hidden = weights_.embedding.columns;
+  const auto width = [](const std::vector<Range>& parts) {
+    return static_cast<int>(parts.back().end);
+  };
   LS_ASSIGN(x_, arena.aligned(type, max_tokens, hidden));
   LS_ASSIGN(residual_, arena.aligned(type, max_tokens, hidden));
   LS_ASSIGN(qkv_, arena.aligned(type, max_tokens, block.attention.qkv.matrix.rows));
-  LS_ASSIGN(attended_, arena.aligned(type, max_tokens, block.attention.output.matrix.columns));
+  LS_ASSIGN(attended_, arena.aligned(type, max_tokens, width(head_columns_)));
   LS_ASSIGN(gate_up_, arena.aligned(type, max_tokens, block.mlp.gate_up.matrix.rows));
-  LS_ASSIGN(activated_, arena.aligned(type, max_tokens, block.mlp.down.matrix.columns));
+  LS_ASSIGN(activated_, arena.aligned(type, max_tokens, width(slice_.layout.intermediate)));
   LS_ASSIGN(last_, arena.aligned(type, max_rows, hidden));
   LS_ASSIGN(logits_, arena.aligned(DType::kF32, max_rows, weights_.embedding.rows));
+  LS_ASSIGN(nominations_, arena.aligned(DType::kF32, max_rows, width(nomination_columns_)));
   return {};
 }
 
 void Decoder::forward(const Step& step, const Caches& caches) const {
+  if (step.tokens == 0) return;
   const Tensor x = x_.first_rows(step.tokens);
   const Tensor residual = residual_.first_rows(step.tokens);
   backend_.run(
@@ -47,12 +56,30 @@ void Decoder::forward(const Step& step, const Caches& caches) const {
   norm(weights_.final_norm, x, residual);
 }
 
-ConstTensor Decoder::logits(const int32_t* rows, int count) const {
-  const Tensor last = last_.first_rows(count);
-  const Tensor logits = logits_.first_rows(count);
-  backend_.run(GatherRows{.x = x_, .rows = rows, .out = last});
-  gathered_linear(weights_.head, last, logits, layout_.vocab);
-  return logits;
+void Decoder::draw(const Step& step, TokenId* ids, DrawScores* scores) const {
+  for (int first = 0; first < step.draws; first += logits_.rows) {
+    const int count = std::min(logits_.rows, step.draws - first);
+    const Tensor last = last_.first_rows(count);
+    const Tensor logits = logits_.first_rows(count);
+    const Tensor own = logits.slice_columns(slice_.layout.vocab[slice_.rank]);
+    backend_.run(GatherRows{.x = x_, .rows = step.draw_rows + first, .out = last});
+    linear(weights_.head, last, own);
+    if (step.plain_greedy && has_greedy_form()) {
+      elect(own, ids + first);
+    } else {
+      communicator_.all_gather(logits, slice_.layout.vocab);
+      backend_.run(Sample{logits, step.draw_rules + first, ids + first, scores + first});
+    }
+  }
+}
+
+void Decoder::elect(ConstTensor own_logits, TokenId* ids) const {
+  const Tensor nominations = nominations_.first_rows(own_logits.rows);
+  backend_.run(Nominate{.logits = own_logits,
+                        .first_id = static_cast<TokenId>(slice_.layout.vocab[slice_.rank].begin),
+                        .out = nominations.slice_columns(nomination_columns_[slice_.rank])});
+  communicator_.all_gather(nominations, nomination_columns_);
+  backend_.run(Elect{nominations, ids});
 }
 
 void Decoder::norm(const float* weight, Tensor x, Tensor residual) const {
@@ -76,24 +103,22 @@ void Decoder::attention(const AttentionWeights& weights, const LayerCache& cache
                          .slots = group.slots,
                          .cache = cache.kv});
   backend_.run(Attention{.shape = cache.shape,
-                         .q = qkv.slice_columns({0, head_columns_[rank_].size()}),
+                         .q = qkv.slice_columns({0, head_columns_[slice_.rank].size()}),
                          .cache = cache.kv,
                          .plan = group.plan,
                          .launch = group.launch,
                          .partials = group.partials,
-                         .out = attended.slice_columns(head_columns_[rank_])});
-  communicator_.all_gather(attended, head_columns_);
-  gathered_linear(weights.output, attended, x, layout_.hidden);
+                         .out = attended.slice_columns(head_columns_[slice_.rank])});
+  close(weights.output, attended, head_columns_, x);
 }
 
 void Decoder::mlp(const MlpWeights& weights, Tensor x) const {
   const Tensor gate_up = gate_up_.first_rows(x.rows);
   const Tensor activated = activated_.first_rows(x.rows);
   linear(weights.gate_up, x, gate_up);
-  backend_.run(
-      SwiGlu{.gate_up = gate_up, .out = activated.slice_columns(layout_.intermediate[rank_])});
-  communicator_.all_gather(activated, layout_.intermediate);
-  gathered_linear(weights.down, activated, x, layout_.hidden);
+  backend_.run(SwiGlu{.gate_up = gate_up,
+                      .out = activated.slice_columns(slice_.layout.intermediate[slice_.rank])});
+  close(weights.down, activated, slice_.layout.intermediate, x);
 }
 
 void Decoder::linear(const LinearWeights& weights, ConstTensor x, Tensor out) const {
@@ -101,10 +126,17 @@ void Decoder::linear(const LinearWeights& weights, ConstTensor x, Tensor out) co
   if (weights.bias) backend_.run(AddBias{.x = out, .bias = weights.bias});
 }
 
-void Decoder::gathered_linear(const LinearWeights& weights, ConstTensor x, Tensor out,
-                              const std::vector<Range>& columns) const {
-  linear(weights, x, out.slice_columns(columns[rank_]));
-  communicator_.all_gather(out, columns);
+void Decoder::close(const LinearWeights& weights, Tensor x, std::span<const Range> columns,
+                    Tensor out) const {
+  if (slice_.split == Split::kOutputs) {
+    communicator_.all_gather(x, columns);
+    linear(weights, x, out.slice_columns(slice_.layout.hidden[slice_.rank]));
+    communicator_.all_gather(out, slice_.layout.hidden);
+  } else {
+    backend_.run(Matmul{x.slice_columns(columns[slice_.rank]), weights.matrix, out});
+    communicator_.all_reduce(out);
+    if (weights.bias) backend_.run(AddBias{.x = out, .bias = weights.bias});
+  }
 }
 
 }  // namespace lockstep

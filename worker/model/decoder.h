@@ -9,23 +9,24 @@
 
 namespace lockstep {
 
-// One rank's share of a decoder-only transformer. Every matrix is split by outputs and the results
-// are gathered, so each element is computed whole on one rank and the rank count changes no bit.
+// One rank's share of a decoder-only transformer.
 class Decoder {
  public:
-  Decoder(const ModelSpec& spec, ShardLayout layout, DecoderWeights weights, Backend& backend,
+  Decoder(const ModelSpec& spec, Slice slice, DecoderWeights weights, Backend& backend,
           Communicator& communicator);
 
-  // Takes the scratch for steps of `max_tokens`, and for logits() of `max_rows`.
+  // Takes the scratch for steps of `max_tokens`, and for logits of `max_rows`.
   Status reserve(int max_tokens, int max_rows, Arena& arena);
 
   // Runs the step's tokens through every layer.
   void forward(const Step& step, const Caches& caches) const;
 
-  // The float32 logits that follow `count` tokens of the last forward(), valid until the next call.
-  ConstTensor logits(const int32_t* rows, int count) const;
+  // Draws the tokens that follow the last forward(), in turns if they are many. Every rank gets the
+  // same ids and scores.
+  void draw(const Step& step, TokenId* ids, DrawScores* scores) const;
 
-  bool capturable() const { return communicator_.capturable(); }
+  // Whether Step::plain_greedy changes what draw() queues.
+  bool has_greedy_form() const { return slice_.ranks() > 1; }
 
  private:
   // These three rewrite x.
@@ -35,18 +36,19 @@ class Decoder {
   void mlp(const MlpWeights& weights, Tensor x) const;
 
   void linear(const LinearWeights& weights, ConstTensor x, Tensor out) const;
-  void gathered_linear(const LinearWeights& weights, ConstTensor x, Tensor out,
-                       const std::vector<Range>& columns) const;
+  // Rank r has made columns[r] of `x`. Every rank gets the whole product.
+  void close(const LinearWeights& weights, Tensor x, std::span<const Range> columns,
+             Tensor out) const;
+  void elect(ConstTensor own_logits, TokenId* ids) const;
 
   float epsilon_;
-  ShardLayout layout_;
-  std::vector<Range> head_columns_;
+  Slice slice_;
+  std::vector<Range> head_columns_, nomination_columns_;
   DecoderWeights weights_;
   Backend& backend_;
   Communicator& communicator_;
-  int rank_;
 
-  Tensor x_, residual_, qkv_, attended_, gate_up_, activated_, last_, logits_;
+  Tensor x_, residual_, qkv_, attended_, gate_up_, activated_, last_, logits_, nominations_;
 };
 
 }  // namespace lockstep

@@ -24,6 +24,7 @@ struct Step {
   std::vector<StepGroup> groups;
 
   int draws = 0;
+  bool plain_greedy = false;           // every draw is greedy, and none is scored or forced
   const int32_t* draw_rows = nullptr;  // the token that each draw follows
   const Draw* draw_rules = nullptr;
 };

@@ -32,16 +32,15 @@ class CheckpointWeights final : public WeightSource {
 
   DType dtype(const TensorSpec& tensor) const override { return checkpoint_->dtype(tensor); }
 
-  Status read(const TensorSpec& tensor, Use, Range rows, Tensor out) override {
+  Status read(const TensorSpec& tensor, Use, Corner corner, Tensor out) override {
     const int64_t step = kStageValues / tensor.columns();
     if (step == 0) {
       return invalid("{} has rows of {} values; the limit is {}", tensor.name, tensor.columns(),
                      kStageValues);
     }
-    for (int64_t done = 0; done < rows.size(); done += step) {
-      const Range part{done, std::min(done + step, rows.size())};
-      LS_TRY(
-          upload(tensor, {rows.begin + part.begin, rows.begin + part.end}, out.slice_rows(part)));
+    for (int64_t done = 0; done < out.rows; done += step) {
+      const Range part{done, std::min<int64_t>(done + step, out.rows)};
+      LS_TRY(upload(tensor, {corner.row + done, corner.column}, out.slice_rows(part)));
     }
     return {};
   }
@@ -54,20 +53,24 @@ class CheckpointWeights final : public WeightSource {
     std::unique_ptr<Fence> free;
   };
 
-  Status upload(const TensorSpec& tensor, Range rows, Tensor out) {
+  Status upload(const TensorSpec& tensor, Corner corner, Tensor out) {
     Stage& stage = stages_[uploads_++ % stages_.size()];
     LS_TRY(stage.free->wait());
     const DType stored = dtype(tensor);
-    const int64_t values = rows.size() * tensor.columns();
-    const size_t stored_bytes = values * size_of(stored);
-    if (stored == out.dtype) {
-      LS_TRY(checkpoint_->read_rows(tensor, rows, {stage.data, stored_bytes}));
+    const Range rows{corner.row, corner.row + out.rows};
+    const size_t stored_row = tensor.columns() * size_of(stored);
+    const size_t out_row = out.stride * size_of(out.dtype);
+    if (stored == out.dtype && stored_row == out_row) {
+      LS_TRY(checkpoint_->read_rows(tensor, rows, {stage.data, out.rows * stored_row}));
     } else {
-      unconverted_.resize(stored_bytes);
+      unconverted_.resize(out.rows * stored_row);
       LS_TRY(checkpoint_->read_rows(tensor, rows, unconverted_));
-      convert(stored, unconverted_.data(), out.dtype, stage.data, values);
+      for (int row = 0; row < out.rows; ++row) {
+        convert(stored, &unconverted_[row * stored_row + corner.column * size_of(stored)],
+                out.dtype, stage.data + row * out_row, out.columns);
+      }
     }
-    backend_.copy(out.data, stage.data, values * size_of(out.dtype));
+    backend_.copy(out.data, stage.data, static_cast<int64_t>(out.rows * out_row));
     stage.free->place();
     return {};
   }
@@ -86,14 +89,16 @@ class DummyWeights final : public WeightSource {
 
   DType dtype(const TensorSpec&) const override { return dtype_; }
 
-  Status read(const TensorSpec& tensor, Use use, Range rows, Tensor out) override {
+  Status read(const TensorSpec& tensor, Use use, Corner corner, Tensor out) override {
     // A matrix of this spread keeps the variance of its input, so deep models stay finite.
     const float preserving = std::sqrt(3.0f / static_cast<float>(tensor.columns()));
     backend_.run(FillDummy{.out = out,
                            .key = XXH3_64bits(tensor.name.data(), tensor.name.size()),
-                           .first_row = rows.begin,
+                           .first_row = corner.row,
                            .centre = use == Use::kNorm ? 1.0f : 0.0f,
-                           .spread = use == Use::kMatrix ? preserving : 0.1f});
+                           .spread = use == Use::kMatrix ? preserving : 0.1f,
+                           .first_column = static_cast<int>(corner.column),
+                           .other_columns = static_cast<int>(tensor.columns() - out.columns)});
     return {};
   }
 

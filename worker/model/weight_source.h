@@ -8,18 +8,24 @@
 
 namespace lockstep {
 
-// Where weights come from. A rank asks only for the rows that it holds.
+// Where weights come from. A rank asks only for the part that it holds.
 class WeightSource {
  public:
   // Decides the scale of dummy values.
   enum class Use { kMatrix, kNorm, kBias };
 
+  struct Corner {
+    int64_t row = 0;
+    int64_t column = 0;
+  };
+
   virtual ~WeightSource() = default;
 
   virtual DType dtype(const TensorSpec& tensor) const = 0;
 
-  // Queues the writing of `rows` to the dense tensor `out`, converted to its type.
-  virtual Status read(const TensorSpec& tensor, Use use, Range rows, Tensor out) = 0;
+  // Queues the writing of the dense tensor `out`, converted to its type, from the block of `tensor`
+  // that starts at `corner`.
+  virtual Status read(const TensorSpec& tensor, Use use, Corner corner, Tensor out) = 0;
 };
 
 // Streams through two small staging buffers, so host memory does not grow with the model.

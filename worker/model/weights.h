@@ -2,13 +2,13 @@
 
 #include <vector>
 
-#include "checkpoint/shard_layout.h"
 #include "worker/model/arena.h"
+#include "worker/model/slice.h"
 #include "worker/model/weight_source.h"
 
 namespace lockstep {
 
-// One rank's rows of one or more stacked projections that share an input.
+// One rank's part of one or more stacked projections that share an input.
 struct LinearWeights {
   ConstTensor matrix;
   const float* bias = nullptr;
@@ -41,8 +41,8 @@ struct DecoderWeights {
   LinearWeights head;
 };
 
-Result<DecoderWeights> load_weights(const ModelSpec& spec, const ShardLayout& layout, int rank,
-                                    WeightSource& source, Backend& backend, Arena& arena);
+Result<DecoderWeights> load_weights(const ModelSpec& spec, const Slice& slice, WeightSource& source,
+                                    Backend& backend, Arena& arena);
 
 // The matmuls that those weights take part in, for Backend::prepare().
 struct DecoderShapes {
@@ -50,7 +50,6 @@ struct DecoderShapes {
   MatmulShape head;
 };
 
-DecoderShapes matmul_shapes(const ModelSpec& spec, const ShardLayout& layout, int rank,
-                            DType activations);
+DecoderShapes matmul_shapes(const ModelSpec& spec, const Slice& slice, DType activations);
 
 }  // namespace lockstep

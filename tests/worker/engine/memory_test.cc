@@ -38,18 +38,13 @@ TEST(CacheBudget, AWindowLetsALongContextFitInLittleMemory) {
 
 class Memory : public OnEachDevice {
  protected:
-  Result<std::unique_ptr<ModelShard>> load(const EngineOptions& options) {
-    return ModelShard::load(small_spec(), *dummy_weights(backend(), DType::kBF16), options,
-                            backend(), communicator_.emplace(backend()));
-  }
-
-  std::optional<SingleRank> communicator_;
+  auto load(const EngineOptions& options) { return SmallEngine::start(options, backend()); }
 };
 
 TEST_P(Memory, AContextThatDoesNotFitIsLoweredOrRefusedWithTheLargestThatDoes) {
   EngineOptions options = small_options();
   options.kv_cache_memory_bytes = 500'000;
-  const int fits = must(load(options))->info().max_model_len;
+  const int fits = must(load(options))->shard->info().max_model_len;
   EXPECT_LT(fits, small_spec().max_positions);
 
   options.max_model_len = fits + 1;

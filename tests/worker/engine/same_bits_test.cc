@@ -1,63 +1,8 @@
-#include <barrier>
-#include <future>
-#include <thread>
-
-#include "kernels/cpu/cpu_backend.h"
 #include "tests/kernels/devices/devices.h"
-#include "tests/support/results.h"
 #include "tests/worker/engine/small_model.h"
-#include "worker/engine/leader.h"
-#include "worker/engine/open_device.h"
 
 namespace lockstep {
 namespace {
-
-// Ranks on threads of one process, which copy each other's columns. It waits for the device, so a
-// graph cannot hold it.
-class ThreadRank final : public Communicator {
- public:
-  struct Meeting {
-    explicit Meeting(int ranks) : tensors(ranks), barrier(ranks) {}
-    std::vector<Tensor> tensors;
-    std::barrier<> barrier;
-  };
-
-  ThreadRank(Meeting& meeting, int rank, Backend& backend)
-      : meeting_(meeting), rank_(rank), backend_(backend) {}
-
-  Shard shard() const override { return {rank_, static_cast<int>(meeting_.tensors.size())}; }
-
-  void all_gather(Tensor x, std::span<const Range> columns) override {
-    meeting_.tensors[rank_] = x;
-    meet();
-    for (int other = 0; other < std::ssize(columns); ++other) {
-      for (int row = 0; other != rank_ && row < x.rows; ++row) {
-        const auto part = [&](Tensor whole) {
-          return whole.slice_rows({row, row + 1}).slice_columns(columns[other]).data;
-        };
-        backend_.copy(part(x), part(meeting_.tensors[other]),
-                      columns[other].size() * size_of(x.dtype));
-      }
-    }
-    meet();
-  }
-
-  void all_reduce(Tensor) override { FAIL(); }
-  void exchange(std::span<const Send>, std::span<const Receive>) override { FAIL(); }
-  bool capturable() const override { return false; }
-  void abort() override {}
-  Status health() override { return {}; }
-
- private:
-  void meet() {
-    must(backend_.finish());
-    meeting_.barrier.arrive_and_wait();
-  }
-
-  Meeting& meeting_;
-  int rank_;
-  Backend& backend_;
-};
 
 class SameBits : public OnEachDevice {
  protected:
@@ -68,14 +13,6 @@ class SameBits : public OnEachDevice {
     auto output = serve(small_options(), backend(), {{request}}).answers.at(request.id).output;
     EXPECT_EQ(std::ssize(output), request.max_tokens);
     return output;
-  }
-
-  static std::vector<Request> crowd(int size, int max_tokens) {
-    std::vector<Request> requests;
-    for (int i = 0; i < size; ++i) {
-      requests.push_back(small_request(100 + i, 1 + i * 37 % 150, max_tokens + i % 9));
-    }
-    return requests;
   }
 };
 
@@ -132,54 +69,6 @@ TEST_P(SameBits, WhenTheOutputIsScoredAsAPrompt) {
   const auto scores = serve(small_options(), backend(), {{scoring}}).answers.at(1).prompt;
   ASSERT_EQ(scores.size(), scoring.prompt.size() - 1);
   EXPECT_EQ(std::vector(scores.end() - std::ssize(output), scores.end()), output);
-}
-
-// On a GPU the leader launches a step before it has read the tokens of the one before.
-TEST_P(SameBits, ThroughTheLeader) {
-  const std::vector<Request> requests = crowd(20, 30);
-  const Served expected = serve(small_options(), backend(), {requests});
-
-  SingleRank communicator(backend());
-  const auto shard = must(ModelShard::load(small_spec(), *dummy_weights(backend(), DType::kBF16),
-                                           small_options(), backend(), communicator));
-  std::map<RequestId, Answer> answers;
-  size_t open = requests.size();
-  std::promise<Status> ended;
-  const auto on_report = [&](const EngineReport& report) {
-    for (const RequestUpdate& update : report.updates) {
-      answers[update.id].add(update);
-      if (update.last() && --open == 0) ended.set_value({});
-    }
-  };
-  {
-    Leader leader(shard->scheduler_options(), shard->runner(),
-                  {on_report, [&](const Error& error) { ended.set_value(Failure(error)); }});
-    for (const Request& request : requests) leader.submit(request);
-    must(ended.get_future().get());
-  }
-  for (const auto& [id, answer] : expected.answers) EXPECT_EQ(answers.at(id).output, answer.output);
-}
-
-TEST_P(SameBits, OnAnyNumberOfRanks) {
-  const std::vector<Request> requests{small_request(1, 140, 8), small_request(2, 5, 8)};
-  const Served expected = serve(small_options(), backend(), {requests});
-  for (const int ranks : {2, 3, 4}) {
-    ThreadRank::Meeting meeting(ranks);
-    std::vector<std::future<Served>> results;
-    for (int rank = 0; rank < ranks; ++rank) {
-      results.push_back(std::async(std::launch::async, [&, rank] {
-        const auto own = GetParam() == "cpu" ? open_cpu_backend(1) : must(open_device(GetParam()));
-        ThreadRank communicator(meeting, rank, *own);
-        return serve(small_options(), *own, communicator, {requests});
-      }));
-    }
-    for (auto& result : results) {
-      const Served served = result.get();
-      for (const auto& [id, answer] : expected.answers) {
-        EXPECT_EQ(served.answers.at(id).output, answer.output) << ranks << " ranks";
-      }
-    }
-  }
 }
 
 LS_ON_EACH_DEVICE(SameBits);

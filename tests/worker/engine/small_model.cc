@@ -10,8 +10,8 @@ namespace lockstep {
 ModelSpec small_spec() {
   ModelSpec spec{.model_type = "test",
                  .vocab_size = 1003,
-                 .hidden_size = 160,
-                 .intermediate_size = 352,
+                 .hidden_size = 192,
+                 .intermediate_size = 320,
                  .heads = 14,
                  .kv_heads = 2,
                  .head_dim = 32,
@@ -43,16 +43,33 @@ Request small_request(RequestId id, int prompt_tokens, int max_tokens) {
   return request;
 }
 
+std::vector<Request> crowd(int size, int max_tokens) {
+  std::vector<Request> requests;
+  for (int i = 0; i < size; ++i) {
+    requests.push_back(small_request(100 + i, 1 + i * 37 % 150, max_tokens + i % 9));
+  }
+  return requests;
+}
+
 void Answer::add(const RequestUpdate& update) {
   prompt.insert(prompt.end(), update.prompt.begin(), update.prompt.end());
   output.insert(output.end(), update.output.begin(), update.output.end());
   cached_tokens = update.cached_tokens;
 }
 
-Served serve(const EngineOptions& options, Backend& backend, Communicator& communicator,
+Result<std::unique_ptr<SmallEngine>> SmallEngine::start(const EngineOptions& options,
+                                                        Backend& backend) {
+  LS_ASSIGN(LoadedModel model,
+            load_model(small_spec(), *dummy_weights(backend, DType::kBF16), options, backend));
+  auto engine = std::make_unique<SmallEngine>(std::move(model), SingleRank(backend));
+  LS_ASSIGN(engine->shard, ModelShard::start(engine->model, backend, engine->communicator));
+  return engine;
+}
+
+Served serve(const EngineOptions& options, Backend& backend,
              const std::vector<std::vector<Request>>& waves) {
-  const auto shard = must(ModelShard::load(small_spec(), *dummy_weights(backend, DType::kBF16),
-                                           options, backend, communicator));
+  const auto engine = must(SmallEngine::start(options, backend));
+  ModelShard* const shard = engine->shard.get();
   Scheduler scheduler(shard->scheduler_options());
   Served served;
   for (const std::vector<Request>& wave : waves) {
@@ -67,12 +84,6 @@ Served serve(const EngineOptions& options, Backend& backend, Communicator& commu
   }
   served.stats = scheduler.stats();
   return served;
-}
-
-Served serve(const EngineOptions& options, Backend& backend,
-             const std::vector<std::vector<Request>>& waves) {
-  SingleRank alone(backend);
-  return serve(options, backend, alone, waves);
 }
 
 }  // namespace lockstep

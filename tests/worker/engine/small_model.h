@@ -16,6 +16,9 @@ EngineOptions small_options();
 // Seeded sampling with logprobs, from a prompt that depends on `id`.
 Request small_request(RequestId id, int prompt_tokens, int max_tokens);
 
+// Requests of many lengths, with ids from 100.
+std::vector<Request> crowd(int size, int max_tokens);
+
 struct Answer {
   std::vector<ScoredToken> prompt, output;
   int cached_tokens = 0;
@@ -28,10 +31,16 @@ struct Served {
   EngineStats stats;
 };
 
-// Runs each wave of requests to its end, one step at a time, on dummy weights.
-Served serve(const EngineOptions& options, Backend& backend, Communicator& communicator,
-             const std::vector<std::vector<Request>>& waves);
+// One rank on dummy weights.
+struct SmallEngine {
+  static Result<std::unique_ptr<SmallEngine>> start(const EngineOptions& options, Backend& backend);
 
+  LoadedModel model;
+  SingleRank communicator;
+  std::unique_ptr<ModelShard> shard;
+};
+
+// Runs each wave of requests to its end, one step at a time.
 Served serve(const EngineOptions& options, Backend& backend,
              const std::vector<std::vector<Request>>& waves);
 

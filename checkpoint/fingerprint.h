@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "checkpoint/checkpoint.h"
+
+namespace lockstep {
+
+// Tells checkpoints apart without reading them whole: a hash of the spec, of every vector, and of
+// three rows of every matrix. It does not depend on how the tensors are spread over files.
+// `checkpoint` is null for dummy weights.
+Result<std::string> fingerprint_of(const ModelSpec& spec, const Checkpoint* checkpoint);
+
+}  // namespace lockstep
