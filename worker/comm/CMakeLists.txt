@@ -1,1 +1,8 @@
 lockstep_library(worker_comm PUBLIC kernels)
+add_subdirectory(ucx)
+add_subdirectory(connect)
+if(LOCKSTEP_CUDA)
+  add_subdirectory(gpu)
+  add_subdirectory(nccl)
+  add_subdirectory(peer)
+endif()

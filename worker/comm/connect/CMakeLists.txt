@@ -1,0 +1,1 @@
+lockstep_library(worker_comm_connect PUBLIC worker_comm PRIVATE system worker_comm_ucx)

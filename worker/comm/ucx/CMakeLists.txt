@@ -1,0 +1,1 @@
+lockstep_library(worker_comm_ucx PUBLIC worker_comm PRIVATE system PkgConfig::ucx PkgConfig::xxhash)
