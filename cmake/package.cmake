@@ -21,7 +21,7 @@ endfunction()
 lockstep_install_programs(runtime lockstep)
 
 if(LOCKSTEP_TESTS)
-  set(gpu_programs kernels_test cuda_test engine_test kernel_bench)
+  set(gpu_programs kernels_test cuda_test engine_test comm_test kernel_bench)
   lockstep_install_programs(tests ${gpu_programs})
   install(DIRECTORY tests/e2e DESTINATION tests USE_SOURCE_PERMISSIONS
     COMPONENT tests EXCLUDE_FROM_ALL PATTERN __pycache__ EXCLUDE)
