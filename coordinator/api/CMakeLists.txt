@@ -1,1 +1,5 @@
-lockstep_library(coordinator_api PUBLIC base)
+add_subdirectory(generate)
+add_subdirectory(http)
+add_subdirectory(openai)
+add_subdirectory(grpc)
+lockstep_library(coordinator_api PUBLIC base PRIVATE api_openai api_grpc)

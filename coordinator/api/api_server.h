@@ -24,7 +24,7 @@ struct ApiModel {
   ModelSpec spec;
   // Holds tokenizer.json and the chat template. Unset: only token-id prompts are served.
   std::optional<std::filesystem::path> tokenizer_folder;
-  std::optional<std::filesystem::path> chat_template;  // --chat-template
+  std::string chat_template;  // --chat-template: a file or a template. Empty: the model's own.
 };
 
 // The ports that clients use: OpenAI's HTTP API with probes and metrics, and gRPC. Thread-safe.

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/error.h"
+#include "lockstep/v1/inference.pb.h"
+
+namespace lockstep {
+
+// Blocking calls to a server's lockstep.v1.Inference. Many threads may share one.
+class InferenceClient {
+ public:
+  using Listener = std::function<void(const v1::GenerateResponse&)>;
+
+  static Result<std::unique_ptr<InferenceClient>> create(const std::string& address,
+                                                         const std::string& api_key);
+  virtual ~InferenceClient() = default;
+
+  virtual Result<v1::ModelInfoResponse> model_info() = 0;
+  virtual Status generate(const v1::GenerateRequest& request, const Listener& listener) = 0;
+  virtual Status chat(const v1::ChatRequest& request, const Listener& listener) = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// What one client may ask of the server, over either protocol. docs/api.md lists these.
+
+namespace lockstep {
+
+inline constexpr size_t kMaxRequestBytes = size_t{32} << 20;
+// Of all requests that wait to be parsed and tokenized.
+inline constexpr size_t kMaxBacklogBytes = size_t{256} << 20;
+
+inline constexpr int kMaxJsonDepth = 64;
+inline constexpr int kMaxJsonKeys = 1024;  // in one object, whose look-ups are linear
+inline constexpr int kMaxJsonValues = 1 << 22;
+
+inline constexpr int kMaxChoicesPerPrompt = 128;
+inline constexpr int kMaxChoices = 1024;                       // over all prompts of a request
+inline constexpr int64_t kMaxPromptTokens = int64_t{1} << 24;  // over all choices of a request
+
+inline constexpr size_t kMaxStopStrings = 64;
+inline constexpr size_t kMaxStopBytes = 4096;  // of all stop strings together
+inline constexpr size_t kMaxStopIds = 256;
+
+// Tokens and listed alternatives that a request may hold for its client.
+inline constexpr int64_t kMaxUnsentEntries = int64_t{1} << 22;
+
+}  // namespace lockstep

@@ -1,0 +1,125 @@
+#include "coordinator/api/generate/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/histogram.h>
+#include <prometheus/metric_family.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <array>
+#include <vector>
+
+namespace lockstep {
+namespace {
+
+using prometheus::MetricFamily;
+using prometheus::MetricType;
+
+// In the order of Outcome.
+constexpr std::array kOutcomeNames = {"completed", "cancelled", "invalid", "refused", "failed"};
+
+prometheus::Counter& add_counter(prometheus::Registry& registry, const char* name,
+                                 const char* help) {
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry).Add({});
+}
+
+prometheus::Histogram& add_latency(prometheus::Registry& registry, const char* name,
+                                   const char* help) {
+  const prometheus::Histogram::BucketBoundaries seconds = {
+      0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015, 0.025, 0.05, 0.075, 0.1, 0.25,
+      0.5,   1,      2.5,   5,      10,   30,    60,    120,  300,   600};
+  return prometheus::BuildHistogram().Name(name).Help(help).Register(registry).Add({}, seconds);
+}
+
+// A series whose value is kept elsewhere, and read at each scrape.
+MetricFamily sample(MetricType type, const char* name, const char* help, int64_t value) {
+  prometheus::ClientMetric metric;
+  metric.counter.value = metric.gauge.value = static_cast<double>(value);
+  return {name, help, type, {metric}};
+}
+
+std::vector<MetricFamily> sample_cluster(const ClusterView& cluster, int open_requests) {
+  constexpr auto kGauge = MetricType::Gauge;
+  constexpr auto kCounter = MetricType::Counter;
+  const EngineStats& engine = cluster.engine;
+  return {
+      sample(kGauge, "lockstep_ready", "1 when a request would be served.", cluster.ready),
+      sample(kGauge, "lockstep_workers", "Connected workers.", cluster.workers),
+      sample(kGauge, "lockstep_replicas_ready", "Replicas that serve.", cluster.ready_replicas),
+      sample(kGauge, "lockstep_requests_open", "Client requests not yet answered in full.",
+             open_requests),
+      sample(kGauge, "lockstep_sequences_running", "Choices in a batch.", engine.running),
+      sample(kGauge, "lockstep_sequences_waiting", "Choices that wait for a place in a batch.",
+             cluster.queued + engine.waiting),
+      sample(kGauge, "lockstep_kv_pages", "KV cache pages.", engine.pages),
+      sample(kGauge, "lockstep_kv_pages_in_use", "KV cache pages that live choices hold.",
+             engine.pages_in_use),
+      sample(kCounter, "lockstep_steps_total", "Engine steps.", engine.steps),
+      sample(kCounter, "lockstep_preemptions_total", "Choices that had to give up their pages.",
+             engine.preemptions),
+      sample(kCounter, "lockstep_prefix_cache_queried_tokens_total",
+             "Tokens looked up in the prefix cache.", engine.prefix_queried_tokens),
+      sample(kCounter, "lockstep_prefix_cache_hit_tokens_total",
+             "Tokens found in the prefix cache.", engine.prefix_hit_tokens),
+  };
+}
+
+}  // namespace
+
+struct ApiMetrics::Series {
+  prometheus::Registry registry;
+  std::array<prometheus::Counter*, kOutcomeNames.size()> requests{};
+  prometheus::Counter& prompt_tokens =
+      add_counter(registry, "lockstep_prompt_tokens_total", "Prompt tokens, as in usage.");
+  prometheus::Counter& cached_tokens =
+      add_counter(registry, "lockstep_cached_tokens_total", "Cached prompt tokens, as in usage.");
+  prometheus::Counter& generated_tokens =
+      add_counter(registry, "lockstep_generation_tokens_total", "Generated tokens, as in usage.");
+  prometheus::Histogram& first_token = add_latency(registry, "lockstep_time_to_first_token_seconds",
+                                                   "From arrival to a choice's first token.");
+  prometheus::Histogram& next_token =
+      add_latency(registry, "lockstep_inter_token_latency_seconds", "Between a choice's tokens.");
+  prometheus::Histogram& duration = add_latency(registry, "lockstep_request_duration_seconds",
+                                                "From arrival to a completed request's end.");
+};
+
+ApiMetrics::ApiMetrics() : series_(std::make_unique<Series>()) {
+  auto& requests = prometheus::BuildCounter()
+                       .Name("lockstep_requests_total")
+                       .Help("Generation requests that ended.")
+                       .Register(series_->registry);
+  for (size_t i = 0; i < kOutcomeNames.size(); ++i) {
+    series_->requests[i] = &requests.Add({{"outcome", kOutcomeNames[i]}});
+  }
+}
+
+ApiMetrics::~ApiMetrics() = default;
+
+void ApiMetrics::count_request(Outcome outcome, Seconds duration) {
+  series_->requests[static_cast<size_t>(outcome)]->Increment();
+  if (outcome == Outcome::kCompleted) series_->duration.Observe(duration.count());
+}
+
+void ApiMetrics::count_prompt_tokens(int64_t tokens) {
+  series_->prompt_tokens.Increment(static_cast<double>(tokens));
+}
+
+void ApiMetrics::count_cached_tokens(int64_t tokens) {
+  series_->cached_tokens.Increment(static_cast<double>(tokens));
+}
+
+void ApiMetrics::count_generated_tokens(int64_t tokens) {
+  series_->generated_tokens.Increment(static_cast<double>(tokens));
+}
+
+void ApiMetrics::time_first_token(Seconds wait) { series_->first_token.Observe(wait.count()); }
+
+void ApiMetrics::time_next_token(Seconds wait) { series_->next_token.Observe(wait.count()); }
+
+std::string ApiMetrics::render(const ClusterView& cluster, int open_requests) const {
+  const prometheus::TextSerializer serializer;
+  return serializer.Serialize(sample_cluster(cluster, open_requests)) +
+         serializer.Serialize(series_->registry.Collect());
+}
+
+}  // namespace lockstep

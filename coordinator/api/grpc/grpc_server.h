@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/error.h"
+#include "coordinator/api/generate/generator.h"
+
+namespace lockstep {
+
+// The gRPC port: lockstep.v1.Inference, health and reflection.
+class GrpcServer {
+ public:
+  struct Options {
+    std::string address;  // numeric
+    int port = 0;         // 0 takes a free one
+    std::string api_key;
+  };
+
+  // `generator` must outlive the server.
+  static Result<std::unique_ptr<GrpcServer>> start(const Options& options, Generator& generator);
+
+  // Cancels the calls that are still open.
+  virtual ~GrpcServer() = default;
+
+  virtual int port() const = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_library(api_http PUBLIC base PRIVATE system Boost::headers Threads::Threads)

@@ -1,0 +1,1 @@
+lockstep_library(api_openai PUBLIC api_generate api_http PRIVATE PkgConfig::utf8proc)

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "coordinator/api/generate/choice.h"
+#include "coordinator/api/openai/json_writer.h"
+#include "coordinator/api/openai/read_request.h"
+
+namespace lockstep {
+
+// The value of a choice's "logprobs", in the shape that the endpoint has: null if none were asked
+// for. With echo, a first delta's list begins with the prompt's tokens.
+void write_logprobs(JsonWriter& json, const GenerationPlan& plan, const ReplyFormat& format,
+                    const ChoiceDelta& delta);
+
+}  // namespace lockstep
