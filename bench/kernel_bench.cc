@@ -14,6 +14,7 @@ namespace {
 
 constexpr AttentionShape kHeads{.heads = 32, .kv_heads = 8, .head_dim = 128};
 constexpr int kVocab = 128256;
+constexpr int kStepTokens = 2048;
 constexpr int64_t kRotatedBytes = 1 << 30;
 
 template <class T>
@@ -75,7 +76,7 @@ int64_t copies_of(double bytes) {
 void matmul(benchmark::State& state, int outputs, int inputs) {
   const int tokens = static_cast<int>(state.range(0));
   const MatmulShape shape{outputs, inputs, backend().traits().activations};
-  must(backend().prepare({&shape, 1}, tokens));
+  must(backend().prepare({&shape, 1}, kStepTokens));
   Bench bench(state);
   const double bytes = 2.0 * outputs * inputs;
   std::vector<Matmul> ops(
@@ -137,7 +138,7 @@ void register_benchmarks() {
   for (auto* const shape :
        {add("matmul/qkv", matmul, 6144, 4096), add("matmul/output", matmul, 4096, 4096),
         add("matmul/gate_up", matmul, 28672, 4096), add("matmul/down", matmul, 4096, 14336)}) {
-    shape->ArgsProduct({{1, 8, 16, 32, 33, 64, 256, 2048}});
+    shape->ArgsProduct({{1, 8, 16, 32, 33, 64, 256, kStepTokens}});
   }
   add("attention/decode/1x512", attention, 1, 1, 512);
   add("attention/decode/1x32768", attention, 1, 1, 32768);

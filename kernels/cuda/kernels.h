@@ -12,7 +12,8 @@ namespace lockstep {
 struct Queue {
   cudaStream_t stream = nullptr;
   GpuFacts gpu;
-  // The loaded code has the waits of ptx/overlap.cuh. Code built for sm_80 does not, on any card.
+  // The loaded code is sm_90's, with its tile copies and the waits of ptx/overlap.cuh. Code built
+  // for sm_80 has neither, on any card.
   bool overlap = false;
 };
 

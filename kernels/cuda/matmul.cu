@@ -52,110 +52,123 @@ __global__ void __launch_bounds__(kWarp) generic_matmul(Matmul op) {
   }
 }
 
-// What a block of the stream kernel owns. A stage of its ring holds one chunk of K: `row_slots`
-// weight rows, and then its tokens.
-struct StreamBlock {
-  int first_output, outputs, row_slots;
-  int first_token, tokens;
+// A stage of the stream kernel's ring holds one chunk of K: a tile of weights, then one of tokens.
+struct StreamOperands {
+  TileSource weights, tokens;
 };
 
 // Weights begin to arrive while earlier kernels still run; only the tokens wait for those.
-template <int kChunk>
-__device__ void produce(const Matmul& op, const StreamBlock& block, const Ring& ring) {
-  constexpr int kPitch = StreamTiling::pitch(kChunk);
-  const int chunks = ceil_div(op.x.columns, kChunk);
-  const auto row_bytes = [&](int chunk) { return min(kChunk, op.x.columns - chunk * kChunk) * 2; };
+__device__ void produce(const StreamOperands& in, const Ring& ring,
+                        [[maybe_unused]] int prefetched) {
+  const int slabs = in.weights.slabs;
+  const int chunks = ceil_div(in.weights.matrix.columns, slabs * kSlabColumns);
+  const int first_output = blockIdx.x * in.weights.rows;
   const auto send_weights = [&](int chunk, Ring::Turn turn) {
-    ring.open(turn, (block.outputs + block.tokens) * row_bytes(chunk));
-    ring.send(turn, 0, kPitch,
-              {op.weight.row<bf16>(block.first_output) + chunk * kChunk, op.weight.stride * 2,
-               block.outputs, row_bytes(chunk), gridDim.y == 1});
+    ring.open(turn, in.weights.bytes() + in.tokens.bytes());
+    ring.send(turn, 0, in.weights, first_output, chunk * slabs, gridDim.y == 1);
   };
   const int early = min(chunks, ring.stages());
   for (int chunk = 0; chunk < early; ++chunk) send_weights(chunk, {chunk, 0});
+#if __CUDA_ARCH__ >= 900
+  if (threadIdx.x % kWarp == 0) {
+    ptx::prefetch_map(&in.tokens.map);
+    for (int chunk = early; chunk < min(chunks, early + prefetched); ++chunk) {
+      ptx::prefetch_box(&in.weights.map, first_output, chunk * slabs);
+    }
+  }
+#endif
   ptx::await_earlier_kernels();
   Ring::Turn turn;
   for (int chunk = 0; chunk < chunks; ++chunk, ring.advance(turn)) {
     if (chunk >= early) send_weights(chunk, turn);
-    ring.send(turn, block.row_slots * kPitch, kPitch,
-              {op.x.row<bf16>(block.first_token) + chunk * kChunk, op.x.stride * 2, block.tokens,
-               row_bytes(chunk), false});
+    ring.send(turn, in.weights.bytes(), in.tokens, blockIdx.y * in.tokens.rows, chunk * slabs,
+              false);
     ring.close(turn);
   }
   ring.drain();
 }
 
-// A warp multiplies its 16 rows by all the block's tokens. Slots that hold no row or token are read
-// as the last one that does, and never stored.
-template <int kChunk, int kTiles>
-__device__ void consume(const Matmul& op, const StreamBlock& block, const Ring& ring, int warp) {
-  constexpr int kPitch = StreamTiling::pitch(kChunk);
-  const int lane = threadIdx.x % kWarp;
-  const int weights_at =
-      min(warp * kMmaRows + lane % 16, block.outputs - 1) * kPitch + lane / 16 * 16;
-  int tokens_at[kTiles];
+// A warp's operands for one slab. Token slots past the last token repeat it, and are never stored.
+template <int kTiles>
+struct Fragments {
+  static constexpr int kSteps = kSlabColumns / kMmaDepth;
+
+  uint32_t weights[kSteps][4];
+  uint32_t tokens[kTiles][kSteps / 2][4];
+
+  __device__ void load(const StreamOperands& in, uint32_t stage, int slab, int warp) {
+    const int lane = threadIdx.x % kWarp;
+    const uint32_t rows = stage + (slab * in.weights.rows + warp * kMmaRows) * kSlabRowBytes;
 #pragma unroll
-  for (int tile = 0; tile < kTiles; ++tile) {
-    const int token = min(tile * kMmaTokens + lane % 8, block.tokens - 1);
-    tokens_at[tile] = (block.row_slots + token) * kPitch + lane / 8 * 16;
+    for (int step = 0; step < kSteps; ++step) {
+      ptx::load_blocks(weights[step], rows + slab_offset(lane % 16, 2 * step + lane / 16));
+      if (step % 2 == 1) continue;
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+        const int row =
+            slab * in.tokens.rows + min(tile * kMmaTokens + lane % 8, in.tokens.rows - 1);
+        ptx::load_blocks(tokens[tile][step / 2],
+                         stage + in.weights.bytes() + slab_offset(row, 2 * step + lane / 8));
+      }
+    }
   }
 
-  float sums[kTiles][4] = {};
-  const auto two_steps = [&](uint32_t at) {
-    uint32_t first[4], second[4], tokens[4];
-    ptx::load_blocks(first, at + weights_at);
-    ptx::load_blocks(second, at + weights_at + kMmaDepth * 2);
+  __device__ void multiply(float (&sums)[kTiles][4]) const {
 #pragma unroll
-    for (int tile = 0; tile < kTiles; ++tile) {
-      ptx::load_blocks(tokens, at + tokens_at[tile]);
-      ptx::mma(sums[tile], first, tokens[0], tokens[1]);
-      ptx::mma(sums[tile], second, tokens[2], tokens[3]);
+    for (int step = 0; step < kSteps; ++step) {
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+        const uint32_t* const x = tokens[tile][step / 2] + step % 2 * 2;
+        ptx::mma(sums[tile], weights[step], x[0], x[1]);
+      }
     }
-  };
+  }
+};
+
+// A warp multiplies its 16 rows by all the block's tokens. Its steps form one dependent chain, so
+// it loads a slab ahead, across stages too, to keep everything else off that chain. The zeros that
+// it starts with, and that may end the last chunk, change no bit.
+template <int kChunk, int kTiles>
+__device__ void consume(const StreamOperands& in, const Tensor& out, const Ring& ring, int warp) {
+  float sums[kTiles][4] = {};
+  Fragments<kTiles> held[2] = {};
   Ring::Turn turn;
-  for (int left = op.x.columns; left > 0; left -= kChunk, ring.advance(turn)) {
+  for (int left = in.weights.matrix.columns; left > 0; left -= kChunk, ring.advance(turn)) {
     const uint32_t stage = ring.receive(turn);
-    if (left >= kChunk) {
 #pragma unroll
-      for (int k = 0; k < kChunk; k += kStreamDepth) two_steps(stage + k * 2);
-    } else {
-      for (int k = 0; k < left; k += kStreamDepth) two_steps(stage + k * 2);
+    for (int slab = 0; slab < kChunk / kSlabColumns; ++slab) {
+      held[slab % 2].load(in, stage, slab, warp);
+      held[1 - slab % 2].multiply(sums);
     }
     ring.release(turn);
   }
+  held[1].multiply(sums);
   ptx::await_earlier_kernels();  // over at once: the producer has waited
 #pragma unroll
   for (int tile = 0; tile < kTiles; ++tile) {
-    store_tile(op.out, block.first_output + warp * kMmaRows, block.first_token + tile * kMmaTokens,
-               sums[tile]);
+    store_tile(out, blockIdx.x * in.weights.rows + warp * kMmaRows,
+               (blockIdx.y * kTiles + tile) * kMmaTokens, sums[tile]);
   }
 }
 
 // For few tokens, where reading the weights is all the cost. The last warp streams them through a
 // ring, and the others multiply.
 template <int kChunk, int kTiles>
-__global__ void __launch_bounds__((StreamTiling::kMaxWarps + 1) * kWarp)
-    stream_matmul(Matmul op, int stages, int stage_bytes) {
-  extern __shared__ __align__(128) std::byte shared[];
-  const int warps = blockDim.x / kWarp - 1;
-  StreamBlock block{.first_output = static_cast<int>(blockIdx.x) * warps * kMmaRows,
-                    .row_slots = warps * kMmaRows,
-                    .first_token = static_cast<int>(blockIdx.y) * kTiles * kMmaTokens};
-  block.outputs = min(block.row_slots, op.weight.rows - block.first_output);
-  block.tokens = min(kTiles * kMmaTokens, op.x.rows - block.first_token);
-
+__global__ void __launch_bounds__((StreamTiling::kMaxWarps + 1) * kWarp, 1)
+    stream_matmul(const __grid_constant__ StreamOperands in, Tensor out, StreamTiling tiling) {
+  extern __shared__ __align__(Ring::kAlignment) std::byte shared[];
   ptx::admit_next_kernel();
-  const Ring ring(ptx::shared_address(shared), stages, stage_bytes, warps);
-  if (const int warp = threadIdx.x / kWarp; warp == warps) {
-    produce<kChunk>(op, block, ring);
+  const Ring ring(ptx::shared_address(shared), tiling.stages, tiling.stage_bytes(), tiling.warps);
+  if (const int warp = threadIdx.x / kWarp; warp == tiling.warps) {
+    produce(in, ring, tiling.prefetched);
   } else {
-    consume<kChunk, kTiles>(op, block, ring, warp);
+    consume<kChunk, kTiles>(in, out, ring, warp);
   }
 }
 
 struct StreamKernel {
   int chunk, token_tiles;
-  void (*function)(Matmul, int, int);
+  void (*function)(StreamOperands, Tensor, StreamTiling);
 };
 
 constexpr StreamKernel kStreamKernels[] = {
@@ -184,13 +197,21 @@ cudaError_t enqueue_generic(const Queue& queue, const Matmul& op) {
 }
 
 cudaError_t enqueue_stream(const Queue& queue, const Matmul& op, const StreamTiling& tiling) {
-  const dim3 blocks(ceil_div(op.weight.rows, tiling.warps * kMmaRows),
-                    ceil_div(op.x.rows, tiling.token_tiles * kMmaTokens));
+  // The copy engine fills rows outside a matrix slowly, so a tile has no more tokens than there
+  // are.
+  const int slabs = tiling.chunk / kSlabColumns;
+  StreamOperands in;
+  for (const cudaError_t error :
+       {describe_tiles(queue, op.weight, tiling.warps * kMmaRows, slabs, &in.weights),
+        describe_tiles(queue, op.x, min(op.x.rows, tiling.token_tiles * kMmaTokens), slabs,
+                       &in.tokens)}) {
+    if (error) return error;
+  }
+  const dim3 blocks(ceil_div(op.weight.rows, in.weights.rows), ceil_div(op.x.rows, in.tokens.rows));
   for (const StreamKernel& kernel : kStreamKernels) {
     if (kernel.chunk != tiling.chunk || kernel.token_tiles != tiling.token_tiles) continue;
     return launch(queue, kernel.function,
-                  {blocks, (tiling.warps + 1) * kWarp, tiling.shared_bytes(op.x.rows)}, op,
-                  tiling.stages, tiling.stage_bytes(op.x.rows));
+                  {blocks, (tiling.warps + 1) * kWarp, tiling.shared_bytes()}, in, op.out, tiling);
   }
   check_failed("the stream kernel is instantiated for this tiling", __FILE__, __LINE__);
 }

@@ -1,5 +1,6 @@
 #include "kernels/cuda/matmul_launcher.h"
 
+#include <ranges>
 #include <vector>
 
 #include "kernels/cuda/memory.h"
@@ -86,7 +87,8 @@ Status MatmulLauncher::admit(std::span<const MatmulShape> shapes, int max_tokens
     library_ = opened ? std::move(*opened) : nullptr;
   }
   for (const MatmulShape& shape : shapes) {
-    if (!*library_ || !vendor_can_take(shape)) continue;
+    if (!*library_ || !vendor_can_take(shape) || tried_[shape] >= max_tokens) continue;
+    tried_[shape] = max_tokens;
     LS_ASSIGN(Bands bands, admit(shape, max_tokens));
     log_debug("cuBLASLt gives our bits for {} x {} in {} of {} bands of token counts",
               shape.outputs, shape.inputs, bands.size(), vendor_bands(max_tokens).size());
@@ -101,13 +103,20 @@ Result<MatmulLauncher::Bands> MatmulLauncher::admit(const MatmulShape& shape,
   Trial trial(queue_);
   LS_TRY(trial.prepare(shape, max_tokens));
   Bands bands;
-  for (const auto& [first, last] : vendor_bands(max_tokens)) {
-    for (const CublasLt::Algorithm& algorithm : library.candidates(trial.op(last))) {
+  const std::vector<TokenBand> wanted = vendor_bands(max_tokens);
+  std::optional<CublasLt::Algorithm> wider;
+  for (const auto& [first, last] : wanted | std::views::reverse) {
+    // At some sizes every choice of the library walks K in another order. An algorithm that was
+    // right for more tokens is then the next best thing.
+    std::vector<CublasLt::Algorithm> candidates = library.candidates(trial.op(last));
+    if (wider) candidates.push_back(*wider);
+    for (const CublasLt::Algorithm& algorithm : candidates) {
       LS_ASSIGN(const bool at_last, trial.passes(library, algorithm, last));
       if (!at_last) continue;
       LS_ASSIGN(const bool at_first, trial.passes(library, algorithm, first));
       if (!at_first) continue;
       bands[last] = {first, algorithm};
+      wider = algorithm;
       break;
     }
   }

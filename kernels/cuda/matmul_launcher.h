@@ -35,6 +35,7 @@ class MatmulLauncher {
 
   Queue queue_;
   std::optional<std::unique_ptr<CublasLt>> library_;  // null inside once it was found missing
+  std::map<MatmulShape, int> tried_;                  // up to how many tokens
   std::map<MatmulShape, Bands> admitted_;
 };
 

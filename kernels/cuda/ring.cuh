@@ -6,24 +6,22 @@
 #include "kernels/cuda/ptx/async_copy.cuh"
 #include "kernels/cuda/ptx/barrier.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/tile_source.h"
 
 namespace lockstep {
 
-// Rows of global memory. Their starts and `bytes` are multiples of 16.
-struct RowRun {
-  const void* first;
-  int64_t stride_bytes;
-  int count;
-  int bytes;
-  bool read_once;
-};
+// Where a row's 16-byte piece lies in a slab.
+__device__ inline int slab_offset(int row, int piece) {
+  return row * kSlabRowBytes + (piece ^ (row & 7)) * 16;
+}
 
 // Stages of shared memory that one warp fills and other warps read. Whole warps make every call.
-// sm_90 moves a row with one bulk copy, and sm_80 with a 16-byte copy per lane.
+// sm_90 moves a tile with one instruction, and sm_80 with 16-byte copies.
 class Ring {
  public:
   static constexpr int kMaxStages = 8;
-  static constexpr int kBarrierBytes = 2 * kMaxStages * 8;  // they precede the stages
+  static constexpr int kBarrierBytes = 2 * kMaxStages * 8;  // they follow the stages
+  static constexpr int kAlignment = 1024;                   // of the memory and of every tile in it
 
   // One use of one stage.
   struct Turn {
@@ -33,7 +31,10 @@ class Ring {
 
   // The whole block constructs it together.
   __device__ Ring(uint32_t memory, int stages, int stage_bytes, int reading_warps)
-      : memory_(memory), stages_(stages), stage_bytes_(stage_bytes) {
+      : memory_(memory),
+        barriers_(memory + stages * stage_bytes),
+        stages_(stages),
+        stage_bytes_(stage_bytes) {
     if (const Turn turn{static_cast<int>(threadIdx.x)}; turn.stage < stages) {
       ptx::init_barrier(filled(turn), kBulk ? 1 : kWarp);
       ptx::init_barrier(emptied(turn), reading_warps * kWarp);
@@ -52,23 +53,28 @@ class Ring {
     if (turn.lap > 0) ptx::await(emptied(turn), turn.lap - 1);
 #if __CUDA_ARCH__ >= 900
     if (lane() == 0) ptx::arrive_expecting(filled(turn), bytes);
-    __syncwarp();
+
 #endif
   }
 
-  __device__ void send(Turn turn, int offset, int pitch, const RowRun& rows) const {
+  // The tile from `first_row` and `first_slab` goes to `offset` in the stage.
+  __device__ void send(Turn turn, int offset, const TileSource& source, int first_row,
+                       int first_slab, [[maybe_unused]] bool read_once) const {
     const uint32_t target = data(turn) + offset;
-    const auto* const source = static_cast<const std::byte*>(rows.first);
 #if __CUDA_ARCH__ >= 900
-    const uint64_t policy = ptx::cache_policy(rows.read_once);
-    for (int row = lane(); row < rows.count; row += kWarp) {
-      ptx::bulk_copy(target + row * pitch, source + row * rows.stride_bytes, rows.bytes,
-                     filled(turn), policy);
-    }
+    if (lane() != 0) return;
+    ptx::copy_box(target, &source.map, first_row, first_slab, filled(turn),
+                  ptx::cache_policy(read_once));
 #else
-    for (int at = lane() * 16; at < rows.bytes; at += kWarp * 16) {
-      for (int row = 0; row < rows.count; ++row) {
-        ptx::copy_or_zero(target + row * pitch + at, source + row * rows.stride_bytes + at, true);
+    const ConstTensor& matrix = source.matrix;
+    const int piece = lane() % 8;
+    for (int slab = lane() / 8; slab < source.slabs; slab += kWarp / 8) {
+      const int column = (first_slab + slab) * kSlabColumns + piece * 8;
+      for (int row = 0; row < source.rows; ++row) {
+        const bool inside = first_row + row < matrix.rows && column < matrix.columns;
+        ptx::copy_or_zero(
+            target + slab_offset(slab * source.rows + row, piece),
+            matrix.row<uint16_t>(inside ? first_row + row : 0) + (inside ? column : 0), inside);
       }
     }
 #endif
@@ -91,7 +97,10 @@ class Ring {
     return data(turn);
   }
 
-  __device__ void release(Turn turn) const { ptx::arrive(emptied(turn)); }
+  __device__ void release(Turn turn) const {
+    ptx::fence_bulk_copies();  // the warp's last loads may still be on their way
+    ptx::arrive(emptied(turn));
+  }
 
  private:
 #if __CUDA_ARCH__ >= 900
@@ -101,13 +110,12 @@ class Ring {
 #endif
 
   __device__ static int lane() { return threadIdx.x % kWarp; }
-  __device__ uint32_t filled(Turn turn) const { return memory_ + turn.stage * 8; }
-  __device__ uint32_t emptied(Turn turn) const { return memory_ + (kMaxStages + turn.stage) * 8; }
-  __device__ uint32_t data(Turn turn) const {
-    return memory_ + kBarrierBytes + turn.stage * stage_bytes_;
-  }
+  __device__ uint32_t filled(Turn turn) const { return barriers_ + turn.stage * 8; }
+  __device__ uint32_t emptied(Turn turn) const { return barriers_ + (kMaxStages + turn.stage) * 8; }
+  __device__ uint32_t data(Turn turn) const { return memory_ + turn.stage * stage_bytes_; }
 
   uint32_t memory_;
+  uint32_t barriers_;
   int stages_;
   int stage_bytes_;
 };

@@ -1,5 +1,6 @@
 #include "kernels/plan/matmul_plan.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "base/range.h"
@@ -13,20 +14,15 @@ constexpr int kMostStreamTokens = 32;
 StreamTiling tile_stream(const MatmulRequest& request, const GpuFacts& gpu) {
   const int tiles = ceil_div(std::min(request.tokens, kMostStreamTokens), kMmaTokens);
   StreamTiling tiling{.token_tiles = static_cast<int>(std::bit_ceil(static_cast<unsigned>(tiles)))};
-  // Every block reads all its tokens, so more of them call for more outputs in a block.
+  // Every block reads all the tokens, so wide blocks read less, while there are enough of them.
   const int row_tiles = ceil_div(request.shape.outputs, kMmaRows);
-  while (tiling.warps < tiling.token_tiles &&
-         row_tiles >= tiling.warps * 2 * gpu.multiprocessors * 9 / 10) {
+  while (tiling.warps < StreamTiling::kMaxWarps &&
+         row_tiles >= tiling.warps * gpu.multiprocessors * 4 / 3) {
     tiling.warps *= 2;
   }
+  tiling.chunk = 256;
   tiling.stages = 4;
-  while (tiling.shared_bytes(request.tokens) > gpu.block_shared_bytes) {
-    if (tiling.chunk > 256) {
-      tiling.chunk = 256;
-    } else {
-      --tiling.stages;
-    }
-  }
+  while (tiling.shared_bytes() > gpu.block_shared_bytes) --tiling.stages;
   return tiling;
 }
 
@@ -35,7 +31,7 @@ StreamTiling tile_stream(const MatmulRequest& request, const GpuFacts& gpu) {
 MatmulPlan plan_matmul(const MatmulRequest& request, const GpuFacts& gpu) {
   if (!request.inputs_aligned) return {MatmulKernel::kGeneric};
   if (request.vendor_admitted && request.tokens > kMostStreamTokens) return {MatmulKernel::kVendor};
-  if (request.shape.inputs % kStreamDepth != 0) return {MatmulKernel::kGeneric};
+  if (request.shape.inputs % kSlabColumns != 0) return {MatmulKernel::kGeneric};
   return {MatmulKernel::kStream, tile_stream(request, gpu)};
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
 #include "kernels/plan/matmul_shape.h"
@@ -20,7 +19,7 @@ inline constexpr int kMmaTokens = 8;
 inline constexpr int kMmaDepth = 16;
 
 // The stream kernel takes inputs in multiples of this.
-inline constexpr int kStreamDepth = 2 * kMmaDepth;
+inline constexpr int kSlabColumns = 64;
 
 // A block of the stream kernel has `warps` * 16 outputs and `token_tiles` * 8 tokens, and buffers
 // `stages` chunks of `chunk` inputs.
@@ -33,16 +32,12 @@ struct StreamTiling {
   int token_tiles = 1;  // 1, 2 or 4
   int chunk = 512;      // 256 or 512
   int stages = 2;
+  int prefetched = 0;  // further chunks asked into the L2 cache while earlier kernels run
 
-  // Rows are padded so that eight of them fall in different banks.
-  static constexpr int pitch(int chunk) { return chunk * 2 + 16; }
-
-  constexpr int stage_bytes(int tokens) const {
-    return (warps * kMmaRows + std::min(tokens, token_tiles * kMmaTokens)) * pitch(chunk);
+  constexpr int stage_bytes() const {
+    return (warps * kMmaRows + token_tiles * kMmaTokens) * chunk * 2;
   }
-  constexpr int shared_bytes(int tokens) const {
-    return kBarrierBytes + stages * stage_bytes(tokens);
-  }
+  constexpr int shared_bytes() const { return stages * stage_bytes() + kBarrierBytes; }
 
   bool operator==(const StreamTiling&) const = default;
 };

@@ -44,13 +44,24 @@ __device__ inline uint64_t cache_policy(bool read_once) {
   return policy;
 }
 
-__device__ inline void bulk_copy(uint32_t target, const void* source, int bytes, uint32_t barrier,
-                                 uint64_t policy) {
+// One box of a three-dimensional tensor map, from (0, y, z).
+__device__ inline void copy_box(uint32_t target, const void* map, int y, int z, uint32_t barrier,
+                                uint64_t policy) {
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-      "[%0], [%1], %2, [%3], %4;" ::"r"(target),
-      "l"(source), "r"(bytes), "r"(barrier), "l"(policy)
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(target),
+      "l"(map), "r"(0), "r"(y), "r"(z), "r"(barrier), "l"(policy)
       : "memory");
+}
+
+// Brings that box as far as the L2 cache.
+__device__ inline void prefetch_box(const void* map, int y, int z) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(map), "r"(0),
+               "r"(y), "r"(z));
+}
+
+__device__ inline void prefetch_map(const void* map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }
 #endif
 

@@ -6,11 +6,16 @@
 
 namespace lockstep::ptx {
 
+// Orders this thread's accesses to shared memory before those of later bulk copies.
+__device__ inline void fence_bulk_copies() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
 __device__ inline void init_barrier(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
-#if __CUDA_ARCH__ >= 900
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // bulk copies signal it too
-#endif
+  fence_bulk_copies();
 }
 
 __device__ inline void arrive(uint32_t barrier) {

@@ -77,13 +77,13 @@ TEST_F(MatmulKernels, TheComparisonSeesOneChangedBit) {
 }
 
 TEST_F(MatmulKernels, EveryStreamTilingGivesTheSameBits) {
-  pose({203, 4128, DType::kF32}, 37);  // every ring wraps, and every edge is ragged
+  pose({203, 4160, DType::kF32}, 37);  // every ring wraps, and every edge is ragged
   for (const int warps : {1, 2, 4}) {
     for (const int token_tiles : {1, 2, 4}) {
       for (const int chunk : {256, 512}) {
         for (const int stages : {2, 3, 8}) {
-          const StreamTiling tiling{warps, token_tiles, chunk, stages};
-          if (tiling.shared_bytes(37) > queue().gpu.block_shared_bytes) continue;
+          const StreamTiling tiling{warps, token_tiles, chunk, stages, 2};
+          if (tiling.shared_bytes() > queue().gpu.block_shared_bytes) continue;
           const Matmul op = poisoned(37);
           ok(enqueue_stream(queue(), op, tiling));
           EXPECT_TRUE(matches(op)) << warps << " " << token_tiles << " " << chunk << " " << stages;
@@ -97,7 +97,7 @@ TEST_F(MatmulKernels, EveryStreamTilingGivesTheSameBits) {
 TEST_F(MatmulKernels, CublasLtGivesTheSameBitsAtEveryTokenCount) {
   constexpr int kMostTokens = 2048;
   for (const MatmulShape shape :
-       {MatmulShape{6144, 4096}, {4096, 14336}, {576, 1536}, {8195, 576, DType::kF32}}) {
+       {MatmulShape{6144, 4096}, {4096, 14336}, {576, 1536}, {8200, 576, DType::kF32}}) {
     MatmulLauncher launcher(queue());
     must(launcher.admit({&shape, 1}, kMostTokens));
     pose(shape, kMostTokens);

@@ -28,10 +28,10 @@ TEST(MatmulPlan, UnalignedGeometryGoesToTheGenericKernel) {
 TEST(MatmulPlan, EveryTilingExistsAndFitsItsCard) {
   for (const GpuFacts& gpu : {kH100, kA100, kRtx4090}) {
     for (const int outputs : {1, 576, 4096, 6144, 28672, 151936}) {
-      for (const int inputs : {32, 576, 4096, 28672}) {
+      for (const int inputs : {64, 576, 4096, 28672}) {
         for (int tokens = 1; tokens < 70; ++tokens) {
           const StreamTiling tiling = plan_matmul({{outputs, inputs}, tokens, true}, gpu).tiling;
-          ASSERT_LE(tiling.shared_bytes(tokens), gpu.block_shared_bytes);
+          ASSERT_LE(tiling.shared_bytes(), gpu.block_shared_bytes);
           ASSERT_TRUE(tiling.warps >= 1 && tiling.warps <= StreamTiling::kMaxWarps);
           ASSERT_TRUE(tiling.stages >= 2 && tiling.stages <= StreamTiling::kMaxStages);
           ASSERT_TRUE(tiling.chunk == 256 || tiling.chunk == 512);
