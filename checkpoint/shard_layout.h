@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "base/error.h"
@@ -20,8 +21,9 @@ struct ShardLayout {
   std::vector<Range> vocab;
 };
 
-// Splits as evenly as it can with no range empty. Borders inside `hidden`, `intermediate` and
-// `vocab` are multiples of 16 where the dimension has that many for each rank.
-Result<ShardLayout> split_model(const ModelSpec& spec, int ranks);
+// Splits in proportion to `shares`, one for each rank, as nearly as it can with no range empty. No
+// shares means even ones. Borders inside `hidden`, `intermediate` and `vocab` are multiples of 16
+// where the dimension has that many for each rank.
+Result<ShardLayout> split_model(const ModelSpec& spec, int ranks, std::span<const int> shares = {});
 
 }  // namespace lockstep

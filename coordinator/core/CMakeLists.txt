@@ -1,1 +1,1 @@
-lockstep_library(coordinator_core PUBLIC base)
+lockstep_library(coordinator_core PUBLIC base checkpoint)

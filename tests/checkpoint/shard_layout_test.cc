@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <random>
 
 #include "tests/support/results.h"
 
@@ -66,6 +67,43 @@ TEST(ShardLayout, RanksShareAKvHeadWhenTheyOutnumberThem) {
   const ShardLayout layout = must(split_model(spec_with(14, 2), 3));
   EXPECT_EQ(layout.heads, (std::vector<Range>{{0, 4}, {4, 7}, {7, 14}}));
   EXPECT_EQ(layout.kv_heads, (std::vector<Range>{{0, 1}, {0, 1}, {1, 2}}));
+}
+
+TEST(ShardLayout, SharesSizeEveryDimension) {
+  const ShardLayout layout = must(split_model(spec_with(32, 8), 2, std::vector{3, 1}));
+  EXPECT_EQ(layout.heads, (std::vector<Range>{{0, 24}, {24, 32}}));
+  EXPECT_EQ(layout.kv_heads, (std::vector<Range>{{0, 6}, {6, 8}}));
+  EXPECT_EQ(layout.hidden, (std::vector<Range>{{0, 48}, {48, 72}}));
+  EXPECT_EQ(layout.intermediate, (std::vector<Range>{{0, 3648}, {3648, 4864}}));
+  EXPECT_EQ(layout.vocab, (std::vector<Range>{{0, 752}, {752, 1003}}));
+}
+
+TEST(ShardLayout, AnySharesGiveAValidLayout) {
+  std::mt19937 random(1);
+  for (const ModelSpec& spec : {spec_with(14, 2), spec_with(9, 3), spec_with(32, 8)}) {
+    for (int trial = 0; trial < 200; ++trial) {
+      const int ranks = 1 + static_cast<int>(random() % spec.heads);
+      std::vector<int> shares(ranks);
+      for (int& share : shares) share = 1 << random() % (trial % 2 ? 3 : 31);
+      SCOPED_TRACE(testing::PrintToString(shares));
+      const ShardLayout layout = must(split_model(spec, ranks, shares));
+      expect_tiling(layout.heads, ranks, spec.heads);
+      expect_tiling(layout.hidden, ranks, spec.hidden_size);
+      expect_tiling(layout.intermediate, ranks, spec.intermediate_size);
+      expect_tiling(layout.vocab, ranks, spec.vocab_size);
+      for (int rank = 0; rank < ranks; ++rank) {
+        EXPECT_EQ(layout.vocab[rank].begin % 16, 0);
+        expect_equal_readers(layout.heads[rank], layout.kv_heads[rank], spec.heads / spec.kv_heads);
+      }
+    }
+  }
+}
+
+TEST(ShardLayout, RefusesBadShares) {
+  for (const auto& shares : {std::vector{1}, {1, 1, 1}, {1, 0}, {-1, 2}}) {
+    EXPECT_THAT(error_of(split_model(spec_with(14, 2), 2, shares)),
+                testing::HasSubstr("2 positive shares"));
+  }
 }
 
 TEST(ShardLayout, RefusesImpossibleRankCounts) {

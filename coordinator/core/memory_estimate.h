@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/engine.h"
+#include "checkpoint/model_spec.h"
+#include "checkpoint/shard_layout.h"
+
+namespace lockstep {
+
+bool is_gpu(const DeviceInfo& device);
+
+// What one of a device's `sharers` workers may take.
+int64_t usable_bytes(const DeviceInfo& device, int sharers, const EngineOptions& options);
+
+// What a rank holds, in bytes, worked out from the model's shape alone.
+struct RankMemory {
+  int64_t weights = 0;
+  int64_t whole_weights = 0;  // of those, the part that every rank holds
+  int64_t scratch = 0;
+  int64_t reserve = 0;      // the GPU runtime's own
+  int64_t least_cache = 0;  // the room that the cache needs to be of use
+  int64_t token = 0;        // keys and values of one position in one layer
+
+  int64_t fixed() const { return weights + scratch + reserve; }
+  int64_t needed() const { return fixed() + least_cache; }
+};
+
+class MemoryEstimate {
+ public:
+  // Both must outlive this.
+  MemoryEstimate(const ModelSpec& spec, const EngineOptions& options, bool gpu);
+
+  RankMemory rank(const ShardLayout& layout, int rank) const;
+
+  // The cache of a rank that may take `usable` bytes.
+  int64_t cache_bytes(const RankMemory& memory, int64_t usable) const;
+
+  // The longest sequence which that cache holds, up to wanted_context().
+  int context(const RankMemory& memory, int64_t usable) const;
+
+  int wanted_context() const { return options_.max_model_len.value_or(spec_.max_positions); }
+
+  // A replica that cannot hold a sequence this long is not worth forming.
+  int least_context() const;
+
+ private:
+  void add_weights(const ShardLayout& layout, int rank, RankMemory& memory) const;
+  int64_t scratch_bytes(const ShardLayout& layout, int rank) const;
+  int64_t sequence_bytes(const RankMemory& memory, int length) const;
+
+  const ModelSpec& spec_;
+  const EngineOptions& options_;
+  const bool gpu_;
+  const int step_tokens_;
+  const int activation_size_;
+};
+
+}  // namespace lockstep

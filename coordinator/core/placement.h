@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/engine.h"
+#include "checkpoint/model_spec.h"
+
+namespace lockstep {
+
+// Weights of this model that a worker has loaded.
+struct HeldShard {
+  Shard shard;
+  std::vector<int> shares;  // as in split_model()
+
+  bool operator==(const HeldShard&) const = default;
+};
+
+struct CandidateWorker {
+  std::string host;
+  DeviceInfo device;
+  std::optional<HeldShard> holds;
+  // A worker that is not free gets no place, but still counts as a sharer of its device.
+  bool free = true;
+  // Sharers are counted among the candidates. This raises the count, for workers yet to join.
+  int least_sharers = 1;
+};
+
+struct PlacedRank {
+  size_t candidate = 0;    // an index into the candidates
+  int device_sharers = 1;  // for its EngineOptions
+
+  bool operator==(const PlacedRank&) const = default;
+};
+
+struct PlacedReplica {
+  std::vector<PlacedRank> ranks;  // in rank order
+  std::vector<int> shares;        // as in split_model(); empty when the split is even
+
+  bool operator==(const PlacedReplica&) const = default;
+};
+
+struct Placement {
+  std::vector<PlacedReplica> replicas;
+  std::vector<size_t> spares;  // the free candidates left over, ascending
+  // What the first replica that could not be formed needs, as a sentence. Empty if all were formed.
+  std::string shortfall;
+};
+
+// Forms up to `replicas` replicas of `ranks` ranks from the free candidates. A replica has one
+// device family. In falling order of weight, it is on GPUs, on the fewest hosts, on distinct
+// devices, evenly split, and made of workers that hold their shard already. Ties go to earlier
+// candidates.
+//
+// A replica of one rank is formed even if it seems too large for every device, since its worker
+// then refuses with measured figures in place of estimates.
+Placement place(const ModelSpec& spec, const EngineOptions& options, int ranks, int replicas,
+                std::span<const CandidateWorker> candidates);
+
+}  // namespace lockstep

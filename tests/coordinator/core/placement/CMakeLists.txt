@@ -1,0 +1,1 @@
+lockstep_test(placement_test coordinator_core)

@@ -1,0 +1,219 @@
+#include "coordinator/core/placement.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <random>
+#include <set>
+
+#include "coordinator/core/memory_estimate.h"
+#include "tests/support/results.h"
+
+namespace lockstep {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using Groups = std::vector<std::vector<size_t>>;
+
+constexpr int64_t kGiB = 1 << 30;
+
+ModelSpec llama(int hidden, int intermediate, int heads, int layers) {
+  return {.vocab_size = 128256,
+          .hidden_size = hidden,
+          .intermediate_size = intermediate,
+          .heads = heads,
+          .kv_heads = 8,
+          .head_dim = 128,
+          .max_positions = 8192,
+          .layers = std::vector<LayerSpec>(layers)};
+}
+
+const ModelSpec k8B = llama(4096, 14336, 32, 32);
+const ModelSpec k70B = llama(8192, 28672, 64, 80);
+
+struct Fleet {
+  // One worker on each of some new devices.
+  Fleet& add(const std::string& host, const std::vector<int>& gibibytes,
+             const std::string& family = "sm_90") {
+    for (const int size : gibibytes) {
+      workers.push_back({host, {"card", family, size * kGiB, std::to_string(workers.size())}});
+    }
+    return *this;
+  }
+
+  Placement place(const ModelSpec& spec, int ranks, int replicas = 1) const {
+    return lockstep::place(spec, options, ranks, replicas, workers);
+  }
+
+  std::vector<CandidateWorker> workers;
+  EngineOptions options;
+};
+
+Groups groups(const Placement& placement) {
+  Groups all;
+  for (const PlacedReplica& replica : placement.replicas) {
+    all.emplace_back();
+    for (const PlacedRank& rank : replica.ranks) all.back().push_back(rank.candidate);
+  }
+  return all;
+}
+
+TEST(MemoryEstimate, CountsThePublishedParameters) {
+  const EngineOptions options;
+  const RankMemory memory = MemoryEstimate(k8B, options, true).rank(must(split_model(k8B, 1)), 0);
+  const int64_t norms = 65 * 4096;
+  EXPECT_EQ(memory.weights, 2 * (8'030'261'248 - norms) + 4 * norms);
+  EXPECT_EQ(memory.token * 32, 128 << 10);
+}
+
+TEST(Placement, KeepsAReplicaOnOneHostAndTheRestAsSpares) {
+  Fleet fleet;
+  fleet.add("a", {80}).add("b", {80, 80, 80}).add("c", {80, 80});
+  const Placement placement = fleet.place(k8B, 2, 2);
+  EXPECT_EQ(groups(placement), (Groups{{1, 2}, {4, 5}}));
+  EXPECT_THAT(placement.spares, ElementsAre(0, 3));
+  EXPECT_THAT(placement.replicas[0].shares, IsEmpty());
+  EXPECT_EQ(placement.shortfall, "");
+}
+
+TEST(Placement, SpansTheFewestHosts) {
+  Fleet fleet;
+  fleet.add("a", {80}).add("b", {80, 80}).add("c", {80}).add("d", {80, 80});
+  EXPECT_EQ(groups(fleet.place(k70B, 4)), (Groups{{1, 2, 4, 5}}));
+}
+
+TEST(Placement, LeavesAHostThatIsTooSmall) {
+  Fleet fleet;
+  fleet.add("a", {24, 24}).add("b", {24}).add("c", {80}).add("d", {80});
+  EXPECT_EQ(groups(fleet.place(k70B, 2)), (Groups{{3, 4}}));
+}
+
+TEST(Placement, NeverMixesFamiliesAndPrefersGpus) {
+  Fleet fleet;
+  fleet.add("a", {512, 512}, "cpu-avx2").add("a", {80}, "sm_80").add("a", {80}).add("b", {80});
+  const Placement placement = fleet.place(k8B, 2, 3);
+  EXPECT_EQ(groups(placement), (Groups{{3, 4}, {0, 1}}));
+  EXPECT_EQ(placement.shortfall,
+            "a replica needs 2 free workers of one device family, and has 1 of sm_80");
+}
+
+TEST(Placement, PrefersDistinctDevicesAndDividesSharedOnes) {
+  Fleet fleet;
+  fleet.add("a", {80, 80, 80});
+  fleet.workers[1].device = fleet.workers[0].device;
+  EXPECT_THAT(fleet.place(k8B, 2).replicas.at(0).ranks,
+              testing::UnorderedElementsAre(PlacedRank{0, 2}, PlacedRank{2, 1}));
+  EXPECT_THAT(fleet.place(k70B, 2).replicas, IsEmpty());
+
+  fleet.workers[0].free = false;
+  fleet.workers[2].least_sharers = 3;
+  EXPECT_THAT(fleet.place(k8B, 1).replicas.at(0).ranks, ElementsAre(PlacedRank{2, 3}));
+}
+
+TEST(Placement, SplitsUnevenlyOnlyWhereMemoryCallsForIt) {
+  Fleet fleet;
+  fleet.add("a", {140, 48});
+  EXPECT_THAT(fleet.place(k8B, 2).replicas.at(0).shares, IsEmpty());
+  EXPECT_THAT(fleet.place(k70B, 2).replicas.at(0).shares, ElementsAre(100, 32));
+}
+
+TEST(Placement, RationsLargeWorkersToFormEveryReplica) {
+  Fleet fleet;
+  fleet.add("a", {140, 140, 48, 48});
+  EXPECT_EQ(groups(fleet.place(k70B, 2, 1)), (Groups{{0, 1}}));
+  EXPECT_EQ(groups(fleet.place(k70B, 2, 2)), (Groups{{0, 3}, {1, 2}}));
+}
+
+TEST(Placement, SurvivorsKeepTheirRanks) {
+  Fleet fleet;
+  fleet.add("a", {80, 80, 80}).add("b", {80, 80, 80, 80, 80});
+  fleet.workers[5].holds = {{2, 3}};
+  fleet.workers[6].holds = {{2, 3}};
+  fleet.workers[7].holds = {{0, 3}};
+  fleet.workers[4].holds = {{1, 2}};
+  EXPECT_EQ(groups(fleet.place(k8B, 3)), (Groups{{7, 3, 5}}));
+}
+
+TEST(Placement, SurvivorsKeepTheirSharesIfTheSpareFits) {
+  Fleet fleet;
+  fleet.add("a", {56, 140});
+  fleet.workers[1].holds = {{0, 2}, {100, 32}};
+  const Placement placement = fleet.place(k70B, 2);
+  EXPECT_EQ(groups(placement), (Groups{{1, 0}}));
+  EXPECT_THAT(placement.replicas[0].shares, ElementsAre(100, 32));
+}
+
+TEST(Placement, SaysWhatIsNeeded) {
+  Fleet fleet;
+  EXPECT_EQ(fleet.place(k8B, 1).shortfall, "a replica needs 1 free worker, and has none");
+  fleet.add("a", {40, 40});
+  EXPECT_THAT(fleet.place(k8B, 33).shortfall, HasSubstr("1 to 32 ranks"));
+  const Placement placement = fleet.place(k70B, 2);
+  EXPECT_THAT(placement.spares, ElementsAre(0, 1));
+  EXPECT_THAT(placement.shortfall,
+              testing::AllOf(HasSubstr("66.69 GiB of weights"), HasSubstr("may use 36.00 GiB"),
+                             HasSubstr("--tensor-parallel-size 5 would fit")));
+}
+
+TEST(Placement, ALoneWorkerMayTryUnlessALargerOneIsKnown) {
+  Fleet fleet;
+  fleet.add("a", {8});
+  EXPECT_EQ(groups(fleet.place(k8B, 1)), (Groups{{0}}));
+  fleet.add("b", {80});
+  const Placement placement = fleet.place(k8B, 1, 2);
+  EXPECT_EQ(groups(placement), (Groups{{1}}));
+  EXPECT_THAT(placement.shortfall, HasSubstr("may use 7.20 GiB"));
+}
+
+TEST(Placement, PlacesAThousandWorkers) {
+  for (const int per_host : {1, 8}) {
+    Fleet fleet;
+    for (int host = 0; host < 1024 / per_host; ++host) {
+      fleet.add(std::to_string(host), std::vector(per_host, 80));
+    }
+    const Placement placement = fleet.place(k70B, 4, 250);
+    EXPECT_EQ(placement.replicas.size(), 250);
+    EXPECT_EQ(placement.spares.size(), 24);
+  }
+}
+
+void expect_fit(const Fleet& fleet, const PlacedReplica& replica) {
+  const int ranks = static_cast<int>(replica.ranks.size());
+  const ShardLayout layout = must(split_model(k70B, ranks, replica.shares));
+  for (int rank = 0; rank < ranks; ++rank) {
+    const DeviceInfo& device = fleet.workers[replica.ranks[rank].candidate].device;
+    EXPECT_EQ(device.family, fleet.workers[replica.ranks[0].candidate].device.family);
+    EXPECT_LE(MemoryEstimate(k70B, fleet.options, true).rank(layout, rank).needed(),
+              usable_bytes(device, 1, fleet.options));
+  }
+}
+
+TEST(Placement, RandomFleetsGetSoundPlacements) {
+  std::mt19937 random(1);
+  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  size_t formed = 0;
+  for (int trial = 0; trial < 300; ++trial) {
+    SCOPED_TRACE(trial);
+    const int ranks = 2 + below(5);
+    Fleet fleet;
+    std::multiset<size_t> free, used;
+    for (int worker = 0, workers = below(30); worker < workers; ++worker) {
+      fleet.add(std::to_string(below(5)), {16 << below(4)}, below(4) ? "sm_90" : "sm_80");
+      if (below(2)) fleet.workers.back().holds = {{below(8) - 1, ranks}, std::vector(below(7), 2)};
+      if ((fleet.workers.back().free = below(5))) free.insert(worker);
+    }
+    const Placement placement = fleet.place(k70B, ranks, 3);
+    EXPECT_EQ(placement.shortfall.empty(), placement.replicas.size() == 3);
+    for (const PlacedReplica& replica : placement.replicas) expect_fit(fleet, replica);
+    for (const auto& group : groups(placement)) used.insert(group.begin(), group.end());
+    used.insert(placement.spares.begin(), placement.spares.end());
+    EXPECT_EQ(used, free);
+    formed += placement.replicas.size();
+  }
+  EXPECT_GT(formed, 300);
+}
+
+}  // namespace
+}  // namespace lockstep
