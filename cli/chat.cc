@@ -18,7 +18,7 @@ void add_turn(v1::ChatRequest& request, const char* role, const std::string& con
 }
 
 Status check_text(const std::string& text) {
-  if (find_invalid_utf8(text)) return invalid("the message is not valid UTF-8");
+  if (bpe::find_invalid_utf8(text)) return invalid("the message is not valid UTF-8");
   return {};
 }
 
