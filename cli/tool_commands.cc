@@ -1,14 +1,72 @@
 #include <memory>
 
+#include "cli/bench.h"
+#include "cli/chat.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/pull.h"
 #include "cli/tokenize.h"
+#include "system/host_port.h"
 
 namespace lockstep {
 namespace {
 
 using Form = Flag::Form;
+
+constexpr int kMaxCount = 1 << 24;
+constexpr double kMaxTemperature = 100;
+
+Flag address_flag(std::string& address) {
+  const auto parse = [](std::string_view text) {
+    return parse_host_port(text).map(&HostPort::text);
+  };
+  return {"address", "HOST:PORT", "the server's gRPC port [127.0.0.1:8001]",
+          parsed(address, parse)};
+}
+
+Flag api_key_flag(std::string& key) {
+  return {"api-key",     "KEY",        "the server's key [LOCKSTEP_API_KEY]",
+          verbatim(key), Form::kValue, kApiKeyVariable};
+}
+
+Command chat_command() {
+  const auto o = std::make_shared<ChatOptions>();
+  std::vector<Flag> flags{
+      {"message", "MESSAGE", "ask this and exit, instead of reading standard input",
+       verbatim(o->message), Form::kArgument},
+      address_flag(o->address),
+      api_key_flag(o->api_key),
+      {"system", "TEXT", "the system message", verbatim(o->system)},
+      {"max-tokens", "N", "limits each answer", parsed(o->max_tokens, parse_int, 1, kMaxCount)},
+      {"temperature", "T", "0 is greedy",
+       parsed(o->temperature, parse_number, 0.0, kMaxTemperature)},
+      {"seed", "N", "the same seed gives the same answer", parsed(o->seed, parse_seed)},
+  };
+  return {"chat", "Talk to a running server", flags, [o] { return run_chat(*o); }};
+}
+
+Command bench_command() {
+  const auto o = std::make_shared<BenchOptions>();
+  std::vector<Flag> flags{
+      address_flag(o->address),
+      api_key_flag(o->api_key),
+      {"input-len", "N", "tokens in each prompt [512]",
+       parsed(o->input_len, parse_int, 1, kMaxCount)},
+      {"output-len", "N", "tokens in each answer [128]",
+       parsed(o->output_len, parse_int, 1, kMaxCount)},
+      {"concurrency", "N", "streams open at once [1]", parsed(o->concurrency, parse_int, 1, 4096)},
+      {"requests", "N", "timed requests in all [4 for each stream]",
+       parsed(o->requests, parse_int, 1, kMaxCount)},
+      {"warmup", "N", "untimed requests for each stream [1]",
+       parsed(o->warmup, parse_int, 0, 1000)},
+      {"seed", "N", "of prompts and sampling [a new one]", parsed(o->seed, parse_seed)},
+      {"temperature", "T", "0 is greedy [0]",
+       parsed(o->temperature, parse_number, 0.0, kMaxTemperature)},
+      {"json", "", "print one JSON object instead of a table", parsed(o->json, parse_bool),
+       Form::kSwitch},
+  };
+  return {"bench", "Measure a running server", flags, [o] { return run_bench(*o); }};
+}
 
 Command pull_command() {
   const auto o = std::make_shared<PullOptions>();
@@ -32,6 +90,8 @@ Command tokenize_command() {
 
 }  // namespace
 
-std::vector<Command> tool_commands() { return {pull_command(), tokenize_command()}; }
+std::vector<Command> tool_commands() {
+  return {chat_command(), bench_command(), pull_command(), tokenize_command()};
+}
 
 }  // namespace lockstep
