@@ -14,4 +14,10 @@ Result<int> count_cuda_devices();
 // Activations and weights are bf16. Needs compute capability 8.0 or later.
 Result<std::unique_ptr<Backend>> open_cuda_backend(int index);
 
+struct OpenQueue;
+
+// The device and stream behind a CUDA backend, for code that queues kernels of its own in order
+// with the backend's. Null for any other backend.
+const OpenQueue* cuda_queue_of(const Backend& backend);
+
 }  // namespace lockstep

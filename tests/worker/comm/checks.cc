@@ -3,52 +3,12 @@
 #include <algorithm>
 
 #include "tests/support/results.h"
-#include "tests/worker/comm/scenes.h"
+#include "tests/worker/comm/play.h"
 
 namespace lockstep {
 namespace {
 
 constexpr DType kTypes[] = {DType::kF32, DType::kBF16};
-
-void require(bool holds, const std::string& complaint) {
-  if (!holds) throw std::runtime_error(complaint);
-}
-
-void require_same(const Bytes& got, const Bytes& wanted, std::string_view what) {
-  if (got == wanted) return;
-  const auto wrong = std::ranges::mismatch(got, wanted).in1 - got.begin();
-  require(false, fmt::format("{}: byte {} of {} is wrong", what, wrong, got.size()));
-}
-
-Buffer upload(Backend& backend, const Bytes& bytes) {
-  Buffer block = must(backend.allocate(std::ssize(bytes)));
-  backend.copy(block.get(), bytes.data(), std::ssize(bytes));
-  must(backend.finish());
-  return block;
-}
-
-Bytes download(Backend& backend, const Buffer& block, size_t size) {
-  Bytes bytes(size);
-  must(backend.finish());
-  backend.copy(bytes.data(), block.get(), std::ssize(bytes));
-  must(backend.finish());
-  return bytes;
-}
-
-Bytes outcome(const Rank& rank, const Scene& scene) {
-  const Buffer block = upload(rank.backend, scene.before);
-  scene.run(rank.communicator, block.get());
-  Bytes bytes = download(rank.backend, block, scene.before.size());
-  must(rank.communicator.health());
-  return bytes;
-}
-
-void play(const Rank& rank, std::initializer_list<Scene> scenes) {
-  for (const Scene& scene : scenes) {
-    require_same(outcome(rank, scene), scene.after,
-                 fmt::format("scene {}", &scene - scenes.begin()));
-  }
-}
 
 std::vector<Parcel> ring(Shard self, int64_t bytes) {
   std::vector<Parcel> parcels;
@@ -91,7 +51,7 @@ void all_reduce_gives_every_rank_the_same_bits(const Rank& rank) {
       for (const std::string& other : must(rank.mesh.gather_all(sum))) {
         require(other == sum, "the ranks' sums differ");
       }
-      if (rank.transport == Transport::kUcx) require_same(bytes, scene.after, "the ordered sum");
+      if (rank.transport != Transport::kNccl) require_same(bytes, scene.after, "the ordered sum");
     }
   }
 }

@@ -1,10 +1,11 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "tests/support/results.h"
-#include "tests/worker/comm/checks.h"
+#include "tests/worker/comm/gpu_checks.h"
 #include "tests/worker/comm/rank_pool.h"
 #include "tests/worker/comm/rank_process.h"
 #ifdef LOCKSTEP_CUDA
@@ -74,6 +75,11 @@ std::vector<Case> all_cases() {
       for (const Check& check : conformance_checks()) {
         cases.push_back({&variant, ranks, std::string(check.name)});
       }
+      for (const GpuCheck& check : gpu_checks()) {
+        if (check.ranks != ranks || !std::ranges::count(check.transports, variant.transport))
+          continue;
+        cases.push_back({&variant, ranks, std::string(check.name)});
+      }
       if (every_fault || ranks == 2)
         cases.push_back({&variant, ranks, "abort", abort_during_a_wait});
       if (every_fault || ranks == 3) cases.push_back({&variant, ranks, "stop", stop_a_follower});
@@ -124,6 +130,14 @@ INSTANTIATE_TEST_SUITE_P(Transports, Conformance, testing::ValuesIn(all_cases())
                            return fmt::format("{}_{}_{}", test.param.variant->name,
                                               test.param.ranks, test.param.name);
                          });
+
+TEST(Nccl, RefusesRanksThatShareAGpuAndAHostId) {
+  if (!have_gpu()) GTEST_SKIP() << "needs a CUDA build and a GPU";
+  RankPool pool("cuda", Transport::kNccl,
+                [](int) { return std::vector<std::string>{"env", "NCCL_HOSTID=same"}; });
+  EXPECT_THAT([&] { pool.form(2); }, testing::ThrowsMessage<std::runtime_error>(
+                                         testing::HasSubstr("ranks 0 and 1 share a GPU")));
+}
 
 // Two hosts, as far as the network can tell.
 class Namespaces : public testing::Test {

@@ -10,7 +10,7 @@
 #include "system/log.h"
 #include "tests/kernels/devices/devices.h"
 #include "tests/support/results.h"
-#include "tests/worker/comm/checks.h"
+#include "tests/worker/comm/gpu_checks.h"
 #include "worker/comm/ucx/staged_communicator.h"
 
 namespace lockstep {
@@ -19,6 +19,13 @@ namespace {
 constexpr int kControl = STDIN_FILENO;
 // Of each command, and of the wait for the next.
 constexpr unsigned kLimitSeconds = 120;
+
+const Check& find_check(std::string_view name) {
+  for (const Check& check : conformance_checks()) {
+    if (check.name == name) return check;
+  }
+  return *std::ranges::find(gpu_checks(), name, &Check::name);
+}
 
 class RankProcess {
  public:
@@ -39,7 +46,7 @@ class RankProcess {
     } else if (verb == "check") {
       std::string name;
       words >> name;
-      std::ranges::find(conformance_checks(), name, &Check::name)->run(rank());
+      find_check(name).run(rank());
     } else {
       run_until_aborted(verb == "wait" ? wait_until_failure : exchange_until_failure);
     }

@@ -9,6 +9,10 @@
 #include "worker/comm/single_rank.h"
 #include "worker/comm/ucx/ucx_communicator.h"
 #include "worker/comm/ucx/ucx_mesh.h"
+#ifdef LOCKSTEP_CUDA
+#include "worker/comm/nccl/nccl_communicator.h"
+#include "worker/comm/peer/peer_communicator.h"
+#endif
 
 namespace lockstep {
 namespace {
@@ -36,7 +40,13 @@ Result<std::unique_ptr<Communicator>> open_transport(
     Transport transport, const TransportSetup& setup,
     [[maybe_unused]] std::span<const Link> bounced) {
   if (transport == Transport::kUcx) return open_ucx(setup.mesh, setup.backend, setup.largest_bytes);
+#ifdef LOCKSTEP_CUDA
+  if (transport == Transport::kNccl) return open_nccl(setup);
+  return open_peer(setup, {.bounced = {bounced.begin(), bounced.end()},
+                           .bounce_all = transport == Transport::kPeerBounce});
+#else
   return invalid("this build has no {} transport", name_of(transport));
+#endif
 }
 
 }  // namespace

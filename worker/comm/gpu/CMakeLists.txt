@@ -1,0 +1,1 @@
+lockstep_library(worker_comm_gpu PUBLIC worker_comm kernels_cuda PRIVATE system)

@@ -1,0 +1,1 @@
+lockstep_library(worker_comm_nccl PUBLIC worker_comm)
