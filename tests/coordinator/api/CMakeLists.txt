@@ -1,0 +1,1 @@
+lockstep_test(coordinator_api_test api_openai)
