@@ -45,6 +45,7 @@ Result<std::unique_ptr<Port>> Port::open() {
 Status Port::create_context() {
   ucp_config_t* config = nullptr;
   LS_TRY(checked(ucp_config_read(nullptr, nullptr, &config), "to read the UCX_* settings"));
+  adjust(config);
   const ucp_params_t params{.field_mask = UCP_PARAM_FIELD_FEATURES,
                             .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP};
   const ucs_status_t status = ucp_init(&params, config, &context_);

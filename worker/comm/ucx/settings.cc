@@ -18,6 +18,8 @@ thread_local int quiet_scopes = 0;
 
 bool user_set(const char* name) { return std::getenv(name) != nullptr; }
 
+bool user_chose_rendezvous() { return user_set("UCX_RNDV_THRESH"); }
+
 void set_default(const char* name, const char* value) { setenv(name, value, 0); }
 
 [[gnu::format(printf, 6, 0)]] ucs_log_func_rc_t forward_log(const char*, unsigned, const char*,
@@ -43,13 +45,14 @@ void restore_signals() {
 
 // The hooks patch mmap() in a running process, and serve only the registration cache.
 void refuse_memory_hooks() {
-  if (user_set("UCX_MEM_EVENTS") || user_set("UCX_RCACHE_ENABLE")) return;
+  if (user_set("UCX_MEM_EVENTS") || user_set("UCX_RCACHE_ENABLE") || user_chose_rendezvous())
+    return;
   ucm_global_opts.enable_events = 0;
 }
 
 void choose_transports() {
-  // Shared memory and TCP are built in, which leaves RDMA. The GPU modules would take device
-  // memory, and cma lets a peer read a buffer after the call that lent it has failed.
+  // Shared memory and TCP are built in, which leaves RDMA. The GPU modules would start their
+  // drivers for nothing, as UCX is given only host memory.
   if (!user_set("UCX_MODULES")) ucs_global_opts_set_value("MODULES", "ib,mlx5,efa");
   // Without it, an endpoint that handles errors silently gives up shared memory for TCP.
   set_default("UCX_MM_ERROR_HANDLING", "y");
@@ -71,6 +74,12 @@ void choose_transports() {
 }
 
 }  // namespace
+
+// Rendezvous needs the registration cache: without one, UCX 1.16 crashes as it abandons a send.
+// It also lets a peer reach into our buffers, while an eager send moves only when we call UCX.
+void adjust(ucp_config_t* config) {
+  if (!user_chose_rendezvous()) ucp_config_modify(config, "RNDV_THRESH", "inf");
+}
 
 QuietLog::QuietLog() { ++quiet_scopes; }
 QuietLog::~QuietLog() { --quiet_scopes; }
