@@ -11,7 +11,7 @@ namespace lockstep {
 // Names one stream. A worker that joins again gets a new id.
 using WorkerId = uint64_t;
 
-struct Send {
+struct Outgoing {
   WorkerId worker = 0;
   CoordinatorMessage message;
 };
@@ -39,7 +39,7 @@ struct Notice {
 
 // What the core wants done, each list in order.
 struct Commands {
-  std::vector<Send> sends;
+  std::vector<Outgoing> sends;
   std::vector<WorkerId> disconnects;
   std::vector<RequestUpdate> updates;  // for clients
   std::vector<Notice> notices;

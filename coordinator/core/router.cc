@@ -1,21 +1,36 @@
 #include "coordinator/core/router.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 #include <vector>
 
+#include "base/cache_group.h"
+
 namespace lockstep {
+namespace {
+
+// How many requests more than the least loaded replica one may have, and still be chosen for
+// holding a request's whole prefix. A part of the prefix earns that part of the lead.
+int allowed_lead(int least) { return 4 + least / 4; }
+
+}  // namespace
 
 Router::Router(const ClusterOptions& options, const Replicas& replicas, Commands& commands)
-    : options_(options), replicas_(replicas), commands_(commands) {}
+    : options_(options),
+      replicas_(replicas),
+      commands_(commands),
+      room_(2 * options.engine.max_num_seqs) {}
 
 Result<RequestId> Router::admit(Request request) {
   if (queued() >= options_.max_queued) {
     return exhausted("the queue is full: {} requests are waiting; try again later", queued());
   }
   const RequestId id = request.id = ++last_id_;
-  requests_.emplace(id, Entry{RequestRecord(std::move(request))});
+  requests_.emplace(id, Entry{RequestRecord(std::move(request), options_.engine.numerics,
+                                            loads_.shortest_context())});
   queue_.insert(id);
+  changed_ = true;
   return id;
 }
 
@@ -41,18 +56,29 @@ void Router::relay(Epoch epoch, RequestUpdate update) {
 }
 
 void Router::recall(Epoch epoch) {
-  const auto orphans = placed_.extract(epoch);
-  if (!orphans) return;
+  const std::optional<Load> load = loads_.erase(epoch);
+  if (!load) return;
+  prefixes_.forget(epoch);
+  changed_ = true;
+  if (load->reserved_for) requests_.at(*load->reserved_for).reserved = kNoEpoch;
+
+  // A replica admits in the order sent, so the requests behind its first batch were only waiting.
+  // One that was told to stop did not die of a request.
+  int to_blame = load->kind.leaving ? 0 : options_.engine.max_num_seqs;
   int replayed = 0;
-  for (const RequestId id : orphans.mapped()) {
+  for (const RequestId id : load->requests) {
     Entry& entry = requests_.at(id);
     entry.epoch = kNoEpoch;
-    if (++entry.deaths >= kMaxDeaths) {
-      fail(id, internal_error("{} workers died while running this request", kMaxDeaths).value());
-    } else {
-      queue_.insert(id);
-      ++replayed;
+    entry.replayed = true;
+    if (to_blame-- > 0 && ++entry.deaths == kMaxDeaths) {
+      fail(id, internal_error("{} workers died while running this request, the last while it ran "
+                              "alone",
+                              kMaxDeaths)
+                   .value());
+      continue;
     }
+    (entry.deaths == kMaxDeaths - 1 ? suspects_ : queue_).insert(id);
+    ++replayed;
   }
   if (replayed == 0) return;
   commands_.notices.push_back(
@@ -61,34 +87,38 @@ void Router::recall(Epoch epoch) {
 }
 
 void Router::route() {
-  const auto any_room = [&] {
-    return std::ranges::any_of(replicas_, [&](const auto& r) { return has_room(r.second); });
-  };
-  for (auto next = queue_.begin(); next != queue_.end() && any_room();) {
-    const RequestId id = *next++;
-    Entry& entry = requests_.at(id);
-    const Replica* const replica = choose(entry.record);
-    if (!replica || !has_room(*replica)) continue;
-    queue_.erase(id);
-    placed_[replica->epoch].insert(id);
-    entry.epoch = replica->epoch;
-    entry.stranded_since.reset();
-    commands_.sends.emplace_back(replica->leader(),
-                                 Submit{replica->epoch, entry.record.start_on(*replica)});
+  for (const auto& [epoch, replica] : replicas_) {
+    if (!replica.loaded() || !loads_.update(replica)) continue;
+    changed_ = true;
+    // A request that was waiting for this replica to empty would hold up its leaving.
+    const std::optional<RequestId> suspect = loads_.find(epoch)->reserved_for;
+    if (suspect && suspects_.contains(*suspect)) release(requests_.at(*suspect));
   }
+  dispatch();
+}
+
+// In this order, a replica that has just run one suspect takes its fill of the queue before it is
+// reserved for the next. So neither part of the queue starves the other.
+void Router::dispatch() {
+  if (!std::exchange(changed_, false)) return;
+  dispatch_queue();
+  dispatch_suspects();
 }
 
 void Router::expire(Instant now) {
-  for (auto next = queue_.begin(); next != queue_.end();) {
-    const RequestId id = *next++;
-    Entry& entry = requests_.at(id);
-    if (choose(entry.record)) {
-      entry.stranded_since.reset();
-      continue;
+  std::vector<RequestId> expired;
+  for (const std::set<RequestId>* part : {&queue_, &suspects_}) {
+    for (const RequestId id : *part) {
+      Entry& entry = requests_.at(id);
+      if (loads_.can_meet(entry.record.needs())) {
+        entry.stranded_since.reset();
+        continue;
+      }
+      if (!entry.stranded_since) entry.stranded_since = now;
+      if (now - *entry.stranded_since >= options_.failover_timeout) expired.push_back(id);
     }
-    const Instant since = entry.stranded_since.value_or(now);
-    entry.stranded_since = since;
-    if (now - since < options_.failover_timeout) continue;
+  }
+  for (const RequestId id : expired) {
     fail(id, unavailable("a worker was lost, and none that could continue the request came "
                          "within {} s",
                          std::chrono::duration<double>(options_.failover_timeout).count())
@@ -97,27 +127,90 @@ void Router::expire(Instant now) {
 }
 
 size_t Router::load(Epoch epoch) const {
-  const auto found = placed_.find(epoch);
-  return found == placed_.end() ? 0 : found->second.size();
+  const Load* const load = loads_.find(epoch);
+  return load ? load->requests.size() : 0;
 }
 
-// A replica holds a second batch in waiting, so that no step waits for the coordinator. The rest
-// stay here, for whichever replica frees up first.
-bool Router::has_room(const Replica& replica) const {
-  return replica.loaded() &&
-         load(replica.epoch) < 2 * static_cast<size_t>(options_.engine.max_num_seqs);
-}
-
-// A leaving replica is chosen only when no other could serve the request, so that a cluster that
-// is stopped as a whole still finishes what it admitted.
-const Replica* Router::choose(const RequestRecord& record) const {
-  const auto cost = [&](const Replica& r) { return std::pair(r.leaving, load(r.epoch)); };
-  const Replica* best = nullptr;
-  for (const auto& [epoch, replica] : replicas_) {
-    if (!replica.loaded() || !record.suits(replica)) continue;
-    if (!best || cost(replica) < cost(*best)) best = &replica;
+void Router::dispatch_queue() {
+  for (auto next = queue_.begin(); next != queue_.end() && loads_.any_below(room_);) {
+    const RequestId id = *next++;
+    const Entry& entry = requests_.at(id);
+    const Needs& needs = entry.record.needs();
+    if (const Load* const least = loads_.least(needs); least && least->size() < room_) {
+      const std::vector<PrefixMark> marks = marks_of(entry.record);
+      queue_.erase(id);
+      start(id, prefer_cached(*least, entry.record, marks), marks);
+    } else if (!entry.replayed && loads_.can_meet(needs)) {
+      return;  // the new requests behind it are waiting for the same replicas
+    }
   }
-  return best;
+}
+
+void Router::dispatch_suspects() {
+  for (auto next = suspects_.begin(); next != suspects_.end();) {
+    const RequestId id = *next++;
+    Entry& entry = requests_.at(id);
+    if (entry.reserved == kNoEpoch) {
+      const Load* const least = loads_.least_to_reserve(entry.record.needs());
+      if (!least) continue;
+      entry.reserved = least->epoch;
+      loads_.reserve(entry.reserved, id);
+    }
+    if (const Load& load = *loads_.find(entry.reserved); load.requests.empty()) {
+      suspects_.erase(id);
+      start(id, load, marks_of(entry.record));
+    }
+  }
+}
+
+// The replica with the longest of the prefixes, among those not much busier than `least`.
+const Router::Load& Router::prefer_cached(const Load& least, const RequestRecord& record,
+                                          std::span<const PrefixMark> marks) const {
+  if (!record.can_use_cache()) return least;
+  // No prefix is worth waiting for a place in a batch, when another batch has one.
+  const int batch = options_.engine.max_num_seqs;
+  const int most = (least.size() < batch ? batch : room_) - 1;
+  for (const PrefixMark& mark : marks | std::views::reverse) {
+    const int64_t lead = int64_t{allowed_lead(least.size())} * mark.pages / marks.back().pages;
+    const Load* best = nullptr;
+    for (const Epoch epoch : prefixes_.holders(mark)) {
+      if (epoch == kNoEpoch) break;
+      const Load& holder = *loads_.find(epoch);
+      if (holder.size() > std::min<int64_t>(least.size() + lead, most)) continue;
+      if (!ReplicaLoads::can_replace(holder, least, record.needs())) continue;
+      if (!best || holder.size() < best->size()) best = &holder;
+    }
+    if (best) return *best;
+  }
+  return least;
+}
+
+void Router::start(RequestId id, const Load& load, std::span<const PrefixMark> marks) {
+  Entry& entry = requests_.at(id);
+  entry.epoch = load.epoch;
+  entry.stranded_since.reset();
+  loads_.add(load.epoch, id);
+  remember(load.epoch, marks);
+  commands_.sends.emplace_back(
+      replicas_.at(load.epoch).leader(),
+      Submit{load.epoch, entry.record.start_on(load.kind.family, load.kind.context)});
+}
+
+std::vector<PrefixMark> Router::marks_of(const RequestRecord& record) const {
+  if (!options_.engine.enable_prefix_caching || options_.replicas == 1) return {};
+  return prefix_marks(record.tokens());
+}
+
+// Until its first report, all that is known of a replica's cache is that it holds one context.
+void Router::remember(Epoch epoch, std::span<const PrefixMark> marks) {
+  if (marks.empty()) return;
+  const Replica& replica = replicas_.at(epoch);
+  const int64_t context_pages = replica.info->max_model_len / kPageTokens;
+  prefixes_.note(epoch, std::max(replica.stats.pages, context_pages), marks);
+}
+
+void Router::release(Entry& entry) {
+  if (entry.reserved != kNoEpoch) loads_.reserve(std::exchange(entry.reserved, kNoEpoch), {});
 }
 
 void Router::fail(RequestId id, Error error) {
@@ -126,13 +219,18 @@ void Router::fail(RequestId id, Error error) {
 }
 
 void Router::forget(RequestId id) {
-  const Epoch epoch = requests_.at(id).epoch;
-  if (epoch == kNoEpoch) {
+  Entry& entry = requests_.at(id);
+  if (entry.epoch == kNoEpoch) {
     queue_.erase(id);
+    suspects_.erase(id);
   } else {
-    placed_.at(epoch).erase(id);
+    loads_.remove(entry.epoch, id);
+    // A conversation's next turn begins with this one's output.
+    remember(entry.epoch, marks_of(entry.record));
   }
+  release(entry);
   requests_.erase(id);
+  changed_ = true;
 }
 
 }  // namespace lockstep

@@ -1,21 +1,24 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <unordered_map>
 
 #include "coordinator/core/cluster_options.h"
 #include "coordinator/core/commands.h"
+#include "coordinator/core/prefix_index.h"
 #include "coordinator/core/replica.h"
+#include "coordinator/core/replica_loads.h"
 #include "coordinator/core/request_record.h"
 
 namespace lockstep {
 
-// A request that was on this many replicas as they died may be the cause, and is failed.
+// A request that was running as this many replicas died may be the cause, and is failed. Its last
+// try is on a replica of its own.
 inline constexpr int kMaxDeaths = 3;
 
-// The live requests. Each is either in the one queue or on one replica.
+// The live requests. Each is either queued or on one replica.
 class Router {
  public:
   // All three must outlive this.
@@ -30,35 +33,56 @@ class Router {
   // Takes back the requests of a replica that has ended.
   void recall(Epoch epoch);
 
-  // Moves queued requests, oldest first, to the least loaded replicas that have room.
+  // Looks for replicas that have loaded or begun to leave, and then dispatches.
   void route();
+
+  // Moves queued requests, oldest first, to replicas that have room. Unlike route(), it does not
+  // visit every replica.
+  void dispatch();
 
   // Fails the requests that have gone too long without any replica that suits them.
   void expire(Instant now);
 
   int live() const { return static_cast<int>(requests_.size()); }
-  int queued() const { return static_cast<int>(queue_.size()); }
+  int queued() const { return static_cast<int>(queue_.size() + suspects_.size()); }
   size_t load(Epoch epoch) const;
 
  private:
+  using Load = ReplicaLoads::Load;
+
   struct Entry {
     RequestRecord record;
-    Epoch epoch = kNoEpoch;  // none while queued
+    Epoch epoch = kNoEpoch;     // none while queued
+    Epoch reserved = kNoEpoch;  // the replica that is emptying for it, or runs it alone
+    bool replayed = false;
     int deaths = 0;
     std::optional<Instant> stranded_since;
   };
 
-  bool has_room(const Replica& replica) const;
-  const Replica* choose(const RequestRecord& record) const;
+  void dispatch_queue();
+  void dispatch_suspects();
+  const Load& prefer_cached(const Load& least, const RequestRecord& record,
+                            std::span<const PrefixMark> marks) const;
+  void start(RequestId id, const Load& load, std::span<const PrefixMark> marks);
+  std::vector<PrefixMark> marks_of(const RequestRecord& record) const;
+  void remember(Epoch epoch, std::span<const PrefixMark> marks);
+  void release(Entry& entry);
   void fail(RequestId id, Error error);
   void forget(RequestId id);
 
   const ClusterOptions& options_;
   const Replicas& replicas_;
   Commands& commands_;
+  // A replica holds a second batch in waiting, so that no step waits for the coordinator. The rest
+  // stay here, for whichever replica frees up first.
+  const int room_;
   std::unordered_map<RequestId, Entry> requests_;
-  std::set<RequestId> queue_;  // ids ascend with arrival, so replays come first
-  std::map<Epoch, std::set<RequestId>> placed_;
+  // The queue, in two parts under one bound. Ids ascend with arrival, so replays come first.
+  std::set<RequestId> queue_;
+  std::set<RequestId> suspects_;  // to be run alone
+  ReplicaLoads loads_;
+  PrefixIndex prefixes_;
+  bool changed_ = false;  // since the last dispatch
   RequestId last_id_ = 0;
 };
 

@@ -88,7 +88,7 @@ void ClusterDispatcher::disconnect(WorkerId worker) {
 void ClusterDispatcher::execute() {
   Commands commands = cluster_.take_commands();
   for (const Notice& notice : commands.notices) observer_(notice);
-  for (Send& send : commands.sends) links_.at(send.worker)->send(std::move(send.message));
+  for (Outgoing& send : commands.sends) links_.at(send.worker)->send(std::move(send.message));
   for (const WorkerId worker : commands.disconnects) links_.at(worker)->close();
   for (RequestUpdate& update : commands.updates) {
     const RequestId id = update.id;

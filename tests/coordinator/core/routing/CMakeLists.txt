@@ -1,0 +1,1 @@
+lockstep_test(routing_test coordinator_core)
