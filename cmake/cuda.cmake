@@ -2,10 +2,16 @@
 # loaded on demand, so the binary also starts on a host with no driver.
 include(CheckLanguage)
 check_language(CUDA)
+set(least_cuda 12.5)
+set(have_nvcc OFF)
 if(CMAKE_CUDA_COMPILER)
-  set(have_nvcc ON)
-else()
-  set(have_nvcc OFF)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_banner)
+  string(REGEX MATCH "release ([0-9.]+)" nvcc_release "${nvcc_banner}")
+  if(CMAKE_MATCH_1 VERSION_GREATER_EQUAL least_cuda)
+    set(have_nvcc ON)
+  else()
+    message(WARNING "nvcc is ${nvcc_release} and the least is ${least_cuda}: building for the CPU only")
+  endif()
 endif()
 option(LOCKSTEP_CUDA "Build the CUDA backend" ${have_nvcc})
 if(NOT LOCKSTEP_CUDA)
@@ -17,7 +23,7 @@ set(LOCKSTEP_CUDA_TARGETS "80-real;90a-real;90-virtual" CACHE STRING "GPU code t
 
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
-find_package(CUDAToolkit 12.3 REQUIRED)
+find_package(CUDAToolkit ${least_cuda} REQUIRED)
 # CMake 3.25 knows neither CUDA 20 nor the "a" targets.
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)

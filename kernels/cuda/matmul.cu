@@ -52,36 +52,30 @@ __global__ void __launch_bounds__(kWarp) generic_matmul(Matmul op) {
   }
 }
 
+constexpr int kChunk = StreamTiling::kChunk;
+constexpr int kSlabs = kChunk / kSlabColumns;
+
 // A stage of the stream kernel's ring holds one chunk of K: a tile of weights, then one of tokens.
 struct StreamOperands {
   TileSource weights, tokens;
 };
 
 // Weights begin to arrive while earlier kernels still run; only the tokens wait for those.
-__device__ void produce(const StreamOperands& in, const Ring& ring,
-                        [[maybe_unused]] int prefetched) {
-  const int slabs = in.weights.slabs;
-  const int chunks = ceil_div(in.weights.matrix.columns, slabs * kSlabColumns);
+__device__ void produce(const StreamOperands& in, const Ring& ring) {
+  const int chunks = ceil_div(in.weights.matrix.columns, kChunk);
   const int first_output = blockIdx.x * in.weights.rows;
   const auto send_weights = [&](int chunk, Ring::Turn turn) {
     ring.open(turn, in.weights.bytes() + in.tokens.bytes());
-    ring.send(turn, 0, in.weights, first_output, chunk * slabs, gridDim.y == 1);
+    ring.send(turn, 0, in.weights, first_output, chunk * kSlabs, gridDim.y == 1);
   };
   const int early = min(chunks, ring.stages());
   for (int chunk = 0; chunk < early; ++chunk) send_weights(chunk, {chunk, 0});
-#if __CUDA_ARCH__ >= 900
-  if (threadIdx.x % kWarp == 0) {
-    ptx::prefetch_map(&in.tokens.map);
-    for (int chunk = early; chunk < min(chunks, early + prefetched); ++chunk) {
-      ptx::prefetch_box(&in.weights.map, first_output, chunk * slabs);
-    }
-  }
-#endif
+  Ring::expect_use(in.tokens);
   ptx::await_earlier_kernels();
   Ring::Turn turn;
   for (int chunk = 0; chunk < chunks; ++chunk, ring.advance(turn)) {
     if (chunk >= early) send_weights(chunk, turn);
-    ring.send(turn, in.weights.bytes(), in.tokens, blockIdx.y * in.tokens.rows, chunk * slabs,
+    ring.send(turn, in.weights.bytes(), in.tokens, blockIdx.y * in.tokens.rows, chunk * kSlabs,
               false);
     ring.close(turn);
   }
@@ -128,7 +122,7 @@ struct Fragments {
 // A warp multiplies its 16 rows by all the block's tokens. Its steps form one dependent chain, so
 // it loads a slab ahead, across stages too, to keep everything else off that chain. The zeros that
 // it starts with, and that may end the last chunk, change no bit.
-template <int kChunk, int kTiles>
+template <int kTiles>
 __device__ void consume(const StreamOperands& in, const Tensor& out, const Ring& ring, int warp) {
   float sums[kTiles][4] = {};
   Fragments<kTiles> held[2] = {};
@@ -136,7 +130,7 @@ __device__ void consume(const StreamOperands& in, const Tensor& out, const Ring&
   for (int left = in.weights.matrix.columns; left > 0; left -= kChunk, ring.advance(turn)) {
     const uint32_t stage = ring.receive(turn);
 #pragma unroll
-    for (int slab = 0; slab < kChunk / kSlabColumns; ++slab) {
+    for (int slab = 0; slab < kSlabs; ++slab) {
       held[slab % 2].load(in, stage, slab, warp);
       held[1 - slab % 2].multiply(sums);
     }
@@ -153,28 +147,26 @@ __device__ void consume(const StreamOperands& in, const Tensor& out, const Ring&
 
 // For few tokens, where reading the weights is all the cost. The last warp streams them through a
 // ring, and the others multiply.
-template <int kChunk, int kTiles>
+template <int kTiles>
 __global__ void __launch_bounds__((StreamTiling::kMaxWarps + 1) * kWarp, 1)
     stream_matmul(const __grid_constant__ StreamOperands in, Tensor out, StreamTiling tiling) {
   extern __shared__ __align__(Ring::kAlignment) std::byte shared[];
   ptx::admit_next_kernel();
   const Ring ring(ptx::shared_address(shared), tiling.stages, tiling.stage_bytes(), tiling.warps);
   if (const int warp = threadIdx.x / kWarp; warp == tiling.warps) {
-    produce(in, ring, tiling.prefetched);
+    produce(in, ring);
   } else {
-    consume<kChunk, kTiles>(in, out, ring, warp);
+    consume<kTiles>(in, out, ring, warp);
   }
 }
 
 struct StreamKernel {
-  int chunk, token_tiles;
+  int token_tiles;
   void (*function)(StreamOperands, Tensor, StreamTiling);
 };
 
 constexpr StreamKernel kStreamKernels[] = {
-    {256, 1, stream_matmul<256, 1>}, {256, 2, stream_matmul<256, 2>},
-    {256, 4, stream_matmul<256, 4>}, {512, 1, stream_matmul<512, 1>},
-    {512, 2, stream_matmul<512, 2>}, {512, 4, stream_matmul<512, 4>}};
+    {1, stream_matmul<1>}, {2, stream_matmul<2>}, {4, stream_matmul<4>}};
 
 static_assert(Ring::kMaxStages == StreamTiling::kMaxStages);
 static_assert(Ring::kBarrierBytes == StreamTiling::kBarrierBytes);
@@ -199,17 +191,17 @@ cudaError_t enqueue_generic(const Queue& queue, const Matmul& op) {
 cudaError_t enqueue_stream(const Queue& queue, const Matmul& op, const StreamTiling& tiling) {
   // The copy engine fills rows outside a matrix slowly, so a tile has no more tokens than there
   // are.
-  const int slabs = tiling.chunk / kSlabColumns;
+
   StreamOperands in;
   for (const cudaError_t error :
-       {describe_tiles(queue, op.weight, tiling.warps * kMmaRows, slabs, &in.weights),
-        describe_tiles(queue, op.x, min(op.x.rows, tiling.token_tiles * kMmaTokens), slabs,
+       {describe_tiles(queue, op.weight, tiling.warps * kMmaRows, kSlabs, &in.weights),
+        describe_tiles(queue, op.x, min(op.x.rows, tiling.token_tiles * kMmaTokens), kSlabs,
                        &in.tokens)}) {
     if (error) return error;
   }
   const dim3 blocks(ceil_div(op.weight.rows, in.weights.rows), ceil_div(op.x.rows, in.tokens.rows));
   for (const StreamKernel& kernel : kStreamKernels) {
-    if (kernel.chunk != tiling.chunk || kernel.token_tiles != tiling.token_tiles) continue;
+    if (kernel.token_tiles != tiling.token_tiles) continue;
     return launch(queue, kernel.function,
                   {blocks, (tiling.warps + 1) * kWarp, tiling.shared_bytes()}, in, op.out, tiling);
   }

@@ -48,6 +48,13 @@ class Ring {
     if (++turn.stage == stages_) turn = {0, turn.lap + 1};
   }
 
+  // Hides the latency of a source's first send().
+  __device__ static void expect_use([[maybe_unused]] const TileSource& source) {
+#if __CUDA_ARCH__ >= 900
+    if (lane() == 0) ptx::prefetch_map(&source.map);
+#endif
+  }
+
   // The writer opens a stage for `bytes`, sends exactly that many, and closes it.
   __device__ void open(Turn turn, [[maybe_unused]] int bytes) const {
     if (turn.lap > 0) ptx::await(emptied(turn), turn.lap - 1);

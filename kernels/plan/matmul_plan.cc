@@ -20,8 +20,9 @@ StreamTiling tile_stream(const MatmulRequest& request, const GpuFacts& gpu) {
          row_tiles >= tiling.warps * gpu.multiprocessors * 4 / 3) {
     tiling.warps *= 2;
   }
-  tiling.chunk = 256;
-  tiling.stages = 4;
+  // A deep ring lets more weights arrive while earlier kernels run. With more tokens it is better
+  // to leave room for a second block.
+  tiling.stages = tiling.token_tiles == 1 ? 6 : 4;
   while (tiling.shared_bytes() > gpu.block_shared_bytes) --tiling.stages;
   return tiling;
 }

@@ -22,20 +22,19 @@ inline constexpr int kMmaDepth = 16;
 inline constexpr int kSlabColumns = 64;
 
 // A block of the stream kernel has `warps` * 16 outputs and `token_tiles` * 8 tokens, and buffers
-// `stages` chunks of `chunk` inputs.
+// `stages` chunks of kChunk inputs.
 struct StreamTiling {
+  static constexpr int kChunk = 256;
   static constexpr int kMaxWarps = 4;
   static constexpr int kMaxStages = 8;
   static constexpr int kBarrierBytes = 128;
 
   int warps = 1;
   int token_tiles = 1;  // 1, 2 or 4
-  int chunk = 512;      // 256 or 512
   int stages = 2;
-  int prefetched = 0;  // further chunks asked into the L2 cache while earlier kernels run
 
   constexpr int stage_bytes() const {
-    return (warps * kMmaRows + token_tiles * kMmaTokens) * chunk * 2;
+    return (warps * kMmaRows + token_tiles * kMmaTokens) * kChunk * 2;
   }
   constexpr int shared_bytes() const { return stages * stage_bytes() + kBarrierBytes; }
 

@@ -54,12 +54,6 @@ __device__ inline void copy_box(uint32_t target, const void* map, int y, int z, 
       : "memory");
 }
 
-// Brings that box as far as the L2 cache.
-__device__ inline void prefetch_box(const void* map, int y, int z) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(map), "r"(0),
-               "r"(y), "r"(z));
-}
-
 __device__ inline void prefetch_map(const void* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }

@@ -80,14 +80,12 @@ TEST_F(MatmulKernels, EveryStreamTilingGivesTheSameBits) {
   pose({203, 4160, DType::kF32}, 37);  // every ring wraps, and every edge is ragged
   for (const int warps : {1, 2, 4}) {
     for (const int token_tiles : {1, 2, 4}) {
-      for (const int chunk : {256, 512}) {
-        for (const int stages : {2, 3, 8}) {
-          const StreamTiling tiling{warps, token_tiles, chunk, stages, 2};
-          if (tiling.shared_bytes() > queue().gpu.block_shared_bytes) continue;
-          const Matmul op = poisoned(37);
-          ok(enqueue_stream(queue(), op, tiling));
-          EXPECT_TRUE(matches(op)) << warps << " " << token_tiles << " " << chunk << " " << stages;
-        }
+      for (const int stages : {2, 3, 8}) {
+        const StreamTiling tiling{warps, token_tiles, stages};
+        if (tiling.shared_bytes() > queue().gpu.block_shared_bytes) continue;
+        const Matmul op = poisoned(37);
+        ok(enqueue_stream(queue(), op, tiling));
+        EXPECT_TRUE(matches(op)) << warps << " " << token_tiles << " " << stages;
       }
     }
   }

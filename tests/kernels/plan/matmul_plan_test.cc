@@ -34,7 +34,7 @@ TEST(MatmulPlan, EveryTilingExistsAndFitsItsCard) {
           ASSERT_LE(tiling.shared_bytes(), gpu.block_shared_bytes);
           ASSERT_TRUE(tiling.warps >= 1 && tiling.warps <= StreamTiling::kMaxWarps);
           ASSERT_TRUE(tiling.stages >= 2 && tiling.stages <= StreamTiling::kMaxStages);
-          ASSERT_TRUE(tiling.chunk == 256 || tiling.chunk == 512);
+
           ASSERT_TRUE(tiling.token_tiles == 1 || tiling.token_tiles == 2 ||
                       tiling.token_tiles == 4);
         }
