@@ -12,13 +12,10 @@ set_source_files_properties(version.cc PROPERTIES
 set_source_files_properties(command.cc command_line.cc server_commands.cc tool_commands.cc
   PROPERTIES COMPILE_OPTIONS -O0)
 
+add_subdirectory(plan)
+add_subdirectory(verify)
+
 add_executable(lockstep main.cc)
 target_link_libraries(lockstep PRIVATE cli)
 # A coordinator and its workers compare this id.
 target_link_options(lockstep PRIVATE LINKER:--build-id=sha1)
-
-# checkpoint/hub and coordinator/api each define a lockstep::Progress, and they meet in this binary.
-set_source_files_properties(
-  ${PROJECT_SOURCE_DIR}/checkpoint/hub/download.cc ${PROJECT_SOURCE_DIR}/checkpoint/hub/progress.cc
-  DIRECTORY ${PROJECT_SOURCE_DIR}/checkpoint ${PROJECT_SOURCE_DIR}/checkpoint/hub
-  PROPERTIES COMPILE_DEFINITIONS Progress=DownloadProgress)

@@ -55,7 +55,7 @@ Status check_space(const BinaryFile& partial, const RemoteFile& file) {
 // Retries for as long as tries bring new bytes.
 Status fill(Remote& remote, const RemoteFile& file, const BinaryFile& partial, bool show_progress) {
   LS_TRY(check_space(partial, file));
-  std::optional<Progress> progress;
+  std::optional<DownloadProgress> progress;
   if (show_progress) progress.emplace(file.name, partial.size(), file.size);
   for (int fruitless = 0; partial.size() < file.size;) {
     const int64_t had = partial.size();

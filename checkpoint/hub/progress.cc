@@ -22,7 +22,7 @@ size_t terminal_columns() {
 
 }  // namespace
 
-Progress::Progress(std::string name, int64_t done, int64_t total)
+DownloadProgress::DownloadProgress(std::string name, int64_t done, int64_t total)
     : name_(std::move(name)),
       resumed_at_(done),
       total_(total),
@@ -37,18 +37,18 @@ Progress::Progress(std::string name, int64_t done, int64_t total)
   }
 }
 
-Progress::~Progress() {
+DownloadProgress::~DownloadProgress() {
   if (!on_terminal_) return;
   show();
   std::fputc('\n', stderr);
 }
 
-void Progress::update(int64_t done) {
+void DownloadProgress::update(int64_t done) {
   done_ = done;
   if (Clock::now() - shown_ >= (on_terminal_ ? 100ms : 10000ms)) show();
 }
 
-void Progress::show() {
+void DownloadProgress::show() {
   shown_ = Clock::now();
   const double seconds = std::max(std::chrono::duration<double>(shown_ - started_).count(), 1e-3);
   const auto gained = static_cast<double>(std::max<int64_t>(done_ - resumed_at_, 0));

@@ -8,12 +8,12 @@ namespace lockstep {
 
 // Shows one download on standard error: a bar on a terminal, and otherwise a log line at the start
 // and every ten seconds.
-class Progress {
+class DownloadProgress {
  public:
-  Progress(std::string name, int64_t done, int64_t total);
-  ~Progress();
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
+  DownloadProgress(std::string name, int64_t done, int64_t total);
+  ~DownloadProgress();
+  DownloadProgress(const DownloadProgress&) = delete;
+  DownloadProgress& operator=(const DownloadProgress&) = delete;
 
   void update(int64_t done);
 
