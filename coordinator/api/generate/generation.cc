@@ -163,14 +163,14 @@ void Generation::signal() {
   if (news && !std::exchange(signalled_, true)) wake_();
 }
 
-std::optional<Progress> Generation::take() {
+std::optional<AnswerProgress> Generation::take() {
   const std::lock_guard lock(mutex_);
   if (!std::exchange(signalled_, false)) return std::nullopt;
-  Progress progress{.plan = plan_,
-                    .usage = usage_,
-                    .entries = std::exchange(unsent_entries_, 0),
-                    .last = ended_,
-                    .error = error_};
+  AnswerProgress progress{.plan = plan_,
+                          .usage = usage_,
+                          .entries = std::exchange(unsent_entries_, 0),
+                          .last = ended_,
+                          .error = error_};
   if (submitted_) {
     std::ranges::sort(with_news_);
     for (const int index : with_news_) progress.choices.push_back(slots_[index].choice.take());

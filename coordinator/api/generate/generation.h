@@ -21,7 +21,7 @@ struct Usage {
 };
 
 // What a generation gained since it was last taken.
-struct Progress {
+struct AnswerProgress {
   std::shared_ptr<const GenerationPlan> plan;  // set if there are choices
   std::vector<ChoiceDelta> choices;            // those with news, by index
   Usage usage;                                 // so far
@@ -48,7 +48,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   bool ended() const;
 
   // nullopt: there is no news.
-  std::optional<Progress> take();
+  std::optional<AnswerProgress> take();
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -100,7 +100,7 @@ class Stream final : public InferenceService::StreamReactor {
         const std::optional<Error>& error = cutter_->progress().error;
         return finish(error ? status_of(*error) : grpc::Status::OK);
       }
-      std::optional<Progress> progress = generation_->take();
+      std::optional<AnswerProgress> progress = generation_->take();
       if (!progress) return;
       const bool opens_stream = !cutter_;
       cutter_.emplace(std::move(*progress), opens_stream);

@@ -94,7 +94,7 @@ Result<GenerationRequest> read_message(const v1::ChatRequest& message) {
   return request;
 }
 
-ResponseCutter::ResponseCutter(Progress progress, bool opens_stream)
+ResponseCutter::ResponseCutter(AnswerProgress progress, bool opens_stream)
     : progress_(std::move(progress)), opens_stream_(opens_stream) {}
 
 void ResponseCutter::next(v1::GenerateResponse& message) {

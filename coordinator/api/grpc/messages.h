@@ -16,9 +16,9 @@ Result<GenerationRequest> read_message(const v1::ChatRequest& message);
 class ResponseCutter {
  public:
   // `opens_stream`: nothing was sent before this progress.
-  ResponseCutter(Progress progress, bool opens_stream);
+  ResponseCutter(AnswerProgress progress, bool opens_stream);
 
-  const Progress& progress() const { return progress_; }
+  const AnswerProgress& progress() const { return progress_; }
   bool done() const { return choice_ == progress_.choices.size(); }
 
   // Replaces `message` with the next one. Not to be called once done.
@@ -35,7 +35,7 @@ class ResponseCutter {
   bool add_prompt(const ChoiceDelta& delta, v1::TokenSpan& span);
   bool add_output(const ChoiceDelta& delta, v1::TokenSpan& span);
 
-  Progress progress_;
+  AnswerProgress progress_;
   bool opens_stream_;
   size_t choice_ = 0;
   Cursor prompt_;

@@ -12,7 +12,7 @@ namespace {
 // About a millisecond of formatting. More than this is kept off the server's thread.
 constexpr int64_t kMostInlineEntries = 4096;
 
-int64_t work_to_write(const Progress& progress) {
+int64_t work_to_write(const AnswerProgress& progress) {
   int64_t entries = progress.entries;
   for (const ChoiceDelta& delta : progress.choices) {
     if (delta.first) entries += std::ssize(progress.plan->prompt_of(delta.index).ids) / 8;
@@ -44,7 +44,7 @@ class GenerationReply final : public HttpReply {
       if (!deferred_->written) return std::nullopt;
       return std::move(std::exchange(deferred_, nullptr)->part);
     }
-    std::optional<Progress> progress = generation_->take();
+    std::optional<AnswerProgress> progress = generation_->take();
     if (!progress) return std::nullopt;
     const bool begun = std::exchange(begun_, true);
     if (work_to_write(*progress) <= kMostInlineEntries) {

@@ -101,7 +101,7 @@ class ObjectWriter {
   const GenerationPlan& plan_;
 };
 
-HttpPart write_events(const ReplyHeader& header, const Progress& progress) {
+HttpPart write_events(const ReplyHeader& header, const AnswerProgress& progress) {
   // The second header keeps nginx from gathering events.
   HttpPart part{.content_type = "text/event-stream; charset=utf-8",
                 .headers = "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n",
@@ -128,7 +128,7 @@ HttpPart write_events(const ReplyHeader& header, const Progress& progress) {
 
 }  // namespace
 
-HttpPart write_reply(const ReplyHeader& header, const Progress& progress, bool begun) {
+HttpPart write_reply(const ReplyHeader& header, const AnswerProgress& progress, bool begun) {
   const bool stream = progress.plan && progress.plan->options.stream;
   if (stream && (begun || !progress.choices.empty())) return write_events(header, progress);
   if (progress.error) return error_reply(*progress.error);

@@ -19,6 +19,6 @@ struct ReplyHeader {
 
 // The part that reports `progress`: the whole response, or a stream's next events. An error is an
 // HTTP error unless the stream has `begun`, or begins with tokens that came before it.
-HttpPart write_reply(const ReplyHeader& header, const Progress& progress, bool begun);
+HttpPart write_reply(const ReplyHeader& header, const AnswerProgress& progress, bool begun);
 
 }  // namespace lockstep
