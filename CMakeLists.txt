@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.25)
 project(lockstep VERSION 0.1.0 LANGUAGES C CXX)
 
 option(LOCKSTEP_TESTS "Build the tests and benchmarks" ON)
-option(LOCKSTEP_WERROR "Treat warnings as errors" ON)
+# On in CI. Elsewhere a newer compiler's new warning should not stop a user's build.
+option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/compiler.cmake)
 include(cmake/cuda.cmake)
