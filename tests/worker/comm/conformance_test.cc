@@ -131,6 +131,16 @@ INSTANTIATE_TEST_SUITE_P(Transports, Conformance, testing::ValuesIn(all_cases())
                                               test.param.ranks, test.param.name);
                          });
 
+TEST(Peer, WritesToAKilledRanksMemoryUnharmed) {
+  if (!have_gpu()) GTEST_SKIP() << "needs a CUDA build and a GPU";
+  for (const Transport transport : {Transport::kPeer, Transport::kPeerBounce}) {
+    RankPool pool("cuda", transport, [](int) { return std::vector<std::string>{}; });
+    pool.form(2);
+    pool.kill(0);
+    EXPECT_NO_THROW(pool.check("send_to_the_dead"));
+  }
+}
+
 TEST(Nccl, RefusesRanksThatShareAGpuAndAHostId) {
   if (!have_gpu()) GTEST_SKIP() << "needs a CUDA build and a GPU";
   RankPool pool("cuda", Transport::kNccl,

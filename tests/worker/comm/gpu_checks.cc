@@ -125,6 +125,15 @@ void one_link_bounced(const Rank& rank) {
         reduce_scene(self, 2, {DType::kBF16, 100, 4096}, false)});
 }
 
+// For the survivor of rank 0. What it sends fits the dead rank's inbox, so no wait gives up.
+void send_to_the_dead(const Rank& rank) {
+  const Buffer block = upload(rank.backend, noise(1, 1 << 20));
+  const Send send{0, block.get(), 1 << 20};
+  rank.communicator.exchange({&send, 1}, {});
+  must(rank.backend.finish());
+  must(rank.communicator.health());
+}
+
 // Stands for a rank that dies just as NCCL's id reaches it.
 class MeshThatLosesTheId final : public Mesh {
  public:
@@ -173,6 +182,7 @@ std::span<const GpuCheck> gpu_checks() {
       {{"missed_deadline", missed_deadline}, 3, {kPeer}},
       {{"one_link_bounced", one_link_bounced}, 3, {kPeer}},
       {{"abort_during_set_up", abort_during_set_up}, 2, {kNccl}},
+      {{"send_to_the_dead", send_to_the_dead}, 2, {}},
   };
   return kChecks;
 }
