@@ -47,8 +47,8 @@ class Rank {
   virtual void submit(Request request) = 0;
   virtual void cancel(RequestId id) = 0;
 
-  // Counts the steps begun since start(). An idle replica takes an empty step every kIdlePulse, so
-  // a count that stands still means a hang, and no rank's count is below that of the hung one.
+  // Counts the beginnings and ends of steps. An idle replica takes an empty step every kIdlePulse,
+  // so a count that stands still means a hang, and no rank's count is below that of the hung one.
   virtual int64_t progress() const = 0;
 };
 

@@ -7,6 +7,13 @@
 #include "worker/engine/rank_messages.h"
 
 namespace lockstep {
+namespace {
+
+// From rank 0 it asks for the oldest step to be retired, and from the others it says that it was.
+// No plan is encoded as this.
+constexpr std::string_view kRetire;
+
+}  // namespace
 
 Leader::Leader(SchedulerOptions options, StepRunner& runner, Mesh* mesh,
                std::atomic<int64_t>& progress)
@@ -59,7 +66,7 @@ Result<bool> Leader::advance(std::vector<RequestUpdate>& updates) {
     in_flight_.push_back(plan->id);
   }
   if (in_flight_.empty()) return false;
-  LS_ASSIGN(const StepResult result, runner_.finish());
+  LS_ASSIGN(const StepResult result, retire());
   std::ranges::move(scheduler_.commit(in_flight_.front(), result), std::back_inserter(updates));
   in_flight_.pop_front();
   return true;
@@ -68,29 +75,46 @@ Result<bool> Leader::advance(std::vector<RequestUpdate>& updates) {
 Status Leader::launch(const StepPlan& plan) {
   ++progress_;
   last_launch_ = std::chrono::steady_clock::now();
-  if (mesh_) {
-    const std::string message = encode(plan);
-    for (int rank = 1; rank < mesh_->shard().ranks; ++rank) LS_TRY(mesh_->send(rank, message));
-  }
+  if (mesh_) LS_TRY(tell_others(encode(plan)));
   runner_.launch(plan);
+  return {};
+}
+
+// A step counts only once every rank has finished it in good health. A rank that is aborted in
+// mid-step can leave its peers' exchanges complete and their data wrong: NCCL's kernels stop
+// waiting but go on signalling. On a GPU the next step runs while the answers travel.
+Result<StepResult> Leader::retire() {
+  LS_TRY(tell_others(kRetire));
+  LS_ASSIGN(StepResult result, runner_.finish());
+  ++progress_;
+  for (int rank = 1; rank < ranks(); ++rank) LS_TRY(mesh_->receive(rank));
+  return result;
+}
+
+Status Leader::tell_others(std::string_view message) {
+  for (int rank = 1; rank < ranks(); ++rank) LS_TRY(mesh_->send(rank, message));
   return {};
 }
 
 // An empty step passes through every rank's thread and device, and so shows that they still work.
 Status Leader::pulse() {
   LS_TRY(launch({}));
-  LS_TRY(runner_.finish());
+  LS_TRY(retire());
   return {};
 }
 
 Status follow(StepRunner& runner, Mesh& mesh, std::atomic<int64_t>& progress) {
   while (true) {
     LS_ASSIGN(const std::string message, mesh.receive(0));
-    LS_ASSIGN(const StepPlan plan, decode_plan(message));
-    ++progress;
-    runner.launch(plan);
-    // Rank 0 reports the results. They are awaited here only to free the step's buffers.
-    if (runner.in_flight() == runner.depth()) LS_TRY(runner.finish());
+    if (message == kRetire) {
+      LS_TRY(runner.finish());
+      ++progress;
+      LS_TRY(mesh.send(0, kRetire));
+    } else {
+      LS_ASSIGN(const StepPlan plan, decode_plan(message));
+      ++progress;
+      runner.launch(plan);
+    }
   }
 }
 

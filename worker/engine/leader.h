@@ -18,7 +18,7 @@ namespace lockstep {
 // to the other ranks.
 class Leader {
  public:
-  // `mesh` is null in a replica of one. `progress` counts the steps begun.
+  // `mesh` is null in a replica of one. `progress` is as in Rank.
   Leader(SchedulerOptions options, StepRunner& runner, Mesh* mesh, std::atomic<int64_t>& progress);
 
   // Until stop(), or a failure.
@@ -33,9 +33,12 @@ class Leader {
   struct Stop {};
   using Message = std::variant<Request, RequestId, Stop>;
 
+  int ranks() const { return mesh_ ? mesh_->shard().ranks : 1; }
   void post(Message message);
   std::vector<Message> take_messages(bool wait);
   Status launch(const StepPlan& plan);
+  Result<StepResult> retire();
+  Status tell_others(std::string_view message);
   Status pulse();
   // False if there was nothing to do.
   Result<bool> advance(std::vector<RequestUpdate>& updates);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cpu/host.h"
 #include "system/log.h"
 #ifdef LOCKSTEP_CUDA
 #include "kernels/cuda/cuda_backend.h"
@@ -40,6 +41,10 @@ std::optional<int> cuda_index(std::string_view device) {
 }
 
 }  // namespace
+
+int count_processors() { return usable_processors(); }
+
+Result<int> count_gpus() { return count_cuda_devices(); }
 
 Result<std::unique_ptr<Backend>> open_device(std::string_view device, int cpu_threads) {
   if (device == "auto") {
