@@ -2,6 +2,8 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <filesystem>
@@ -9,6 +11,7 @@
 
 #include "checkpoint/config.h"
 #include "checkpoint/locate.h"
+#include "checkpoint/shard_layout.h"
 #include "cli/exit.h"
 #include "cli/shutdown_signal.h"
 #include "cli/version.h"
@@ -54,8 +57,9 @@ Result<std::optional<fs::path>> locate_tokenizer(const CoordinatorOptions& optio
 
 void log_notice(const Notice& notice) {
   using enum Notice::Kind;
-  const auto kind = notice.kind;
-  const bool bad = kind == kRefused || kind == kLoadFailed || kind == kLost || kind == kSilent;
+  constexpr std::array kRoutine{kJoined, kAssigned,  kReady,    kLeaving,
+                                kLeft,   kShortfall, kReplaying};
+  const bool bad = std::ranges::count(kRoutine, notice.kind) == 0;
   write_log(bad ? LogLevel::kWarning : LogLevel::kInfo, notice.text);
 }
 
@@ -89,6 +93,7 @@ class CoordinatorProcess {
   }
 
  private:
+  // Returns the address that children of this process join.
   Result<HostPort> open_ports() {
     HostPort cluster{options_.cluster_host.value_or(options_.api.host), options_.cluster_port};
     if (options_.cluster_token.empty() && !is_loopback(cluster.host)) {
@@ -99,17 +104,22 @@ class CoordinatorProcess {
     }
     ApiOptions api = options_.api;
     if (api.served_model_name.empty()) api.served_model_name = options_.model;
+    api.cluster_status = [this] { return dispatcher_.status(); };
     auto server = ApiServer::start(api, dispatcher_);
     if (!server) {
       return unavailable("{} (--port moves HTTP, and --grpc-port moves gRPC)",
                          server.error().message);
     }
     api_ = std::move(*server);
-    LS_ASSIGN(cluster_, ClusterServer::start(cluster, options_.cluster_token, dispatcher_));
+    LS_ASSIGN(const TlsFiles tls, read_tls_files(options_.tls));
+    // The certificate need not name the loopback address, nor be fit for a client.
+    const bool local_port = tls.any() && supervisor_.starts_workers();
+    LS_ASSIGN(cluster_, ClusterServer::start({cluster, options_.cluster_token, tls, local_port},
+                                             dispatcher_));
     cluster.port = cluster_->port();
     log_info("listening http={} grpc={} cluster={}", HostPort{api.host, api_->port()}.text(),
              HostPort{api.host, api_->grpc_port()}.text(), cluster.text());
-    return cluster;
+    return local_port ? HostPort{"127.0.0.1", cluster_->local_port()} : cluster;
   }
 
   // Workers hear of the model last, so a cluster that is ready implies an API that is.
@@ -118,11 +128,14 @@ class CoordinatorProcess {
     LS_ASSIGN(const fs::path folder, locate_model(options_.model, files));
     ApiModel model{.chat_template = options_.chat_template};
     LS_ASSIGN(model.spec, read_model_spec(folder));
+    if (const auto split = split_model(model.spec, options_.cluster.ranks); !split) {
+      return within("--tensor-parallel-size", split.error());
+    }
     LS_ASSIGN(model.tokenizer_folder, locate_tokenizer(options_, folder));
     LS_TRY(api_->serve_model(model));
     // A worker has a working directory, and perhaps a hub cache, of its own.
-    dispatcher_.set_model(is_folder(options_.model) ? fs::absolute(folder).string()
-                                                    : options_.model);
+    dispatcher_.set_model(
+        is_folder(options_.model) ? fs::absolute(folder).string() : options_.model, model.spec);
     return {};
   }
 
@@ -137,13 +150,13 @@ class CoordinatorProcess {
           preparing_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
         LS_TRY(preparing_.get());
       }
-      LS_TRY(supervisor_.check());
-      log_readiness();
+      const ClusterView view = dispatcher_.view();
+      LS_TRY(supervisor_.check(view));
+      log_readiness(view);
     }
   }
 
-  void log_readiness() {
-    const ClusterView view = dispatcher_.view();
+  void log_readiness(const ClusterView& view) {
     if (std::exchange(was_ready_, view.ready) == view.ready || draining_) return;
     if (view.ready) {
       log_info("ready: serving {} at http://{}", options_.model,

@@ -8,6 +8,7 @@
 #include "coordinator/core/cluster_options.h"
 #include "coordinator/core/commands.h"
 #include "system/host_port.h"
+#include "system/tls_files.h"
 
 namespace lockstep {
 
@@ -20,6 +21,7 @@ struct CoordinatorOptions {
   std::optional<std::string> cluster_host;  // unset: api.host
   int cluster_port = 8002;
   std::string cluster_token;
+  TlsFiles tls;  // paths
 };
 
 // Looks after worker processes beside a coordinator. This one leaves that to others.
@@ -27,9 +29,11 @@ class Supervisor {
  public:
   virtual ~Supervisor() = default;
 
+  virtual bool starts_workers() const { return false; }
+
   // These are called on the main thread, check() many times a second. A failure ends the process.
   virtual Status start(const HostPort& /*cluster*/) { return {}; }
-  virtual Status check() { return {}; }
+  virtual Status check(const ClusterView&) { return {}; }
   virtual void stop() {}
 
   // Called on any thread.

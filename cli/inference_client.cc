@@ -7,6 +7,7 @@
 #include <chrono>
 #include <utility>
 
+#include "lockstep/v1/cluster_status.grpc.pb.h"
 #include "lockstep/v1/inference.grpc.pb.h"
 
 namespace lockstep {
@@ -25,7 +26,10 @@ std::shared_ptr<grpc::Channel> open_channel(const std::string& address) {
 class GrpcClient final : public InferenceClient {
  public:
   GrpcClient(const std::string& address, std::string api_key)
-      : address_(address), api_key_(std::move(api_key)), stub_(open_channel(address)) {}
+      : address_(address),
+        api_key_(std::move(api_key)),
+        channel_(open_channel(address)),
+        stub_(channel_) {}
 
   Result<v1::ModelInfoResponse> model_info() override {
     grpc::ClientContext context;
@@ -33,6 +37,15 @@ class GrpcClient final : public InferenceClient {
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
     v1::ModelInfoResponse response;
     LS_TRY(check(stub_.ModelInfo(&context, {}, &response)));
+    return response;
+  }
+
+  Result<v1::StatusResponse> cluster_status() override {
+    grpc::ClientContext context;
+    authorize(context);
+    context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(30));
+    v1::StatusResponse response;
+    LS_TRY(check(v1::Cluster::Stub(channel_).Status(&context, {}, &response)));
     return response;
   }
 
@@ -79,6 +92,7 @@ class GrpcClient final : public InferenceClient {
 
   const std::string address_;
   const std::string api_key_;
+  const std::shared_ptr<grpc::Channel> channel_;
   v1::Inference::Stub stub_;
 };
 

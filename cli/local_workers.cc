@@ -13,6 +13,7 @@ namespace lockstep {
 namespace {
 
 constexpr int kMaxStarts = 3;
+constexpr int kMaxFormings = 3;
 constexpr std::chrono::seconds kStopPatience{5};
 
 // A wildcard can be listened on, but not connected to.
@@ -23,10 +24,10 @@ HostPort reachable(HostPort address) {
 
 }  // namespace
 
-LocalWorkers::LocalWorkers(const std::vector<std::string>& devices, std::string token,
+LocalWorkers::LocalWorkers(const std::vector<LocalWorker>& workers, std::string token,
                            std::string log_level)
     : token_(std::move(token)), log_level_(std::move(log_level)) {
-  for (const std::string& device : devices) slots_.push_back({device});
+  for (const LocalWorker& worker : workers) slots_.push_back({worker});
 }
 
 Status LocalWorkers::start(const HostPort& cluster) {
@@ -37,17 +38,21 @@ Status LocalWorkers::start(const HostPort& cluster) {
 }
 
 // A worker exits only after its failure has been observed, so the reason is never missed.
-Status LocalWorkers::check() {
+Status LocalWorkers::check(const ClusterView& view) {
   const std::lock_guard lock(mutex_);
-  if (load_failure_) return Failure(*load_failure_);
+  if (failure_) return Failure(*failure_);
+  const bool all_spare = view.spares >= std::ssize(slots_) && view.spares == view.workers;
+  if (!has_served_ && all_spare && !view.shortfall.empty()) {
+    return exhausted("no replica fits: {}", view.shortfall);
+  }
   for (Slot& slot : slots_) {
     const auto& exit = slot.process->poll();
     if (!exit) continue;
-    const std::string what =
-        fmt::format("the worker for {} (pid {}) {}", slot.device, slot.process->pid(), exit->how);
+    const std::string what = fmt::format("the worker for {} (pid {}) {}", slot.worker.device,
+                                         slot.process->pid(), exit->how);
     if (std::exchange(slot.is_spare, false)) {
       slot.starts = 0;
-    } else if (slot.starts >= kMaxStarts || (!slot.has_served && !exit->clean)) {
+    } else if (slot.starts >= kMaxStarts || (!has_served_ && !exit->clean)) {
       return internal_error("{} before it could serve", what);
     }
     log_warning("{}; starting another", what);
@@ -73,27 +78,38 @@ void LocalWorkers::stop() {
 
 void LocalWorkers::observe(const Notice& notice) {
   const std::lock_guard lock(mutex_);
+  if (!has_served_) observe_forming(notice);
   const auto slot = std::ranges::find_if(
       slots_, [&](const Slot& s) { return s.process && s.process->pid() == notice.pid; });
   if (slot == slots_.end() || notice.host != host_name()) return;
   if (notice.kind == Notice::Kind::kJoined || notice.kind == Notice::Kind::kAssigned) {
     slot->is_spare = notice.kind == Notice::Kind::kJoined;
   } else if (notice.kind == Notice::Kind::kReady) {
-    slot->has_served = true;
     slot->starts = 0;
-  } else if (notice.kind == Notice::Kind::kLoadFailed) {
-    load_failure_ = Error{ErrorCode::kInternal, notice.text};
-  } else if (notice.kind == Notice::Kind::kSilent) {
+  } else if (notice.kind == Notice::Kind::kLoadFailed || notice.kind == Notice::Kind::kRefused) {
+    if (!failure_) failure_ = Error{ErrorCode::kInternal, notice.text};
+  } else if (notice.kind == Notice::Kind::kSilent || notice.kind == Notice::Kind::kHung) {
     slot->process->signal(SIGKILL);
   }
 }
 
+void LocalWorkers::observe_forming(const Notice& notice) {
+  has_served_ = notice.kind == Notice::Kind::kReady;
+  if (notice.kind == Notice::Kind::kFormingTimedOut ||
+      (notice.kind == Notice::Kind::kFormingFailed && ++failed_formings_ >= kMaxFormings)) {
+    if (!failure_) failure_ = Error{ErrorCode::kInternal, notice.text};
+  }
+}
+
 Status LocalWorkers::spawn(Slot& slot) {
+  const LocalWorker& worker = slot.worker;
+  std::vector<std::string> words{"worker", "--coordinator=" + coordinator_.text(),
+                                 "--device=" + worker.device, "--log-level=" + log_level_,
+                                 fmt::format("--device-sharers={}", worker.sharers)};
+  if (worker.threads > 0) words.push_back(fmt::format("--threads={}", worker.threads));
   // The token goes by environment, since anyone on the host can read a command line.
   LS_ASSIGN(ChildProcess process,
-            ChildProcess::start({"worker", "--coordinator", coordinator_.text(), "--device",
-                                 slot.device, "--log-level", log_level_},
-                                {fmt::format("{}={}", kClusterTokenVariable, token_)}));
+            ChildProcess::start(words, {fmt::format("{}={}", kClusterTokenVariable, token_)}));
   slot.process.emplace(std::move(process));
   ++slot.starts;
   return {};

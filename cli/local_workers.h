@@ -10,27 +10,34 @@
 
 namespace lockstep {
 
-// The worker processes of `lockstep serve`, one for each device named. One that dies or falls
-// silent as a spare or after having served is started again. One that cannot load the model is a
-// failure.
+struct LocalWorker {
+  std::string device;
+  int sharers = 1;  // of that device
+  int threads = 0;  // as in WorkerOptions
+};
+
+// The worker processes of `lockstep serve`. One that dies, falls silent or hangs as a spare or
+// after having served is started again. It is a failure if one cannot load the model, or if the
+// first replica cannot form.
 class LocalWorkers final : public Supervisor {
  public:
-  LocalWorkers(const std::vector<std::string>& devices, std::string token, std::string log_level);
+  LocalWorkers(const std::vector<LocalWorker>& workers, std::string token, std::string log_level);
 
+  bool starts_workers() const override { return true; }
   Status start(const HostPort& cluster) override;
-  Status check() override;
+  Status check(const ClusterView& view) override;
   void stop() override;
   void observe(const Notice& notice) override;
 
  private:
   struct Slot {
-    std::string device;
+    LocalWorker worker;
     std::optional<ChildProcess> process;
-    bool has_served = false;
     bool is_spare = false;  // joined, and not asked to load
     int starts = 0;         // since one last served, or ended as a spare
   };
 
+  void observe_forming(const Notice& notice);
   Status spawn(Slot& slot);
   bool all_exited();
 
@@ -40,7 +47,9 @@ class LocalWorkers final : public Supervisor {
 
   std::mutex mutex_;
   std::vector<Slot> slots_;
-  std::optional<Error> load_failure_;
+  bool has_served_ = false;
+  int failed_formings_ = 0;
+  std::optional<Error> failure_;
 };
 
 }  // namespace lockstep

@@ -1,8 +1,8 @@
-#include <limits>
 #include <memory>
 
 #include "cli/commands.h"
 #include "cli/flags.h"
+#include "cli/memory_flags.h"
 #include "cli/serve.h"
 #include "cli/worker.h"
 
@@ -12,15 +12,16 @@ namespace {
 using Form = Flag::Form;
 
 constexpr int kMaxPort = 65535;
-constexpr int64_t kMaxTokens = 1 << 30;
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxRanks = 256;
+constexpr int kMaxWorkers = 4096;
 
-Status only_one_rank(const std::string& text) {
-  LS_ASSIGN(const int ranks, parse_int(text, 1, std::numeric_limits<int>::max()));
-  if (ranks == 1) return {};
-  return invalid(
-      "a model cannot be split over {} devices: only 1 is supported. --data-parallel-size runs a "
-      "whole copy on each device",
-      ranks);
+std::vector<Flag> tls_flags(TlsFiles& o, const char* authority_help) {
+  return {
+      {"cluster-tls-cert", "FILE", "this end's certificate chain, in PEM", verbatim(o.certificate)},
+      {"cluster-tls-key", "FILE", "its private key", verbatim(o.key)},
+      {"cluster-tls-ca", "FILE", authority_help, verbatim(o.authority)},
+  };
 }
 
 Flag cluster_token_flag(std::string& token) {
@@ -62,12 +63,19 @@ std::vector<Flag> port_flags(CoordinatorOptions& o) {
 std::vector<Flag> cluster_flags(ClusterOptions& o) {
   return {
       {"data-parallel-size", "N", "replicas of the model [1]",
-       parsed(o.replicas, parse_int, 1, 4096)},
-      {"tensor-parallel-size", "N", "devices in a replica; must be 1", only_one_rank},
+       parsed(o.replicas, parse_int, 1, kMaxWorkers)},
+      {"tensor-parallel-size", "N", "workers in a replica [1]",
+       parsed(o.ranks, parse_int, 1, kMaxRanks)},
       {"max-queued-requests", "N", "requests that may wait for a replica [4096]",
        parsed(o.max_queued, parse_int, 1, 1 << 24)},
       {"heartbeat-timeout", "SECONDS", "drop a worker that is silent this long [10]",
        parsed(o.heartbeat_timeout, parse_seconds, 1.0)},
+      {"step-timeout", "SECONDS", "a rank that begins no step this long has hung [300]",
+       parsed(o.step_timeout, parse_seconds, 2.0)},
+      {"load-timeout", "SECONDS", "for a rank to fetch and load its weights [3600]",
+       parsed(o.load_timeout, parse_seconds, 0.1)},
+      {"connect-timeout", "SECONDS", "for loaded ranks to connect and become ready [300]",
+       parsed(o.connect_timeout, parse_seconds, 0.1)},
       {"failover-timeout", "SECONDS", "how long a request waits after losing its worker [120]",
        parsed(o.failover_timeout, parse_seconds, 0.0)},
   };
@@ -77,18 +85,8 @@ std::vector<Flag> engine_flags(EngineOptions& o) {
   return {
       {"load-format", "auto|dummy", "dummy makes up random weights, for timing [auto]",
        one_of(o.load_format, {"auto", "dummy"})},
-      {"numerics", "exact|fast", "fast gives up the promise of the same bits [exact]",
-       one_of(o.numerics, {"exact", "fast"})},
-      {"max-model-len", "SIZE", "tokens of prompt and output [the model's, or what fits]",
-       parsed(o.max_model_len, parse_size, kMaxTokens)},
-      {"max-num-seqs", "N", "sequences in a step [256]",
-       parsed(o.max_num_seqs, parse_int, 1, 1 << 16)},
-      {"max-num-batched-tokens", "SIZE", "tokens in a step [chosen for the device]",
-       parsed(o.max_num_batched_tokens, parse_size, int64_t{1} << 20)},
-      {"gpu-memory-utilization", "SHARE", "of a GPU's memory that a worker takes [0.9]",
-       parsed(o.gpu_memory_utilization, parse_number, 0.001, 1.0)},
-      {"kv-cache-memory-bytes", "SIZE", "of each worker's KV cache, such as 4G",
-       parsed(o.kv_cache_memory_bytes, parse_size, int64_t{1} << 50)},
+      {"transport", "NAME", "between ranks: auto, nccl, ucx, peer or peer-bounce [auto]",
+       one_of(o.transport, {"auto", "nccl", "ucx", "peer", "peer-bounce"})},
       {"enable-prefix-caching", "", "reuse the cache of shared prefixes [on]",
        parsed(o.enable_prefix_caching, parse_bool), Form::kToggle},
   };
@@ -97,7 +95,9 @@ std::vector<Flag> engine_flags(EngineOptions& o) {
 std::vector<Flag> coordinator_flags(CoordinatorOptions& o) {
   std::vector<Flag> flags;
   for (const auto& group :
-       {model_flags(o), port_flags(o), cluster_flags(o.cluster), engine_flags(o.cluster.engine)}) {
+       {model_flags(o), port_flags(o),
+        tls_flags(o.tls, "admit only workers whose certificates this has signed"),
+        cluster_flags(o.cluster), engine_flags(o.cluster.engine), memory_flags(o.cluster.engine)}) {
     flags.insert(flags.end(), group.begin(), group.end());
   }
   return flags;
@@ -108,6 +108,10 @@ Command serve_command(const std::string& log_level) {
   std::vector<Flag> flags = coordinator_flags(o->coordinator);
   flags.push_back({"device", "DEVICE", "auto, cpu, cuda, cuda:N, or a list with commas [auto]",
                    parsed(o->devices, parse_devices)});
+  flags.push_back({"spare-workers", "N", "workers beyond those of the replicas [0]",
+                   parsed(o->spares, parse_int, 0, kMaxWorkers)});
+  flags.push_back({"threads", "N", "of each CPU worker [its share of the processors]",
+                   parsed(o->threads, parse_int, 1, kMaxThreads)});
   return {"serve", "Serve a model with a coordinator and local workers", flags, [o, &log_level] {
             o->log_level = log_level;
             return run_serve(*o);
@@ -126,8 +130,15 @@ Command worker_command() {
       {"coordinator", "HOST:PORT", "its cluster port [127.0.0.1:8002]",
        parsed(o->coordinator, parse_host_port)},
       {"device", "DEVICE", "auto, cpu, cuda or cuda:N [auto]", parsed(o->device, parse_device)},
+      {"threads", "N", "of a CPU worker [every processor]",
+       parsed(o->threads, parse_int, 1, kMaxThreads)},
+      {"device-sharers", "N", "workers that will divide this device's memory [those that joined]",
+       parsed(o->device_sharers, parse_int, 1, kMaxWorkers)},
       cluster_token_flag(o->cluster_token),
   };
+  for (Flag& flag : tls_flags(o->tls, "use TLS, and trust a coordinator that this has signed")) {
+    flags.push_back(std::move(flag));
+  }
   return {"worker", "Lend one device to a coordinator", flags, [o] { return run_worker(*o); }};
 }
 

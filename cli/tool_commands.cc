@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/pull.h"
+#include "cli/status.h"
 #include "cli/tokenize.h"
 #include "system/host_port.h"
 
@@ -68,6 +69,18 @@ Command bench_command() {
   return {"bench", "Measure a running server", flags, [o] { return run_bench(*o); }};
 }
 
+Command status_command() {
+  const auto o = std::make_shared<StatusOptions>();
+  std::vector<Flag> flags{
+      address_flag(o->address),
+      api_key_flag(o->api_key),
+      {"json", "", "print one JSON object instead of tables", parsed(o->json, parse_bool),
+       Form::kSwitch},
+  };
+  return {"status", "Show a running server's replicas and workers", flags,
+          [o] { return run_status(*o); }};
+}
+
 Command pull_command() {
   const auto o = std::make_shared<PullOptions>();
   std::vector<Flag> flags{
@@ -91,7 +104,7 @@ Command tokenize_command() {
 }  // namespace
 
 std::vector<Command> tool_commands() {
-  return {chat_command(), bench_command(), pull_command(), tokenize_command()};
+  return {chat_command(), status_command(), bench_command(), pull_command(), tokenize_command()};
 }
 
 }  // namespace lockstep

@@ -19,6 +19,7 @@ function(lockstep_proto name file)
 endfunction()
 
 lockstep_proto(proto_inference lockstep/v1/inference)
+lockstep_proto(proto_status lockstep/v1/cluster_status)
 lockstep_proto(proto_cluster lockstep/wire/cluster)
 
 lockstep_library(proto_codec PUBLIC base proto_cluster)

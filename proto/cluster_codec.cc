@@ -31,6 +31,8 @@ void write(const EngineOptions& value, wire::EngineOptions& out) {
   out.set_gpu_memory_utilization(value.gpu_memory_utilization);
   if (value.kv_cache_memory_bytes) out.set_kv_cache_memory_bytes(*value.kv_cache_memory_bytes);
   out.set_enable_prefix_caching(value.enable_prefix_caching);
+  out.set_transport(static_cast<uint32_t>(value.transport));
+  out.set_device_sharers(value.device_sharers);
 }
 
 Result<EngineOptions> read(const wire::EngineOptions& in) {
@@ -43,6 +45,8 @@ Result<EngineOptions> read(const wire::EngineOptions& in) {
   value.gpu_memory_utilization = in.gpu_memory_utilization();
   if (in.has_kv_cache_memory_bytes()) value.kv_cache_memory_bytes = in.kv_cache_memory_bytes();
   value.enable_prefix_caching = in.enable_prefix_caching();
+  LS_ASSIGN(value.transport, read_enum(in.transport(), Transport::kPeerBounce, "transport"));
+  value.device_sharers = in.device_sharers();
   return value;
 }
 
@@ -51,11 +55,13 @@ void write(const LoadOrder& value, wire::LoadOrder& out) {
   write(value.options, *out.mutable_options());
   out.set_rank(value.shard.rank);
   out.set_ranks(value.shard.ranks);
+  out.mutable_shares()->Add(value.shares.begin(), value.shares.end());
 }
 
 Result<LoadOrder> read(const wire::LoadOrder& in) {
   LS_ASSIGN(const EngineOptions options, read(in.options()));
-  return LoadOrder{in.model(), options, {in.rank(), in.ranks()}};
+  return LoadOrder{
+      in.model(), options, {in.rank(), in.ranks()}, {in.shares().begin(), in.shares().end()}};
 }
 
 void write(const EngineStats& value, wire::EngineStats& out) {
@@ -160,13 +166,21 @@ void write(const Hello& value, wire::WorkerMessage& message) {
   out.set_device_name(value.device.name);
   out.set_device_family(value.device.family);
   out.set_device_memory_bytes(value.device.memory_bytes);
+  out.set_device_id(value.device.id);
+  out.set_device_sharers(value.device_sharers);
+  out.set_rejoining(value.rejoining);
   if (value.holds) write(*value.holds, *out.mutable_holds());
 }
 
 // What another build holds may be unreadable here, and its Hello must still get an answer.
 Hello read(const wire::Hello& in) {
-  Hello value{in.build(), in.host(), in.pid(),
-              DeviceInfo{in.device_name(), in.device_family(), in.device_memory_bytes()}};
+  Hello value{
+      .build = in.build(),
+      .host = in.host(),
+      .pid = in.pid(),
+      .device = {in.device_name(), in.device_family(), in.device_memory_bytes(), in.device_id()},
+      .device_sharers = in.device_sharers(),
+      .rejoining = in.rejoining()};
   if (auto holds = read(in.holds()); in.has_holds() && holds) value.holds = std::move(*holds);
   return value;
 }
@@ -174,14 +188,24 @@ Hello read(const wire::Hello& in) {
 void write(const Loaded& value, wire::WorkerMessage& message) {
   wire::Loaded& out = *message.mutable_loaded();
   out.set_epoch(value.epoch);
+  out.set_fingerprint(value.fingerprint);
+  out.set_address(value.address);
+}
+
+void write(const Ready& value, wire::WorkerMessage& message) {
+  wire::Ready& out = *message.mutable_ready();
+  out.set_epoch(value.epoch);
   out.set_max_model_len(value.info.max_model_len);
   out.set_weight_bytes(value.info.weight_bytes);
   out.set_cache_bytes(value.info.cache_bytes);
+  out.set_transport(static_cast<uint32_t>(value.info.transport));
   write(value.stats, *out.mutable_stats());
 }
 
-Loaded read(const wire::Loaded& in) {
-  return {in.epoch(), {in.max_model_len(), in.weight_bytes(), in.cache_bytes()}, read(in.stats())};
+Result<WorkerMessage> read(const wire::Ready& in) {
+  EngineInfo info{in.max_model_len(), in.weight_bytes(), in.cache_bytes()};
+  LS_ASSIGN(info.transport, read_enum(in.transport(), Transport::kPeerBounce, "transport"));
+  return Ready{in.epoch(), info, read(in.stats())};
 }
 
 void write(const Report& value, wire::WorkerMessage& message) {
@@ -200,12 +224,42 @@ Result<WorkerMessage> read(const wire::Report& in) {
   return WorkerMessage(std::move(value));
 }
 
-void write(const Heartbeat&, wire::WorkerMessage& message) { message.mutable_heartbeat(); }
+void write(const Heartbeat& value, wire::WorkerMessage& message) {
+  message.mutable_heartbeat()->set_epoch(value.epoch);
+  message.mutable_heartbeat()->set_progress(value.progress);
+}
+
+void write(const Broken& value, wire::WorkerMessage& message) {
+  message.mutable_broken()->set_epoch(value.epoch);
+  write(value.error, *message.mutable_broken()->mutable_error());
+}
+
+void write(const Released& value, wire::WorkerMessage& message) {
+  message.set_released(value.epoch);
+}
 void write(const Leaving&, wire::WorkerMessage& message) { message.mutable_leaving(); }
-void write(const Welcome&, wire::CoordinatorMessage& message) { message.mutable_welcome(); }
 
 void write(const Failed& value, wire::WorkerMessage& message) {
   write(value.error, *message.mutable_failed());
+}
+
+void write(const Welcome& value, wire::CoordinatorMessage& message) {
+  message.mutable_welcome()->set_heartbeat_timeout_ms(value.heartbeat_timeout.count());
+}
+
+void write(const Echo&, wire::CoordinatorMessage& message) { message.mutable_echo(); }
+void write(const Release& value, wire::CoordinatorMessage& message) {
+  message.set_release(value.epoch);
+}
+
+void write(const Start& value, wire::CoordinatorMessage& message) {
+  message.mutable_start()->set_epoch(value.epoch);
+  for (const std::string& address : value.addresses)
+    message.mutable_start()->add_addresses(address);
+}
+
+Start read(const wire::Start& in) {
+  return {in.epoch(), {in.addresses().begin(), in.addresses().end()}};
 }
 
 void write(const Assign& value, wire::CoordinatorMessage& message) {
@@ -250,9 +304,16 @@ Result<WorkerMessage> decode(const wire::WorkerMessage& message) {
     case wire::WorkerMessage::kHello:
       return read(message.hello());
     case wire::WorkerMessage::kHeartbeat:
-      return Heartbeat{};
+      return Heartbeat{message.heartbeat().epoch(), message.heartbeat().progress()};
     case wire::WorkerMessage::kLoaded:
-      return read(message.loaded());
+      return Loaded{message.loaded().epoch(), message.loaded().fingerprint(),
+                    message.loaded().address()};
+    case wire::WorkerMessage::kReady:
+      return read(message.ready());
+    case wire::WorkerMessage::kBroken:
+      return Broken{message.broken().epoch(), read(message.broken().error())};
+    case wire::WorkerMessage::kReleased:
+      return Released{message.released()};
     case wire::WorkerMessage::kReport:
       return read(message.report());
     case wire::WorkerMessage::kFailed:
@@ -268,7 +329,13 @@ Result<WorkerMessage> decode(const wire::WorkerMessage& message) {
 Result<CoordinatorMessage> decode(const wire::CoordinatorMessage& message) {
   switch (message.kind_case()) {
     case wire::CoordinatorMessage::kWelcome:
-      return Welcome{};
+      return Welcome{std::chrono::milliseconds(message.welcome().heartbeat_timeout_ms())};
+    case wire::CoordinatorMessage::kEcho:
+      return Echo{};
+    case wire::CoordinatorMessage::kStart:
+      return read(message.start());
+    case wire::CoordinatorMessage::kRelease:
+      return Release{message.release()};
     case wire::CoordinatorMessage::kAssign:
       return read(message.assign());
     case wire::CoordinatorMessage::kSubmit:

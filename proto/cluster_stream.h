@@ -17,10 +17,6 @@ inline constexpr char kClusterTokenKey[] = "lockstep-token-bin";
 inline constexpr size_t kBatchBytes = size_t{1} << 20;
 inline constexpr int kMaxClusterMessageBytes = 1 << 30;
 
-// A worker pings this often, and gives up on a coordinator that takes kPingTimeoutMs to answer.
-inline constexpr int kPingIntervalMs = 10'000;
-inline constexpr int kPingTimeoutMs = 20'000;
-
 // Writes `values` in order, in few batches. False means that the stream is broken.
 template <class Batch, class Stream, class Value>
 bool write_batches(Stream& stream, const std::vector<Value>& values) {

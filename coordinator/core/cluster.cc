@@ -4,38 +4,29 @@
 #include <utility>
 
 namespace lockstep {
-namespace {
-
-bool serving(const Replica& replica) { return replica.loaded() && !replica.leaving; }
-
-}  // namespace
 
 Cluster::Cluster(ClusterOptions options)
     : options_(std::move(options)),
       membership_(options_, commands_),
       router_(options_, membership_.replicas(), commands_) {}
 
-void Cluster::set_model(std::string model) {
-  membership_.set_model(std::move(model));
-  settle();
+void Cluster::set_model(std::string model, ModelSpec spec) {
+  membership_.set_model(std::move(model), std::move(spec));
 }
 
 WorkerId Cluster::connect(Instant now) { return membership_.connect(now); }
 
+// Only the rare messages, which may change the replicas, pay for a look at all of them.
+template <class Message>
+void Cluster::on(WorkerId worker, Message message) {
+  const uint64_t revision = membership_.revision();
+  membership_.on(worker, std::move(message));
+  if (membership_.revision() != revision) settle();
+}
+
 void Cluster::receive(WorkerId worker, WorkerMessage message, Instant now) {
-  if (!membership_.heard_from(worker, now) || std::holds_alternative<Heartbeat>(message)) return;
-  if (auto* report = std::get_if<Report>(&message)) {
-    on_report(worker, std::move(*report));
-  } else if (auto* hello = std::get_if<Hello>(&message)) {
-    membership_.on_hello(worker, std::move(*hello));
-  } else if (const auto* loaded = std::get_if<Loaded>(&message)) {
-    membership_.on_loaded(worker, *loaded);
-  } else if (const auto* failed = std::get_if<Failed>(&message)) {
-    membership_.on_failed(worker, failed->error);
-  } else if (std::holds_alternative<Leaving>(message)) {
-    membership_.on_leaving(worker);
-  }
-  settle();
+  if (!membership_.heard_from(worker, now)) return;
+  std::visit([&](auto& kind) { on(worker, std::move(kind)); }, message);
 }
 
 void Cluster::disconnect(WorkerId worker) {
@@ -44,19 +35,19 @@ void Cluster::disconnect(WorkerId worker) {
 }
 
 Result<RequestId> Cluster::submit(Request request) {
-  if (!ready()) return unavailable("the server is not ready: {}", phase());
+  if (!ready()) return unavailable("the server is not ready: {}", view().phase);
   LS_ASSIGN(const RequestId id, router_.admit(std::move(request)));
-  settle();
+  router_.dispatch();
   return id;
 }
 
 void Cluster::cancel(RequestId id) {
   router_.cancel(id);
-  settle();
+  router_.dispatch();
 }
 
 void Cluster::tick(Instant now) {
-  membership_.drop_silent(now);
+  membership_.tick(now);
   settle();
   router_.expire(now);
 }
@@ -64,56 +55,66 @@ void Cluster::tick(Instant now) {
 Commands Cluster::take_commands() { return std::exchange(commands_, {}); }
 
 ClusterView Cluster::view() const {
-  ClusterView view{.ready = ready(),
-                   .phase = phase(),
-                   .max_model_len = membership_.last_max_model_len(),
-                   .build = options_.build,
-                   .device_family = membership_.last_family(),
-                   .workers = membership_.workers(),
-                   .queued = router_.queued(),
-                   .engine = membership_.stats()};
-  for (const auto& [epoch, replica] : membership_.replicas()) {
-    if (!serving(replica)) continue;
-    if (view.ready_replicas++ == 0) {
-      view.device_family = replica.family;
-      view.max_model_len = replica.info->max_model_len;
-    }
-    view.max_model_len = std::min(view.max_model_len, replica.info->max_model_len);
-  }
+  ClusterView view{.ready = ready(), .build = options_.build};
+  membership_.describe(view);
+  view.phase = phase(view);
+  view.queued = router_.queued();
+  view.replays = replays_;
   return view;
 }
 
-void Cluster::on_report(WorkerId worker, Report message) {
+ClusterStatus Cluster::status() const {
+  ClusterStatus status{.view = view(),
+                       .model = membership_.model().value_or(""),
+                       .wanted_replicas = options_.replicas,
+                       .ranks = options_.ranks,
+                       .workers = membership_.workers()};
+  for (const auto& [epoch, replica] : membership_.replicas()) {
+    status.replicas.push_back({replica, static_cast<int>(router_.load(epoch))});
+  }
+  std::ranges::stable_sort(status.replicas, {}, [](const auto& r) { return r.replica.index; });
+  return status;
+}
+
+void Cluster::on(WorkerId worker, Report message) {
   if (!membership_.on_stats(worker, message.epoch, message.report.stats)) return;
   for (RequestUpdate& update : message.report.updates) {
     router_.relay(message.epoch, std::move(update));
   }
+  router_.dispatch();
 }
 
-// Draws the consequences of an event. Afterwards no request is on a replica that has ended.
+// Draws the consequences of a change of replicas. Afterwards no request is on one that has ended.
 void Cluster::settle() {
-  for (const Epoch epoch : membership_.take_voided()) router_.recall(epoch);
-  membership_.form_replicas();
-  router_.route();
-  const Replicas& replicas = membership_.replicas();
-  for (auto next = replicas.begin(); next != replicas.end();) {
-    const Replica& replica = next++->second;
-    if (replica.leaving && router_.load(replica.epoch) == 0) membership_.retire(replica.epoch);
+  do {
+    for (const Epoch epoch : membership_.take_voided()) {
+      replays_ += static_cast<int64_t>(router_.load(epoch));
+      router_.recall(epoch);
+    }
+    router_.route();
+  } while (retire_idle());
+}
+
+// True if there was a leaving replica with nothing left to do.
+bool Cluster::retire_idle() {
+  std::vector<Epoch> idle;
+  for (const Epoch epoch : membership_.leaving()) {
+    if (router_.load(epoch) == 0) idle.push_back(epoch);
   }
+  for (const Epoch epoch : idle) membership_.retire(epoch);
+  return !idle.empty();
 }
 
-bool Cluster::ready() const {
-  return !draining_ && std::ranges::any_of(membership_.replicas(),
-                                           [](const auto& r) { return serving(r.second); });
-}
+bool Cluster::ready() const { return !draining_ && membership_.serving(); }
 
-const char* Cluster::phase() const {
+const char* Cluster::phase(const ClusterView& view) const {
   if (draining_) return "draining";
-  if (ready()) return "serving";
-  if (!membership_.has_model()) return "fetching the model";
-  const bool loading =
-      std::ranges::any_of(membership_.replicas(), [](const auto& r) { return !r.second.loaded(); });
-  return loading ? "loading weights" : "waiting for workers";
+  if (view.ready) return "serving";
+  if (!membership_.model()) return "fetching the model";
+  for (const auto& [epoch, replica] : membership_.replicas()) {
+    if (!replica.loaded()) return replica.phase();
+  }
+  return "waiting for workers";
 }
 
 }  // namespace lockstep

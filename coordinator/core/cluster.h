@@ -3,6 +3,7 @@
 #include <string>
 
 #include "coordinator/core/cluster_options.h"
+#include "coordinator/core/cluster_status.h"
 #include "coordinator/core/commands.h"
 #include "coordinator/core/dispatcher.h"
 #include "coordinator/core/membership.h"
@@ -19,7 +20,7 @@ class Cluster {
   Cluster& operator=(const Cluster&) = delete;
 
   // Names the model that workers are to load. Until then they wait as spares.
-  void set_model(std::string model);
+  void set_model(std::string model, ModelSpec spec);
 
   WorkerId connect(Instant now);
   void receive(WorkerId worker, WorkerMessage message, Instant now);
@@ -29,7 +30,7 @@ class Cluster {
   Result<RequestId> submit(Request request);
   void cancel(RequestId id);
 
-  // Checks the deadlines. Call it several times within the heartbeat timeout.
+  // Checks the deadlines, and forms replicas. Call it many times a second.
   void tick(Instant now);
 
   // Refuses new requests. Live ones run on, and are still replayed if a worker dies.
@@ -39,19 +40,24 @@ class Cluster {
   Commands take_commands();
 
   ClusterView view() const;
+  ClusterStatus status() const;
   int live_requests() const { return router_.live(); }
 
  private:
-  void on_report(WorkerId worker, Report message);
+  void on(WorkerId worker, Report message);
+  template <class Message>
+  void on(WorkerId worker, Message message);
   void settle();
+  bool retire_idle();
   bool ready() const;
-  const char* phase() const;
+  const char* phase(const ClusterView& view) const;
 
   const ClusterOptions options_;
   Commands commands_;
   Membership membership_;
   Router router_;
   bool draining_ = false;
+  int64_t replays_ = 0;
 };
 
 }  // namespace lockstep

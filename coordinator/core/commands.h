@@ -19,6 +19,7 @@ struct Outgoing {
 // Something that an operator, or whoever started the worker, should know.
 struct Notice {
   enum class Kind {
+    // Of a worker.
     kJoined,
     kAssigned,
     kReady,
@@ -28,6 +29,12 @@ struct Notice {
     kLoadFailed,
     kLost,    // its stream broke, or its device failed
     kSilent,  // it missed its heartbeats, and may still be running
+    kHung,    // it was dismissed for making no progress, and may be unable to exit
+    // Of a replica.
+    kShortfall,  // one that is wanted cannot be placed
+    kFormingFailed,
+    kFormingTimedOut,
+    kBroken,  // one that served has ended, through no known fault of any one worker
     kReplaying,
   };
 

@@ -17,9 +17,15 @@ struct ClusterView {
   std::string build;          // with the device family, what the bits depend on
   std::string device_family;  // empty until a replica has been ready
   int workers = 0;
+  int spares = 0;
   int ready_replicas = 0;
-  int queued = 0;      // admitted, and not yet on a replica
-  EngineStats engine;  // summed over replicas; totals include replicas that are gone
+  int forming_replicas = 0;
+  int draining_replicas = 0;
+  std::string shortfall;  // why a replica that is wanted cannot be placed
+  int64_t failovers = 0;  // replicas that were lost while they served
+  int64_t replays = 0;    // requests that were on them
+  int queued = 0;         // admitted, and not yet on a replica
+  EngineStats engine;     // summed over replicas; totals include replicas that are gone
 };
 
 // The cluster as the API sees it: token requests in, updates out. Thread-safe.

@@ -1,7 +1,5 @@
 #include "coordinator/core/membership.h"
 
-#include <algorithm>
-#include <set>
 #include <utility>
 
 #include "base/byte_size.h"
@@ -11,216 +9,199 @@ namespace {
 
 using Kind = Notice::Kind;
 
-void add_totals(const Replica& replica, EngineStats& sum) {
-  for (const auto total : {&EngineStats::steps, &EngineStats::preemptions,
-                           &EngineStats::prefix_queried_tokens, &EngineStats::prefix_hit_tokens}) {
-    sum.*total += replica.stats.*total - replica.stats_at_start.*total;
-  }
+const char* state_of(const WorkerRecord& worker, const Replicas& replicas) {
+  if (worker.state == WorkerState::kSpare) return "spare";
+  if (worker.state == WorkerState::kReleasing) return "releasing";
+  const Replica& replica = replicas.at(worker.role.epoch);
+  if (replica.loaded()) return worker.leaving ? "draining" : "serving";
+  if (replica.connecting) return worker.role.ready ? "ready" : "connecting";
+  return worker.role.loaded ? "loaded" : "loading";
 }
 
 }  // namespace
 
 Membership::Membership(const ClusterOptions& options, Commands& commands)
-    : options_(options), commands_(commands) {}
+    : options_(options),
+      commands_(commands),
+      roster_(commands),
+      recruiter_(options, roster_, commands) {}
 
-WorkerId Membership::connect(Instant now) {
-  workers_[++last_worker_].last_heard = now;
-  return last_worker_;
+void Membership::set_model(std::string model, ModelSpec spec) {
+  recruiter_.set_model(std::move(model), std::move(spec));
 }
 
+WorkerId Membership::connect(Instant now) { return roster_.add(now_ = now); }
+
 void Membership::disconnect(WorkerId id) {
-  if (workers_.contains(id)) remove(id, Kind::kLost, "was lost: its stream broke");
+  if (roster_.find(id)) remove(id, Kind::kLost, "was lost: its stream broke");
 }
 
 bool Membership::heard_from(WorkerId id, Instant now) {
-  const auto found = workers_.find(id);
-  if (found == workers_.end() || found->second.state == State::kDismissed) return false;
-  found->second.last_heard = now;
+  now_ = now;
+  WorkerRecord* const worker = roster_.find(id);
+  if (!worker || worker->state == WorkerState::kDismissed) return false;
+  worker->last_heard = now;
   return true;
 }
 
-void Membership::drop_silent(Instant now) {
-  // After a pause of the coordinator itself, the heartbeats of that time are still unread.
-  const bool paused = last_check_ && now - *last_check_ > options_.heartbeat_timeout / 2;
-  last_check_ = now;
-  std::vector<WorkerId> silent;
-  for (auto& [id, worker] : workers_) {
-    if (paused) worker.last_heard = now;
-    if (now - worker.last_heard > options_.heartbeat_timeout) silent.push_back(id);
-  }
-  const double seconds = std::chrono::duration<double>(options_.heartbeat_timeout).count();
-  for (const WorkerId id : silent) {
-    commands_.disconnects.push_back(id);
-    remove(id, Kind::kSilent, fmt::format("was dropped: it sent no heartbeat for {} s", seconds));
-  }
-}
-
-void Membership::on_hello(WorkerId id, Hello hello) {
-  Worker& worker = workers_.at(id);
-  if (worker.state != State::kConnected) return;
+void Membership::on(WorkerId id, Hello hello) {
+  WorkerRecord& worker = roster_.at(id);
+  if (worker.state != WorkerState::kConnected) return;
   worker.hello = std::move(hello);
   if (worker.hello.build != options_.build) {
     const Error error{ErrorCode::kInvalid,
                       fmt::format("the worker's build is {} and the coordinator's is {}; both must "
                                   "run the same binary",
                                   worker.hello.build, options_.build)};
-    notify(Kind::kRefused, id, "was refused: " + error.message);
+    roster_.notify(Kind::kRefused, id, "was refused: " + error.message);
     return dismiss(id, error);
   }
-  worker.state = State::kJoined;
-  commands_.sends.emplace_back(id, Welcome{});
+  roster_.set_state(id, WorkerState::kSpare);
+  recruiter_.on_join(worker.hello.rejoining, now_);
+  commands_.sends.emplace_back(id, Welcome{options_.heartbeat_timeout});
   const DeviceInfo& device = worker.hello.device;
-  notify(Kind::kJoined, id,
-         fmt::format("joined with {} ({}, {})", device.name, device.family,
-                     ByteSize{device.memory_bytes}));
+  roster_.notify(Kind::kJoined, id,
+                 fmt::format("joined with {} ({}, {})", device.name, device.family,
+                             ByteSize{device.memory_bytes}));
 }
 
-void Membership::on_loaded(WorkerId id, const Loaded& loaded) {
-  Replica* const replica = replica_led_by(id, loaded.epoch);
-  if (!replica || replica->loaded()) return;
-  replica->info = loaded.info;
-  replica->stats = replica->stats_at_start = loaded.stats;
-  last_family_ = replica->family;
-  last_max_model_len_ = loaded.info.max_model_len;
-  notify(Kind::kReady, id,
-         fmt::format("serves replica {}: {} of weights, {} of cache, a context of "
-                     "{} tokens",
-                     replica->index, ByteSize{loaded.info.weight_bytes},
-                     ByteSize{loaded.info.cache_bytes}, loaded.info.max_model_len));
+void Membership::on(WorkerId id, const Heartbeat& heartbeat) {
+  commands_.sends.emplace_back(id, Echo{});
+  Role& role = roster_.at(id).role;
+  if (!replica_of(id, heartbeat.epoch) || heartbeat.progress == role.progress) return;
+  role.progress = heartbeat.progress;
+  role.advanced = now_;
 }
 
-void Membership::on_failed(WorkerId id, const Error& error) {
-  const auto replica = replicas_.find(workers_.at(id).epoch);
-  if (replica != replicas_.end() && !replica->second.loaded()) {
-    notify(Kind::kLoadFailed, id, "could not load the model: " + error.message);
+// The rank that notices is seldom the one at fault. That one is named when it fails to release.
+void Membership::on(WorkerId id, const Broken& broken) {
+  const Replica* const replica = replica_of(id, broken.epoch);
+  if (!replica) return;
+  break_replica(
+      *replica, replica->loaded() ? Kind::kBroken : Kind::kFormingFailed,
+      fmt::format("{}; rank {} reports: {}", replica->loaded() ? "lost a link" : "could not form",
+                  roster_.at(id).role.rank, broken.error.message));
+}
+
+void Membership::on(WorkerId id, const Released& released) {
+  WorkerRecord& worker = roster_.at(id);
+  if (worker.state != WorkerState::kReleasing || worker.role.epoch != released.epoch) return;
+  worker.role = {};
+  roster_.set_state(id, WorkerState::kSpare);
+  recruiter_.on_change();
+}
+
+void Membership::on(WorkerId id, const Failed& failed) {
+  const Role& role = roster_.at(id).role;
+  if (role.epoch != kNoEpoch && !role.served) {
+    roster_.blame(Kind::kLoadFailed, id, "could not load the model: " + failed.error.message);
   } else {
-    notify(Kind::kLost, id, "failed: " + error.message);
+    roster_.blame(Kind::kLost, id, "failed: " + failed.error.message);
   }
-  dismiss(id, error);
+  dismiss(id, failed.error);
 }
 
-void Membership::on_leaving(WorkerId id) {
-  const auto replica = replicas_.find(workers_.at(id).epoch);
-  if (replica != replicas_.end() && replica->second.loaded()) {
-    replica->second.leaving = true;
-    notify(Kind::kLeaving, id, "is draining");
-  } else {
-    notify(Kind::kLeft, id, "left");
-    dismiss(id, std::nullopt);
+void Membership::on(WorkerId id, const Leaving&) {
+  WorkerRecord& worker = roster_.at(id);
+  Replica* const replica = replica_of(id, worker.role.epoch);
+  if (!replica || !replica->loaded()) {
+    roster_.notify(Kind::kLeft, id, "left");
+    return dismiss(id, std::nullopt);
   }
+  worker.leaving = true;
+  table_.set_leaving(*replica);
+  recruiter_.on_change();
+  roster_.blame(Kind::kLeaving, id, "is draining");
 }
 
 bool Membership::on_stats(WorkerId id, Epoch epoch, const EngineStats& stats) {
-  Replica* const replica = replica_led_by(id, epoch);
-  if (!replica || !replica->loaded()) return false;
-  replica->stats = stats;
+  Replica* const replica = replica_of(id, epoch);
+  if (!replica || replica->leader() != id) return false;
+  table_.set_stats(*replica, stats);
   return true;
 }
 
-void Membership::form_replicas() {
-  if (!model_) return;
-  const auto staying = std::ranges::count_if(replicas_, [](auto& r) { return !r.second.leaving; });
-  for (auto count = staying; count < options_.replicas; ++count) {
-    const LoadOrder order{*model_, options_.engine, Shard{}};
-    const std::optional<WorkerId> spare = best_spare(order);
-    if (!spare) return;
-    Worker& worker = workers_.at(*spare);
-    const int index = free_index();
-    worker.epoch = ++last_epoch_;
-    replicas_[worker.epoch] = {index, worker.epoch, {*spare}, worker.hello.device.family};
-    commands_.sends.emplace_back(*spare, Assign{index, worker.epoch, order});
-    notify(Kind::kAssigned, *spare,
-           fmt::format("is rank 0 of replica {} (epoch {})", index, worker.epoch));
-  }
-}
-
-void Membership::retire(Epoch epoch) {
-  const std::vector<WorkerId> ranks = replicas_.at(epoch).ranks;
-  for (const WorkerId id : ranks) {
-    notify(Kind::kLeft, id, "left");
-    dismiss(id, std::nullopt);
-  }
-}
+void Membership::retire(Epoch epoch) { end_replica(epoch); }
 
 std::vector<Epoch> Membership::take_voided() { return std::exchange(voided_, {}); }
 
-int Membership::workers() const {
-  return static_cast<int>(
-      std::ranges::count_if(workers_, [](auto& w) { return w.second.state == State::kJoined; }));
+void Membership::describe(ClusterView& view) const {
+  table_.describe(view);
+  view.workers = roster_.joined();
+  view.spares = roster_.count(WorkerState::kSpare);
+  view.shortfall = recruiter_.shortfall();
+  view.failovers = failovers_;
 }
 
-EngineStats Membership::stats() const {
-  EngineStats sum = past_totals_;
-  for (const auto& [epoch, replica] : replicas_) {
-    sum.running += replica.stats.running;
-    sum.waiting += replica.stats.waiting;
-    sum.pages_in_use += replica.stats.pages_in_use;
-    sum.pages += replica.stats.pages;
-    add_totals(replica, sum);
+std::vector<WorkerStatus> Membership::workers() const {
+  std::vector<WorkerStatus> workers;
+  for (const auto& [id, worker] : roster_.all()) {
+    if (!has_joined(worker)) continue;
+    const Hello& hello = worker.hello;
+    const bool is_rank = worker.state == WorkerState::kRank;
+    workers.push_back({id, hello.host, hello.pid, hello.device, state_of(worker, table_.all()),
+                       hello.holds ? std::optional(hello.holds->shard) : std::nullopt,
+                       is_rank ? std::optional(worker.role.replica) : std::nullopt});
   }
-  return sum;
+  return workers;
 }
 
-Replica* Membership::replica_led_by(WorkerId id, Epoch epoch) {
-  const auto found = replicas_.find(epoch);
-  return found != replicas_.end() && found->second.leader() == id ? &found->second : nullptr;
+Replica* Membership::replica_of(WorkerId id, Epoch epoch) {
+  return roster_.at(id).role.epoch == epoch ? table_.find(epoch) : nullptr;
 }
 
-// Prefers the family that has been serving, which alone can continue its streams, and then a
-// worker that need not load. Among equals, the first to have come.
-std::optional<WorkerId> Membership::best_spare(const LoadOrder& order) const {
-  std::optional<WorkerId> best;
-  std::pair<bool, bool> best_merit;
-  for (const auto& [id, worker] : workers_) {
-    if (worker.state != State::kJoined || worker.epoch != kNoEpoch) continue;
-    const std::pair merit(worker.hello.device.family == last_family_, worker.hello.holds == order);
-    if (!best || merit > best_merit) {
-      best = id;
-      best_merit = merit;
-    }
+void Membership::break_replica(const Replica& replica, Kind kind, std::string_view what) {
+  commands_.notices.push_back(
+      {kind, fmt::format("replica {} (epoch {}) {}", replica.index, replica.epoch, what)});
+  if (!replica.loaded()) {
+    recruiter_.on_forming_failed(replica.phase_began, now_);
+    for (const WorkerId id : replica.ranks) ++roster_.at(id).failed_formings;
   }
-  return best;
-}
-
-int Membership::free_index() const {
-  std::set<int> taken;
-  for (const auto& [epoch, replica] : replicas_) {
-    if (!replica.leaving) taken.insert(replica.index);
-  }
-  int index = 0;
-  while (taken.contains(index)) ++index;
-  return index;
+  void_replica(replica.epoch);
 }
 
 void Membership::void_replica(Epoch epoch) {
-  const auto found = replicas_.find(epoch);
-  if (found == replicas_.end()) return;
-  for (const WorkerId id : found->second.ranks) workers_.at(id).epoch = kNoEpoch;
-  add_totals(found->second, past_totals_);
-  replicas_.erase(found);
-  voided_.push_back(epoch);
+  const Replica* const replica = table_.find(epoch);
+  if (!replica) return;
+  failovers_ += replica->loaded();
+  end_replica(epoch);
 }
 
-// The worker stays on the books until it hangs up, or until its silence has it disconnected.
+void Membership::end_replica(Epoch epoch) {
+  const std::vector<WorkerId> ranks = table_.all().at(epoch).ranks;
+  table_.erase(epoch);
+  voided_.push_back(epoch);
+  recruiter_.on_void(now_);
+  for (const WorkerId id : ranks) {
+    WorkerRecord* const worker = roster_.find(id);
+    if (!worker || worker->state != WorkerState::kRank) continue;
+    if (worker->leaving) {
+      roster_.notify(Kind::kLeft, id, "left");
+      dismiss(id, std::nullopt);
+    } else {
+      roster_.set_state(id, WorkerState::kReleasing);
+      worker->role.advanced = now_;
+      commands_.sends.emplace_back(id, Release{epoch});
+    }
+  }
+}
+
 void Membership::dismiss(WorkerId id, std::optional<Error> error) {
-  Worker& worker = workers_.at(id);
-  void_replica(worker.epoch);
-  worker.state = State::kDismissed;
+  roster_.set_state(id, WorkerState::kDismissed);
   commands_.sends.emplace_back(id, Dismiss{std::move(error)});
+  recruiter_.on_change();
+  void_replica(roster_.at(id).role.epoch);
 }
 
 void Membership::remove(WorkerId id, Kind kind, std::string_view what) {
-  const Worker& worker = workers_.at(id);
-  if (worker.state == State::kJoined) notify(kind, id, what);
-  void_replica(worker.epoch);
-  workers_.erase(id);
-}
-
-void Membership::notify(Kind kind, WorkerId id, std::string_view what) {
-  const Hello& hello = workers_.at(id).hello;
-  commands_.notices.push_back(
-      {kind, fmt::format("worker {} (pid {} on {}) {}", id, hello.pid, hello.host, what),
-       hello.host, hello.pid});
+  const WorkerRecord& worker = roster_.at(id);
+  const Epoch epoch = worker.role.epoch;
+  if (has_joined(worker)) {
+    roster_.blame(kind, id, what);
+    recruiter_.on_change();
+  }
+  roster_.erase(id);
+  void_replica(epoch);
 }
 
 }  // namespace lockstep

@@ -1,24 +1,26 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "coordinator/core/cluster_options.h"
-#include "coordinator/core/commands.h"
-#include "coordinator/core/replica.h"
+#include "coordinator/core/cluster_status.h"
+#include "coordinator/core/recruiter.h"
+#include "coordinator/core/replica_table.h"
+#include "coordinator/core/roster.h"
 
 namespace lockstep {
 
-// Which workers are alive, and which replicas they form.
+// Which workers are alive, and which replicas they form. A message costs time in proportion to one
+// replica; only tick() looks at the whole cluster.
 class Membership {
  public:
   // Both must outlive this.
   Membership(const ClusterOptions& options, Commands& commands);
 
-  void set_model(std::string model) { model_ = std::move(model); }
-  bool has_model() const { return model_.has_value(); }
+  void set_model(std::string model, ModelSpec spec);
+  const std::optional<std::string>& model() const { return recruiter_.model(); }
 
   WorkerId connect(Instant now);
   void disconnect(WorkerId id);
@@ -26,19 +28,22 @@ class Membership {
   // Notes a sign of life. False if the worker is gone or dismissed, and its message is to be
   // dropped.
   bool heard_from(WorkerId id, Instant now);
-  void drop_silent(Instant now);
 
   // Each takes a worker that heard_from() accepted.
-  void on_hello(WorkerId id, Hello hello);
-  void on_loaded(WorkerId id, const Loaded& loaded);
-  void on_failed(WorkerId id, const Error& error);
-  void on_leaving(WorkerId id);
+  void on(WorkerId id, Hello hello);
+  void on(WorkerId id, const Heartbeat& heartbeat);
+  void on(WorkerId id, Loaded loaded);
+  void on(WorkerId id, const Ready& ready);
+  void on(WorkerId id, const Broken& broken);
+  void on(WorkerId id, const Released& released);
+  void on(WorkerId id, const Failed& failed);
+  void on(WorkerId id, const Leaving& leaving);
 
-  // Records a leader's figures. False if the worker does not lead a loaded replica of that epoch.
+  // Records a leader's figures. False if the worker does not lead a replica of that epoch.
   bool on_stats(WorkerId id, Epoch epoch, const EngineStats& stats);
 
-  // Assigns spares until there are as many replicas as were asked for.
-  void form_replicas();
+  // Checks the deadlines, then assigns spares until there are as many replicas as were asked for.
+  void tick(Instant now);
 
   // Ends a leaving replica that has become idle.
   void retire(Epoch epoch);
@@ -46,43 +51,47 @@ class Membership {
   // The replicas that ended since the last call.
   std::vector<Epoch> take_voided();
 
-  const Replicas& replicas() const { return replicas_; }
-  int workers() const;
-  EngineStats stats() const;
-  // Of the replica that became ready last, even if it is gone.
-  const std::string& last_family() const { return last_family_; }
-  int last_max_model_len() const { return last_max_model_len_; }
+  const Replicas& replicas() const { return table_.all(); }
+  const std::set<Epoch>& leaving() const { return table_.leaving(); }
+  uint64_t revision() const { return table_.revision(); }
+  bool serving() const { return table_.serving() > 0; }
+
+  // Fills in what concerns workers and replicas.
+  void describe(ClusterView& view) const;
+  std::vector<WorkerStatus> workers() const;
 
  private:
-  enum class State { kConnected, kJoined, kDismissed };
+  Replica* replica_of(WorkerId id, Epoch epoch);
 
-  struct Worker {
-    State state = State::kConnected;
-    Instant last_heard{};
-    Hello hello;
-    Epoch epoch = kNoEpoch;  // of its replica; none for a spare
-  };
+  // forming.cc
+  void assign(Recruiter::Crew crew);
+  std::string commonest_fingerprint(const Replica& replica) const;
+  bool refuse_other_checkpoints(const Replica& replica, const std::string& fingerprint);
+  void start(Replica& replica);
+  void open(Replica& replica);
 
-  Replica* replica_led_by(WorkerId id, Epoch epoch);
-  std::optional<WorkerId> best_spare(const LoadOrder& order) const;
-  int free_index() const;
+  // deadlines.cc
+  void check_workers();
+  void check_forming(const Replica& replica);
+  void check_progress(const Replica& replica);
+  void drop_hung(WorkerId id, const std::string& why);
+
+  void break_replica(const Replica& replica, Notice::Kind kind, std::string_view what);
   void void_replica(Epoch epoch);
+  void end_replica(Epoch epoch);
   void dismiss(WorkerId id, std::optional<Error> error);
   void remove(WorkerId id, Notice::Kind kind, std::string_view what);
-  void notify(Notice::Kind kind, WorkerId id, std::string_view what);
 
   const ClusterOptions& options_;
   Commands& commands_;
-  std::optional<std::string> model_;
-  std::map<WorkerId, Worker> workers_;
-  Replicas replicas_;
+  Roster roster_;
+  ReplicaTable table_;
+  Recruiter recruiter_;
   std::vector<Epoch> voided_;
-  WorkerId last_worker_ = 0;
-  Epoch last_epoch_ = kNoEpoch;
-  std::optional<Instant> last_check_;
-  EngineStats past_totals_;  // of replicas that are gone
-  std::string last_family_;
-  int last_max_model_len_ = 0;
+  std::optional<std::string> fingerprint_;  // of the first replica whose ranks all agreed
+  int64_t failovers_ = 0;
+  Instant now_{};  // of the latest event
+  std::optional<Instant> last_tick_;
 };
 
 }  // namespace lockstep

@@ -16,13 +16,20 @@ struct Replica {
   Epoch epoch = kNoEpoch;
   std::vector<WorkerId> ranks;
   std::string family;
-  std::optional<EngineInfo> info;  // set once loaded
+  std::optional<EngineInfo> info;  // rank 0's, set once every rank is ready
   bool leaving = false;            // its place is free for another, and it ends when idle
   EngineStats stats;
-  EngineStats stats_at_start;
+  bool connecting = false;  // every rank has loaded, and was told to start
+  Instant phase_began{};    // of loading, or of connecting
 
   WorkerId leader() const { return ranks.front(); }
+  // Whether it has formed, and can take requests.
   bool loaded() const { return info.has_value(); }
+
+  const char* phase() const {
+    if (loaded()) return leaving ? "draining" : "serving";
+    return connecting ? "connecting ranks" : "loading weights";
+  }
 };
 
 using Replicas = std::map<Epoch, Replica>;

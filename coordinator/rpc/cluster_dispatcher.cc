@@ -37,10 +37,14 @@ ClusterView ClusterDispatcher::view() const {
   return cluster_.view();
 }
 
-void ClusterDispatcher::set_model(std::string model) {
+ClusterStatus ClusterDispatcher::status() const {
   const std::lock_guard lock(mutex_);
-  cluster_.set_model(std::move(model));
-  execute();
+  return cluster_.status();
+}
+
+void ClusterDispatcher::set_model(std::string model, ModelSpec spec) {
+  const std::lock_guard lock(mutex_);
+  cluster_.set_model(std::move(model), std::move(spec));
 }
 
 void ClusterDispatcher::drain() {

@@ -34,7 +34,8 @@ class ClusterDispatcher final : public Dispatcher {
   ClusterView view() const override;
 
   // As in Cluster.
-  void set_model(std::string model);
+  void set_model(std::string model, ModelSpec spec);
+  ClusterStatus status() const;
   void drain();
   void tick();
 

@@ -17,7 +17,7 @@ namespace {
 
 using Stream = grpc::ServerReaderWriter<wire::CoordinatorBatch, wire::WorkerBatch>;
 
-constexpr std::chrono::milliseconds kTickInterval{100};
+constexpr std::chrono::milliseconds kTickInterval{50};
 
 // Writes on a thread of its own, so that a worker that stops reading delays nobody. What gathers
 // meanwhile is bounded by the requests that a replica may hold, until the worker is dropped.
@@ -92,6 +92,16 @@ void tick_until_stopped(const std::stop_token& stop, ClusterDispatcher& dispatch
   }
 }
 
+std::shared_ptr<grpc::ServerCredentials> credentials_of(const TlsFiles& tls) {
+  if (!tls.any()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      tls.authority.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                            : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls.authority;
+  options.pem_key_cert_pairs.push_back({tls.key, tls.certificate});
+  return grpc::SslServerCredentials(options);
+}
+
 class GrpcClusterServer final : public ClusterServer {
  public:
   GrpcClusterServer(std::string token, ClusterDispatcher& dispatcher)
@@ -101,39 +111,45 @@ class GrpcClusterServer final : public ClusterServer {
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
   }
 
-  Status listen(const HostPort& address) {
+  Status listen(const Options& options) {
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address.text(), grpc::InsecureServerCredentials(), &port_);
+    builder.AddListeningPort(options.address.text(), credentials_of(options.tls), &port_);
+    if (options.local_port) {
+      builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &local_port_);
+    }
     // Otherwise a second coordinator would share the port, and take half of the workers.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
-                               kPingIntervalMs / 2);
     builder.SetMaxReceiveMessageSize(kMaxClusterMessageBytes);
     builder.RegisterService(&service_);
     server_ = builder.BuildAndStart();
     if (server_ && port_ != 0) return {};
     return unavailable(
         "cannot listen for workers on {}: the port is taken, or the address is not this host's; "
-        "choose another with --cluster-port or --cluster-host",
-        address.text());
+        "choose another with --cluster-port or --cluster-host{}",
+        options.address.text(),
+        options.tls.any() ? ". Or --cluster-tls-key is not the key of --cluster-tls-cert" : "");
   }
 
   int port() const override { return port_; }
+  int local_port() const override { return local_port_; }
 
  private:
   ClusterService service_;
   std::jthread timer_;
   int port_ = 0;
+  int local_port_ = 0;
   std::unique_ptr<grpc::Server> server_;
 };
 
 }  // namespace
 
-Result<std::unique_ptr<ClusterServer>> ClusterServer::start(const HostPort& address,
-                                                            std::string token,
+Result<std::unique_ptr<ClusterServer>> ClusterServer::start(const Options& options,
                                                             ClusterDispatcher& dispatcher) {
-  auto server = std::make_unique<GrpcClusterServer>(std::move(token), dispatcher);
-  LS_TRY(server->listen(address));
+  if (options.tls.any() && options.tls.certificate.empty()) {
+    return invalid("--cluster-tls-ca needs --cluster-tls-cert and --cluster-tls-key");
+  }
+  auto server = std::make_unique<GrpcClusterServer>(options.token, dispatcher);
+  LS_TRY(server->listen(options));
   return server;
 }
 

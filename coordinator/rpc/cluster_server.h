@@ -6,21 +6,31 @@
 #include "base/error.h"
 #include "coordinator/rpc/cluster_dispatcher.h"
 #include "system/host_port.h"
+#include "system/tls_files.h"
 
 namespace lockstep {
 
 // The port that workers join, and the timer that drives the dispatcher.
 class ClusterServer {
  public:
-  // Port 0 takes a free one. A worker must present `token`, unless that is empty. `dispatcher`
-  // must outlive the server.
-  static Result<std::unique_ptr<ClusterServer>> start(const HostPort& address, std::string token,
+  struct Options {
+    HostPort address;   // port 0 takes a free one
+    std::string token;  // a worker must present it, unless it is empty
+    // Contents. With an authority, a worker must present a certificate that it has signed.
+    TlsFiles tls;
+    // Also listen without TLS on a free loopback port, for children of this process.
+    bool local_port = false;
+  };
+
+  // `dispatcher` must outlive the server.
+  static Result<std::unique_ptr<ClusterServer>> start(const Options& options,
                                                       ClusterDispatcher& dispatcher);
 
   // Breaks the workers' streams, and closes the port.
   virtual ~ClusterServer() = default;
 
   virtual int port() const = 0;
+  virtual int local_port() const = 0;
 };
 
 }  // namespace lockstep

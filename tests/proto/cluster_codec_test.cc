@@ -22,10 +22,11 @@ Value through_bytes(const Value& value) {
 }
 
 // No field of these has its default value.
-const LoadOrder kOrder{
-    "/not/utf-8/\xff",
-    {LoadFormat::kDummy, Numerics::kFast, 1, 2, 3, 0.25, int64_t{1} << 40, false},
-    {2, 3}};
+const LoadOrder kOrder{"/not/utf-8/\xff",
+                       {LoadFormat::kDummy, Numerics::kFast, 1, 2, 3, 0.25, int64_t{1} << 40, false,
+                        Transport::kPeerBounce, 4},
+                       {2, 3},
+                       {5, 6, 7}};
 const EngineStats kStats{1, 2, 3, 4, 5, 6, 7, 8};
 const Error kError{ErrorCode::kExhausted, "full \xfe"};
 
@@ -36,9 +37,12 @@ TEST(ClusterCodec, WorkerMessagesSurvive) {
                              Finish::kLength, kError};
   const std::vector<WorkerMessage> messages{
       Hello{},
-      Hello{"build", "host", 7, {"card", "sm_90", int64_t{80} << 30}, kOrder},
-      Heartbeat{},
-      Loaded{9, {1, 2, 3}, kStats},
+      Hello{"build", "host", 7, {"card", "sm_90", int64_t{80} << 30, "uuid"}, kOrder, 2, true},
+      Heartbeat{9, 8},
+      Loaded{9, "print", std::string("\0\xff", 2)},
+      Ready{9, {1, 2, 3, Transport::kUcx}, kStats},
+      Broken{9, kError},
+      Released{9},
       Report{9, {{update, {}, {.finish = Finish::kStop}}, kStats}},
       Failed{kError},
       Leaving{}};
@@ -49,7 +53,10 @@ TEST(ClusterCodec, WorkerMessagesSurvive) {
 
 TEST(ClusterCodec, CoordinatorMessagesSurvive) {
   const std::vector<CoordinatorMessage> messages{
-      Welcome{},
+      Welcome{std::chrono::milliseconds(7)},
+      Echo{},
+      Start{1, {"", "\xff"}},
+      Release{1},
       Assign{},
       Assign{1, 2, kOrder},
       Submit{},

@@ -1,1 +1,1 @@
-lockstep_library(worker_rpc PUBLIC base system PRIVATE proto_codec)
+lockstep_library(worker_rpc PUBLIC worker_member system PRIVATE proto_codec)

@@ -1,8 +1,4 @@
-#include "coordinator/core/cluster.h"
-
-#include <gmock/gmock.h>
-
-#include "tests/support/results.h"
+#include "tests/coordinator/core/cluster_fixture.h"
 
 namespace lockstep {
 namespace {
@@ -18,84 +14,6 @@ std::vector<ScoredToken> tokens(std::vector<TokenId> ids) {
   return scored;
 }
 
-class ClusterTest : public testing::Test {
- protected:
-  void start(int replicas) {
-    cluster_.emplace(ClusterOptions{.build = "ours",
-                                    .engine = {.max_num_seqs = 1},
-                                    .replicas = replicas,
-                                    .max_queued = 2,
-                                    .heartbeat_timeout = 10s,
-                                    .failover_timeout = 5s});
-    cluster_->set_model("model");
-  }
-
-  WorkerId join(Hello hello = {.build = "ours", .device = {.family = "a"}}) {
-    const WorkerId worker = cluster_->connect(now_);
-    say(worker, std::move(hello));
-    return worker;
-  }
-
-  void load(WorkerId worker, int max_model_len = 100, EngineStats stats = {}) {
-    say(worker, Loaded{epoch_of(worker), {max_model_len}, stats});
-  }
-
-  WorkerId join_and_load(std::string family = "a", int max_model_len = 100) {
-    const WorkerId worker = join({.build = "ours", .device = {.family = std::move(family)}});
-    load(worker, max_model_len);
-    return worker;
-  }
-
-  RequestId submit(Request request = {.prompt = {1, 2, 3, 4}, .max_tokens = 50}) {
-    return must(cluster_->submit(std::move(request)));
-  }
-
-  void say(WorkerId worker, WorkerMessage message) {
-    cluster_->receive(worker, std::move(message), now_);
-  }
-
-  void report(WorkerId worker, RequestUpdate update) {
-    say(worker, Report{epoch_of(worker), {{std::move(update)}}});
-  }
-
-  void pass(std::chrono::seconds time, std::vector<WorkerId> alive = {}) {
-    for (; time > 0s; time -= 1s) {
-      now_ += 1s;
-      for (const WorkerId worker : alive) say(worker, Heartbeat{});
-      cluster_->tick(now_);
-    }
-  }
-
-  // Every command so far.
-  const Commands& seen() {
-    const Commands fresh = cluster_->take_commands();
-    const auto append = [](auto& to, const auto& from) {
-      to.insert(to.end(), from.begin(), from.end());
-    };
-    append(seen_.sends, fresh.sends);
-    append(seen_.disconnects, fresh.disconnects);
-    append(seen_.updates, fresh.updates);
-    append(seen_.notices, fresh.notices);
-    return seen_;
-  }
-
-  template <class Message>
-  std::vector<Message> sent(WorkerId worker) {
-    std::vector<Message> messages;
-    for (const Send& send : seen().sends) {
-      const auto* message = std::get_if<Message>(&send.message);
-      if (message && send.worker == worker) messages.push_back(*message);
-    }
-    return messages;
-  }
-
-  Epoch epoch_of(WorkerId worker) { return sent<Assign>(worker).at(0).epoch; }
-
-  std::optional<Cluster> cluster_;
-  Instant now_{};
-  Commands seen_;
-};
-
 TEST_F(ClusterTest, BecomesReadyOnlyOnceAReplicaHasLoaded) {
   start(1);
   EXPECT_THAT(error_of(cluster_->submit({})), HasSubstr("waiting for workers"));
@@ -103,7 +21,7 @@ TEST_F(ClusterTest, BecomesReadyOnlyOnceAReplicaHasLoaded) {
   EXPECT_EQ(sent<Assign>(worker).at(0).order.model, "model");
   EXPECT_EQ(cluster_->view().phase, "loading weights");
   EXPECT_EQ(cluster_->submit({}).error().code, ErrorCode::kUnavailable);
-  load(worker, 77);
+  form({worker}, 77);
   const ClusterView view = cluster_->view();
   EXPECT_TRUE(view.ready);
   EXPECT_EQ(view.max_model_len, 77);
@@ -148,7 +66,7 @@ TEST_F(ClusterTest, ASpareContinuesTheOutputAndStaleReportsAreDropped) {
   const RequestId id = submit();
   report(first, {.id = id, .output = tokens({7, 8}), .cached_tokens = 2});
   cluster_->disconnect(first);
-  load(spare);
+  form({spare});
   EXPECT_THAT(sent<Submit>(spare).at(0).request.output, ElementsAre(7, 8));
 
   report(first, {.id = id, .output = tokens({66})});
@@ -164,9 +82,12 @@ TEST_F(ClusterTest, PrefersASpareThatNeedNotLoad) {
   start(1);
   const WorkerId first = join_and_load();
   join();
-  const WorkerId warm =
-      join({.build = "ours", .device = {.family = "a"}, .holds = sent<Assign>(first).at(0).order});
+  Hello hello = hello_of();
+  hello.holds = last_assign(first).order;
+  hello.device.id = "another";
+  const WorkerId warm = join(hello);
   cluster_->disconnect(first);
+  tick();
   EXPECT_EQ(sent<Assign>(warm).size(), 1);
 }
 
@@ -197,29 +118,16 @@ TEST_F(ClusterTest, WaitingBehindABusyReplicaHasNoDeadline) {
   EXPECT_EQ(cluster_->live_requests(), 3);
 }
 
-TEST_F(ClusterTest, FailsARequestThatOutlivesThreeWorkers) {
-  start(1);
-  WorkerId worker = join_and_load();
-  submit();
-  for (int deaths = 0; deaths < kMaxDeaths; ++deaths) {
-    EXPECT_EQ(sent<Submit>(worker).size(), 1);
-    cluster_->disconnect(worker);
-    worker = join_and_load();
-  }
-  EXPECT_THAT(sent<Submit>(worker), IsEmpty());
-  EXPECT_THAT(seen().updates.at(0).error->message, HasSubstr("3 workers died"));
-}
-
 TEST_F(ClusterTest, DropsASilentWorkerButNotForThePauseOfTheCoordinator) {
   start(1);
   const WorkerId worker = join_and_load();
   pass(1s);
   now_ += 1h;
-  pass(10s);
+  pass(9s);
   EXPECT_TRUE(cluster_->view().ready);
-  pass(2s);
+  pass(3s);
   EXPECT_THAT(seen().disconnects, ElementsAre(worker));
-  EXPECT_EQ(seen().notices.back().kind, Notice::Kind::kSilent);
+  EXPECT_EQ(notices(Kind::kSilent).size(), 1);
   EXPECT_FALSE(cluster_->view().ready);
 }
 
@@ -243,6 +151,7 @@ TEST_F(ClusterTest, AClusterStoppedAsAWholeFinishesWhatItAdmitted) {
     EXPECT_THAT(sent<Dismiss>(worker), IsEmpty());
     report(worker, {.id = id, .finish = Finish::kLength});
   }
+  tick();
   EXPECT_EQ(seen().updates.size(), 3);
   EXPECT_THAT(sent<Dismiss>(worker), ElementsAre(Dismiss{}));
 }
@@ -253,7 +162,7 @@ TEST_F(ClusterTest, ALeavingWorkerIsReplacedAndGetsNothingNew) {
   const WorkerId spare = join();
   submit();
   say(old, Leaving{});
-  load(spare);
+  form({spare});
   submit();
   submit();
   submit();
@@ -261,15 +170,14 @@ TEST_F(ClusterTest, ALeavingWorkerIsReplacedAndGetsNothingNew) {
   EXPECT_EQ(sent<Submit>(spare).size(), 2);
 }
 
-TEST_F(ClusterTest, TotalsSurviveAWorkerAndAreNotCountedAgainWhenItRejoins) {
+TEST_F(ClusterTest, TotalsSurviveAReplicaAndGaugesDoNot) {
   start(1);
   const WorkerId worker = join_and_load();
   say(worker, Report{epoch_of(worker), {.stats = {.running = 1, .steps = 10}}});
   cluster_->disconnect(worker);
   EXPECT_EQ(cluster_->view().engine, (EngineStats{.steps = 10}));
-  const WorkerId again = join();
-  load(again, 100, {.steps = 10});
-  say(again, Report{epoch_of(again), {.stats = {.steps = 13}}});
+  const WorkerId again = join_and_load();
+  say(again, Report{epoch_of(again), {.stats = {.steps = 3}}});
   EXPECT_EQ(cluster_->view().engine.steps, 13);
 }
 

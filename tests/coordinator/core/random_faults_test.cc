@@ -4,7 +4,7 @@
 #include <map>
 #include <random>
 
-#include "coordinator/core/cluster.h"
+#include "tests/coordinator/core/cluster_fixture.h"
 
 namespace lockstep {
 namespace {
@@ -39,7 +39,9 @@ struct FakeWorker {
     inbox.pop_front();
     if (const auto* assign = std::get_if<Assign>(&message)) {
       epoch = assign->epoch;
-      outbox.emplace_back(Loaded{epoch, {.max_model_len = 100}});
+      outbox.emplace_back(Loaded{epoch});
+    } else if (std::holds_alternative<Start>(message)) {
+      outbox.emplace_back(Ready{epoch, {.max_model_len = 100}});
     } else if (const auto* submit = std::get_if<Submit>(&message)) {
       EXPECT_EQ(submit->epoch, epoch);
       EXPECT_TRUE(runs.emplace(submit->request.id, Run{submit->request}).second);
@@ -91,13 +93,13 @@ class World {
   World(uint64_t seed, Tally& tally)
       : random_(seed),
         tally_(tally),
-        cluster_({.build = "build",
+        cluster_({.build = "ours",
                   .engine = {.max_num_seqs = kMaxNumSeqs},
                   .replicas = 1 + below(3),
                   .max_queued = kMaxQueued,
                   .heartbeat_timeout = 2s,
                   .failover_timeout = 3s}) {
-    cluster_.set_model("model");
+    cluster_.set_model("model", kSmallSpec);
   }
 
   void disturb() {
@@ -152,8 +154,7 @@ class World {
   void add_worker() {
     FakeWorker& worker = workers_[cluster_.connect(now_)];
     worker.family = below(4) == 0;
-    worker.outbox.emplace_back(
-        Hello{.build = "build", .device = {.family = std::to_string(worker.family)}});
+    worker.outbox.emplace_back(hello_of(std::to_string(worker.family)));
   }
 
   void kill(WorkerId id) {
@@ -178,7 +179,7 @@ class World {
 
   void execute() {
     Commands commands = cluster_.take_commands();
-    for (Send& send : commands.sends) workers_.at(send.worker).inbox.push_back(send.message);
+    for (Outgoing& send : commands.sends) workers_.at(send.worker).inbox.push_back(send.message);
     for (const RequestUpdate& update : commands.updates) deliver(update);
     for (const Notice& notice : commands.notices) {
       tally_.replays += notice.kind == Notice::Kind::kReplaying;

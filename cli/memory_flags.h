@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "base/engine.h"
+#include "cli/flags.h"
+
+namespace lockstep {
+
+// The engine's flags that decide what a worker's memory holds.
+inline std::vector<Flag> memory_flags(EngineOptions& o) {
+  return {
+      {"numerics", "exact|fast", "fast gives up the promise of the same bits [exact]",
+       one_of(o.numerics, {"exact", "fast"})},
+      {"max-model-len", "SIZE", "tokens of prompt and output [the model's, or what fits]",
+       parsed(o.max_model_len, parse_size, int64_t{1} << 30)},
+      {"max-num-seqs", "N", "sequences in a step [256]",
+       parsed(o.max_num_seqs, parse_int, 1, 1 << 16)},
+      {"max-num-batched-tokens", "SIZE", "tokens in a step [chosen for the device]",
+       parsed(o.max_num_batched_tokens, parse_size, int64_t{1} << 20)},
+      {"gpu-memory-utilization", "SHARE", "of a GPU's memory that a worker takes [0.9]",
+       parsed(o.gpu_memory_utilization, parse_number, 0.001, 1.0)},
+      {"kv-cache-memory-bytes", "SIZE", "of each worker's KV cache, such as 4G",
+       parsed(o.kv_cache_memory_bytes, parse_size, int64_t{1} << 50)},
+  };
+}
+
+}  // namespace lockstep

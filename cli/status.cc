@@ -1,0 +1,91 @@
+#include "cli/status.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/util/json_util.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "base/byte_size.h"
+#include "cli/inference_client.h"
+
+namespace lockstep {
+namespace {
+
+using Row = std::vector<std::string>;
+using std::to_string;
+
+// Prints nothing if there is only the heading.
+void print_table(const std::vector<Row>& rows) {
+  if (rows.size() == 1) return;
+  std::vector<size_t> widths(rows.front().size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  fmt::print("\n");
+  for (const Row& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) fmt::print("{:{}}  ", row[i], widths[i]);
+    fmt::print("{}\n", row.back());
+  }
+}
+
+std::vector<Row> replica_rows(const v1::StatusResponse& status) {
+  std::vector<Row> rows{{"REPLICA", "EPOCH", "PHASE", "WORKERS", "TRANSPORT", "CONTEXT", "REQUESTS",
+                         "RUNNING", "KV PAGES"}};
+  for (const v1::ReplicaStatus& r : status.replicas()) {
+    rows.push_back({to_string(r.index()), to_string(r.epoch()), r.phase(),
+                    fmt::format("{}", fmt::join(r.workers(), ",")),
+                    r.transport().empty() ? "-" : r.transport(), to_string(r.max_model_len()),
+                    to_string(r.requests()), to_string(r.running()),
+                    fmt::format("{}/{}", r.kv_pages_in_use(), r.kv_pages())});
+  }
+  return rows;
+}
+
+std::vector<Row> worker_rows(const v1::StatusResponse& status) {
+  std::vector<Row> rows{{"WORKER", "STATE", "REPLICA", "RANK", "HOST", "PID", "MEMORY", "DEVICE"}};
+  for (const v1::WorkerStatus& w : status.workers()) {
+    rows.push_back({to_string(w.id()), w.state(), w.has_replica() ? to_string(w.replica()) : "-",
+                    w.has_rank() ? to_string(w.rank()) : "-", w.host(), to_string(w.pid()),
+                    fmt::format("{}", ByteSize{int64_t{w.memory_mib()} << 20}),
+                    fmt::format("{} ({})", w.device(), w.device_family())});
+  }
+  return rows;
+}
+
+void print_text(const v1::StatusResponse& status) {
+  const auto serving = std::ranges::count(status.replicas(), "serving", &v1::ReplicaStatus::phase);
+  const auto spares = std::ranges::count(status.workers(), "spare", &v1::WorkerStatus::state);
+  fmt::print("model     {}\nphase     {}\n", status.model(), status.phase());
+  fmt::print("replicas  {} of {} serving, {} rank(s) each; {} failover(s)\n", serving,
+             status.data_parallel_size(), status.tensor_parallel_size(), status.failovers());
+  fmt::print("workers   {}, of which {} spare\n", status.workers_size(), spares);
+  fmt::print("requests  {} queued; {} replayed\n", status.queued_requests(), status.replays());
+  if (!status.shortfall().empty()) fmt::print("needs     {}\n", status.shortfall());
+  print_table(replica_rows(status));
+  print_table(worker_rows(status));
+}
+
+Status print_json(const v1::StatusResponse& status) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.always_print_primitive_fields = true;
+  options.preserve_proto_field_names = true;
+  std::string json;
+  if (!google::protobuf::util::MessageToJsonString(status, &json, options).ok()) {
+    return internal_error("the server's status cannot be written as JSON");
+  }
+  fmt::print("{}\n", json);
+  return {};
+}
+
+}  // namespace
+
+Status run_status(const StatusOptions& options) {
+  LS_ASSIGN(const auto client, InferenceClient::create(options.address, options.api_key));
+  LS_ASSIGN(const v1::StatusResponse status, client->cluster_status());
+  if (options.json) return print_json(status);
+  print_text(status);
+  return {};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/core/dispatcher.h"
+#include "coordinator/core/replica.h"
+
+namespace lockstep {
+
+struct WorkerStatus {
+  WorkerId id = 0;
+  std::string host;
+  int pid = 0;
+  DeviceInfo device;
+  // "spare", "loading", "loaded", "connecting", "ready", "serving", "draining" or "releasing"
+  std::string state;
+  std::optional<Shard> holds;
+  std::optional<int> replica;  // its index
+};
+
+struct ReplicaStatus {
+  Replica replica;
+  int requests = 0;
+};
+
+// The whole cluster, for an operator. Unlike a view, it takes time in proportion to its size.
+struct ClusterStatus {
+  ClusterView view;
+  std::string model;
+  int wanted_replicas = 0;
+  int ranks = 0;
+  std::vector<ReplicaStatus> replicas;
+  std::vector<WorkerStatus> workers;
+};
+
+}  // namespace lockstep

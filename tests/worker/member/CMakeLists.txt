@@ -1,0 +1,1 @@
+lockstep_test(worker_member_test worker_member)

@@ -1,1 +1,0 @@
-lockstep_test(worker_rpc_test worker_rpc)

@@ -1,0 +1,1 @@
+lockstep_library(worker_member PUBLIC base)

@@ -1,0 +1,174 @@
+#include "worker/member/member.h"
+
+#include <utility>
+
+namespace lockstep {
+
+void Member::connect(Instant now) {
+  connected_ = true;
+  patience_ = Welcome{}.heartbeat_timeout;
+  last_heard_ = last_heartbeat_ = now;
+  send(hello_);
+}
+
+void Member::receive(CoordinatorMessage message, Instant now) {
+  if (!connected_) return;
+  last_heard_ = now;
+  std::visit([this](auto& kind) { on(std::move(kind)); }, message);
+}
+
+// The coordinator replays the requests, so nothing that the rank does from here on is of use.
+void Member::disconnect() {
+  connected_ = welcomed_ = false;
+  releasing_ = kNoEpoch;
+  actions_.sends.clear();
+  if (leaving_ && !outcome_) outcome_ = Status();
+  abandon();
+}
+
+void Member::tick(Instant now, int64_t progress) {
+  if (!connected_) return;
+  if (now - last_heard_ > patience_) return hang_up();
+  if (now - last_heartbeat_ < kHeartbeatInterval) return;
+  last_heartbeat_ = now;
+  send(stage_ == Stage::kServing ? Heartbeat{assignment_->epoch, progress} : Heartbeat{});
+}
+
+void Member::leave() {
+  leaving_ = true;
+  welcomed_ ? send(Leaving{}) : hang_up();
+}
+
+void Member::on_loaded(Result<std::string> fingerprint) {
+  stage_ = Stage::kIdle;
+  if (fingerprint) {
+    fingerprint_ = std::move(*fingerprint);
+  } else {
+    const bool wanted = assignment_ && assignment_->order == hello_.holds;
+    hello_.holds.reset();
+    if (wanted) return fail(std::move(fingerprint.error()));
+  }
+  advance();
+}
+
+void Member::on_opened(Result<std::string> address) {
+  if (stage_ != Stage::kOpening) return;
+  if (!address) return on_rank_failed(std::move(address.error()));
+  stage_ = Stage::kOpen;
+  send(Loaded{assignment_->epoch, fingerprint_, std::move(*address)});
+}
+
+void Member::on_started(Result<EngineInfo> info) {
+  if (stage_ != Stage::kStarting) return;
+  if (!info) return on_rank_failed(std::move(info.error()));
+  stage_ = Stage::kServing;
+  send(Ready{assignment_->epoch, *info, early_stats_});
+}
+
+void Member::on_report(EngineReport report) {
+  if (stage_ == Stage::kStarting) early_stats_ = report.stats;
+  if (stage_ == Stage::kServing) send(Report{assignment_->epoch, std::move(report)});
+}
+
+void Member::on_rank_failed(Error error) {
+  if (!assignment_ || stage_ == Stage::kClosing) return;
+  if (error.code != ErrorCode::kUnavailable) return fail(std::move(error));
+  send(Broken{assignment_->epoch, std::move(error)});
+  abandon();
+}
+
+void Member::on_closed() {
+  stage_ = Stage::kIdle;
+  if (releasing_ != kNoEpoch) send(Released{std::exchange(releasing_, kNoEpoch)});
+  advance();
+}
+
+MemberActions Member::take_actions() { return std::exchange(actions_, {}); }
+
+void Member::on(const Welcome& welcome) {
+  welcomed_ = hello_.rejoining = true;
+  patience_ = welcome.heartbeat_timeout;
+}
+
+void Member::on(Assign assign) {
+  if (outcome_) return;
+  abandon();
+  assignment_ = std::move(assign);
+  advance();
+}
+
+void Member::on(Start start) {
+  if (!at(Stage::kOpen, start.epoch)) return;
+  stage_ = Stage::kStarting;
+  early_stats_ = {};
+  actions_.engine.emplace_back(StartRank{std::move(start.addresses)});
+}
+
+void Member::on(Submit submit) {
+  if (!at(Stage::kServing, submit.epoch) || assignment_->order.shard.rank != 0) return;
+  actions_.engine.emplace_back(SubmitRequest{std::move(submit.request)});
+}
+
+void Member::on(const Cancel& cancel) {
+  if (!at(Stage::kServing, cancel.epoch) || assignment_->order.shard.rank != 0) return;
+  actions_.engine.emplace_back(CancelRequest{cancel.id});
+}
+
+// A load goes on, since it cannot be interrupted and the next order is likely to be the same.
+void Member::on(const Release& release) {
+  if (assignment_ && assignment_->epoch == release.epoch) abandon();
+  if (stage_ == Stage::kClosing) {
+    releasing_ = release.epoch;
+  } else {
+    send(Released{release.epoch});
+  }
+}
+
+void Member::on(const Dismiss& dismiss) {
+  if (!outcome_) {
+    outcome_ = dismiss.error ? Status(within("the coordinator refused this worker", *dismiss.error))
+                             : Status();
+  }
+  hang_up();
+}
+
+bool Member::at(Stage stage, Epoch epoch) const {
+  return stage_ == stage && assignment_->epoch == epoch;
+}
+
+void Member::advance() {
+  if (stage_ != Stage::kIdle || !assignment_) return;
+  if (hello_.holds == assignment_->order) {
+    stage_ = Stage::kOpening;
+    actions_.engine.emplace_back(OpenRank{});
+  } else {
+    stage_ = Stage::kLoading;
+    hello_.holds = assignment_->order;
+    actions_.engine.emplace_back(LoadWeights{assignment_->order});
+  }
+}
+
+void Member::abandon() {
+  assignment_.reset();
+  if (stage_ == Stage::kIdle || stage_ == Stage::kLoading || stage_ == Stage::kClosing) return;
+  stage_ = Stage::kClosing;
+  actions_.engine.emplace_back(CloseRank{});
+}
+
+// The stream stays up until the coordinator answers with a Dismiss, which shows that it has heard.
+void Member::fail(Error error) {
+  send(Failed{error});
+  if (!outcome_) outcome_ = Status(Failure(std::move(error)));
+  abandon();
+}
+
+void Member::hang_up() {
+  actions_.hang_up = true;
+  disconnect();
+}
+
+void Member::send(WorkerMessage message) {
+  if (connected_) actions_.sends.push_back(std::move(message));
+}
+
+}  // namespace lockstep
