@@ -10,6 +10,22 @@ function(lockstep_bundle_file source target rpath)
   execute_process(COMMAND ${patchelf} --set-rpath ${rpath} ${target} COMMAND_ERROR_IS_FATAL ANY)
 endfunction()
 
+# Shared memory and TCP are inside libuct. RDMA is a module, which UCX looks for in ucx/ beside
+# libucs. It uses the host's libibverbs, which must match the host's drivers.
+function(lockstep_bundle_ucx_modules libucs folder)
+  cmake_path(GET libucs PARENT_PATH source)
+  file(GLOB modules ${source}/ucx/libuct_ib*.so.0)
+  file(MAKE_DIRECTORY ${folder}/ucx)
+  foreach(module IN LISTS modules)
+    cmake_path(GET module FILENAME name)
+    lockstep_bundle_file(${module} ${folder}/ucx/${name} "$ORIGIN:$ORIGIN/..")
+  endforeach()
+  # UCX reads ../etc/ucx.conf from beside libucs as it loads, before any code of ours has run.
+  file(WRITE ${folder}/../etc/ucx.conf
+    "# Modules that another UCX installed on this host would not fit the bundled one.\n"
+    "UCX_MODULE_DIR=/dev/null\n")
+endfunction()
+
 function(lockstep_bundle component strip programs)
   find_program(patchelf patchelf REQUIRED)
   set(root "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
@@ -41,5 +57,8 @@ function(lockstep_bundle component strip programs)
   foreach(library IN LISTS libraries)
     cmake_path(GET library FILENAME name)
     lockstep_bundle_file(${library} ${root}/lib/lockstep/${name} "$ORIGIN")
+    if(name MATCHES "^libucs\\.so")
+      lockstep_bundle_ucx_modules(${library} ${root}/lib/lockstep)
+    endif()
   endforeach()
 endfunction()

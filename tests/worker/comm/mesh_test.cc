@@ -127,6 +127,28 @@ TEST_P(MeshOver, LeavesBuffersAloneAfterAFailedCall) {
   munmap(lent, 2 * kBytes);
 }
 
+// The moment varies, from before the first greeting to the middle of an exchange.
+TEST_P(MeshOver, SurvivesAPeerThatLeavesAtAnyMoment) {
+  constexpr int64_t kBytes = 1 << 20;
+  for (int round = 0; round < 40; ++round) {
+    ThreadedRanks ranks(3);
+    const std::jthread leaving([&] {
+      std::this_thread::sleep_for(round * 100us);
+      ranks.meshes[round % 3]->abort();
+      std::this_thread::sleep_for(5ms);
+      for (const auto& mesh : ranks.meshes) mesh->abort();
+    });
+    ranks.each([&](int rank, Mesh& mesh) {
+      Bytes own(2 * kBytes);
+      const Send send{(rank + 1) % 3, own.data(), kBytes};
+      const Receive receive{(rank + 2) % 3, own.data() + kBytes, kBytes};
+      Status status = mesh.connect(rank, ranks.addresses);
+      while (status) status = mesh.exchange({&send, 1}, {&receive, 1});
+      EXPECT_EQ(status.error().code, ErrorCode::kUnavailable) << status.error().message;
+    });
+  }
+}
+
 TEST_P(MeshOver, RefusesSizesThatDoNotMatch) {
   for (const auto& [expected, complaint] : {std::pair{7, "more"}, std::pair{9, "fewer"}}) {
     const ThreadedRanks ranks = ThreadedRanks::connected(2);

@@ -78,7 +78,7 @@ void Port::abandon() {
   for (void* request : requests_) ucp_request_cancel(worker_, request);
   const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                   .flags = UCP_EP_CLOSE_FLAG_FORCE};
-  for (const Peer& peer : peers_) {
+  for (const auto& [rank, peer] : peers_) {
     if (!peer.endpoint) continue;
     ucs_status_ptr_t closing = ucp_ep_close_nbx(peer.endpoint, &force);
     if (UCS_PTR_IS_PTR(closing)) requests_.push_back(closing);
@@ -89,9 +89,8 @@ void Port::abandon() {
   for (void* request : requests_) ucp_request_free(request);
 }
 
-Status Port::add_peer(std::string_view address) {
-  Peer& peer = peers_.emplace_back();
-  if (address.empty()) return {};
+Status Port::connect(int peer, std::string_view address) {
+  Peer& added = peers_[peer];
   const auto on_error = [](void* failed, ucp_ep_h, ucs_status_t status) {
     static_cast<Peer*>(failed)->status = status;
   };
@@ -100,21 +99,22 @@ Status Port::add_peer(std::string_view address) {
                                              UCP_EP_PARAM_FIELD_ERR_HANDLER,
                                .address = reinterpret_cast<const ucp_address_t*>(address.data()),
                                .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-                               .err_handler = {on_error, &peer}};
-  const ucs_status_t status = ucp_ep_create(worker_, &params, &peer.endpoint);
+                               .err_handler = {on_error, &added}};
+  const ucs_status_t status = ucp_ep_create(worker_, &params, &added.endpoint);
   if (status == UCS_OK) return {};
-  return unavailable("cannot reach rank {}: {}", peers_.size() - 1, ucs_status_string(status));
+  return unavailable("cannot reach rank {}: {}", peer, ucs_status_string(status));
 }
 
 Status Port::reachable(int peer) const {
-  if (peers_[peer].status != UCS_OK) return lost(peer, peers_[peer].status);
-  return {};
+  const auto found = peers_.find(peer);
+  if (found == peers_.end() || found->second.status == UCS_OK) return {};
+  return lost(peer, found->second.status);
 }
 
 Result<Operation> Port::start(const Send& send, Tag tag) {
   LS_TRY(reachable(send.peer));
   const ucp_request_param_t params = host_transfer();
-  return track(ucp_tag_send_nbx(peers_[send.peer].endpoint, send.data, send.bytes, tag, &params),
+  return track(ucp_tag_send_nbx(peers_.at(send.peer).endpoint, send.data, send.bytes, tag, &params),
                {.peer = send.peer});
 }
 

@@ -4,7 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
-#include <deque>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,8 +36,8 @@ class Port {
 
   const std::string& address() const { return address_; }
 
-  // Peers are numbered in the order they are added. An empty address only takes up a number.
-  Status add_peer(std::string_view address);
+  // Needed before sending to the peer, but not for receiving from it.
+  Status connect(int peer, std::string_view address);
   // Fails once UCX has noticed that the peer is gone, which it may never do.
   Status reachable(int peer) const;
 
@@ -69,7 +69,7 @@ class Port {
   ucp_worker_h worker_ = nullptr;
   int events_ = -1;  // the worker's own descriptor
   std::string address_;
-  std::deque<Peer> peers_;  // UCX holds pointers to them
+  std::map<int, Peer> peers_;  // UCX holds pointers to them
   std::vector<void*> requests_;
 };
 

@@ -58,7 +58,9 @@ void choose_transports() {
   set_default("UCX_MM_ERROR_HANDLING", "y");
   // A blocking connect() to a host that is cut off could not be aborted.
   set_default("UCX_TCP_CONN_NB", "y");
-  // UCX would blame the user for those two when their transports are left out.
+  // Copied sends go a segment at a time. This is the most that a default receiver takes.
+  if (!user_set("UCX_TCP_RX_SEG_SIZE")) set_default("UCX_TCP_TX_SEG_SIZE", "64K");
+  // UCX would blame the user for those when their transports are left out.
   if (user_set("UCX_TLS") && !user_set("UCX_WARN_UNUSED_ENV_VARS")) {
     ucs_global_opts_set_value("WARN_UNUSED_ENV_VARS", "n");
   }
@@ -75,10 +77,12 @@ void choose_transports() {
 
 }  // namespace
 
-// Rendezvous needs the registration cache: without one, UCX 1.16 crashes as it abandons a send.
-// It also lets a peer reach into our buffers, while an eager send moves only when we call UCX.
+// Every send is copied, so that neither a peer nor a network card reaches into our buffers.
 void adjust(ucp_config_t* config) {
+  // With no registration cache, UCX 1.16 crashes as it abandons a rendezvous.
   if (!user_chose_rendezvous()) ucp_config_modify(config, "RNDV_THRESH", "inf");
+  // UCX 1.13 completes a zero-copy TCP send twice if the peer dies during it.
+  if (!user_set("UCX_ZCOPY_THRESH")) ucp_config_modify(config, "ZCOPY_THRESH", "inf");
 }
 
 QuietLog::QuietLog() { ++quiet_scopes; }

@@ -70,15 +70,7 @@ class UcxMesh final : public Mesh {
 
   Status send(int peer, std::string_view message) override {
     check_other(peer);
-    return guarded([&]() -> Status {
-      Letter& letter = outbox_.emplace_back(Letter{std::string(message)});
-      const Send send{peer, reinterpret_cast<const std::byte*>(letter.bytes.data()),
-                      std::ssize(message)};
-      LS_ASSIGN(letter.operation, port_->start(send, tag(Channel::kMessage, shard_.rank)));
-      LS_TRY(retire_letters());
-      if (!outbox_.empty()) posted_.notify_all();
-      return {};
-    });
+    return guarded([&] { return post(peer, message); });
   }
 
   Result<std::string> receive(int peer) override {
@@ -140,17 +132,55 @@ class UcxMesh final : public Mesh {
     if (ranks > 1 << kRankBits) return invalid("a mesh holds at most {} ranks", 1 << kRankBits);
     shard_ = {rank, ranks};
     group_ = ucx::group_id(addresses);
-    std::vector<Send> sends;
-    std::vector<Receive> receives;
-    for (int peer = 0; peer < ranks; ++peer) {
-      const Result<std::string_view> native = ucx::unwrap_address(addresses[peer]);
-      if (!native) return within(fmt::format("the address of rank {}", peer), native.error());
-      LS_TRY(port_->add_peer(peer == rank ? "" : *native));
-      if (peer == rank) continue;
-      sends.push_back({.peer = peer});
-      receives.push_back({.peer = peer});
+    std::vector<std::string_view> natives;
+    for (const std::string& address : addresses) {
+      const Result<std::string_view> native = ucx::unwrap_address(address);
+      if (!native)
+        return within(fmt::format("the address of rank {}", natives.size()), native.error());
+      natives.push_back(*native);
     }
-    return transfer(sends, receives, Channel::kMessage);
+    return trade_greetings(natives);
+  }
+
+  // The lower rank calls, and the higher answers. When two call each other at once and one then
+  // dies, UCX's TCP transport can crash the other.
+  Status trade_greetings(std::span<const std::string_view> addresses) {
+    const auto call = [&](int peer) -> Status {
+      LS_TRY(port_->connect(peer, addresses[peer]));
+      return post(peer, "");
+    };
+    std::list<Operation> unheard;
+    for (int peer = 0; peer < shard_.ranks; ++peer) {
+      if (peer == shard_.rank) continue;
+      LS_ASSIGN(const Operation greeting,
+                port_->start(Receive{peer}, tag(Channel::kMessage, peer)));
+      unheard.push_back(greeting);
+      if (peer > shard_.rank) LS_TRY(call(peer));
+    }
+    return wait([&]() -> Awaited {
+      std::set<int> awaited;
+      for (auto next = unheard.begin(); next != unheard.end();) {
+        const auto greeting = next++;
+        LS_ASSIGN(const bool heard, port_->ended(*greeting));
+        if (!heard) {
+          awaited.insert(greeting->peer);
+          continue;
+        }
+        if (greeting->peer < shard_.rank) LS_TRY(call(greeting->peer));
+        unheard.erase(greeting);
+      }
+      return awaited;
+    });
+  }
+
+  Status post(int peer, std::string_view message) {
+    Letter& letter = outbox_.emplace_back(Letter{std::string(message)});
+    const Send send{peer, reinterpret_cast<const std::byte*>(letter.bytes.data()),
+                    std::ssize(message)};
+    LS_ASSIGN(letter.operation, port_->start(send, tag(Channel::kMessage, shard_.rank)));
+    LS_TRY(retire_letters());
+    if (!outbox_.empty()) posted_.notify_all();
+    return {};
   }
 
   Status transfer(std::span<const Send> sends, std::span<const Receive> receives, Channel channel) {
