@@ -4,7 +4,7 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(cli STATIC ${sources})
 target_link_libraries(cli
   PUBLIC system
-  PRIVATE checkpoint coordinator_api coordinator_rpc coordinator_text proto_inference worker_engine
+  PRIVATE checkpoint coordinator_api coordinator_rpc coordinator_text proto_inference proto_status worker_engine
           worker_rpc CLI11::CLI11)
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")
@@ -16,6 +16,6 @@ add_subdirectory(plan)
 add_subdirectory(verify)
 
 add_executable(lockstep main.cc)
-target_link_libraries(lockstep PRIVATE cli)
+target_link_libraries(lockstep PRIVATE cli cli_plan cli_verify)
 # A coordinator and its workers compare this id.
 target_link_options(lockstep PRIVATE LINKER:--build-id=sha1)

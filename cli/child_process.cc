@@ -35,15 +35,18 @@ void add_inherited(std::vector<std::string>& variables) {
 }
 
 // Other threads' locks were copied as they stood, so this makes only system calls.
-[[noreturn]] void become_child(pid_t parent, char** arguments, char** variables) {
+[[noreturn]] void become_child(pid_t parent, const char* program, char** arguments,
+                               char** variables, std::optional<int> output) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(kExecFailed);
   setpgid(0, 0);
   // Outside the foreground group, a terminal set to `tostop` would stop us at our first log line.
   std::signal(SIGTTOU, SIG_IGN);
+  if (output && (dup2(*output, STDOUT_FILENO) < 0 || dup2(*output, STDERR_FILENO) < 0)) {
+    _exit(kExecFailed);
+  }
   closefrom(STDERR_FILENO + 1);
-  // Unlike the binary's path, this still names the same build after an upgrade has replaced it.
-  execve("/proc/self/exe", arguments, variables);
+  execve(program, arguments, variables);
   _exit(kExecFailed);
 }
 
@@ -58,7 +61,8 @@ ChildProcess::Exit describe(int status) {
 }  // namespace
 
 Result<ChildProcess> ChildProcess::start(std::vector<std::string> arguments,
-                                         std::vector<std::string> variables) {
+                                         std::vector<std::string> variables,
+                                         std::optional<int> output, const char* program) {
   arguments.insert(arguments.begin(), program_invocation_name);
   add_inherited(variables);
   std::vector<char*> argv = pointers_to(arguments);
@@ -68,7 +72,7 @@ Result<ChildProcess> ChildProcess::start(std::vector<std::string> arguments,
   const pid_t parent = getpid();
   const pid_t pid = _Fork();  // fork() would run gRPC's handlers
   if (pid < 0) return internal_error("cannot start a process: {}", std::strerror(errno));
-  if (pid == 0) become_child(parent, argv.data(), envp.data());
+  if (pid == 0) become_child(parent, program, argv.data(), envp.data(), output);
   return ChildProcess(pid);
 }
 

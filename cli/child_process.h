@@ -8,9 +8,12 @@
 
 namespace lockstep {
 
-// Another run of this very binary. The kernel kills it when the thread that started it ends,
-// however that happens. It has a process group of its own, so a terminal's Ctrl-C reaches only the
-// parent, and it inherits no descriptor beyond the standard three.
+// Unlike the binary's path, this still names the same build after an upgrade has replaced it.
+inline constexpr char kThisProgram[] = "/proc/self/exe";
+
+// Another process, by default of this binary. The kernel kills it when the thread that started it
+// ends, however that happens. It has a process group of its own, so a terminal's Ctrl-C reaches
+// only the parent, and it inherits no descriptor beyond the standard three.
 class ChildProcess {
  public:
   struct Exit {
@@ -18,9 +21,12 @@ class ChildProcess {
     std::string how;  // "exited with status 1", "was killed by signal 9 (Killed)"
   };
 
-  // `variables` are NAME=VALUE, and take precedence over this process's environment.
+  // `variables` are NAME=VALUE, and take precedence over this process's environment. An `output`
+  // descriptor takes the place of its standard output and error.
   static Result<ChildProcess> start(std::vector<std::string> arguments,
-                                    std::vector<std::string> variables);
+                                    std::vector<std::string> variables,
+                                    std::optional<int> output = {},
+                                    const char* program = kThisProgram);
 
   ChildProcess(ChildProcess&& other) noexcept;
   ChildProcess& operator=(ChildProcess&&) = delete;

@@ -14,6 +14,7 @@ namespace lockstep {
 struct Flag {
   enum class Form {
     kValue,     // --name VALUE
+    kList,      // --name A --name B, which gives "A,B"
     kSwitch,    // --name, which gives "true"
     kToggle,    // --name or --no-name
     kArgument,  // positional

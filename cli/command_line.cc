@@ -16,7 +16,9 @@ CLI::Option* declare(CLI::App& app, const Flag& flag) {
     return app.add_flag(names)->description(flag.help);
   }
   CLI::Option* const option = app.add_option(names)->description(flag.help);
-  return flag.positional() ? option : option->type_name(flag.value_name)->take_last();
+  if (flag.positional()) return option;
+  option->type_name(flag.value_name);
+  return flag.form == Flag::Form::kList ? option->take_all() : option->take_last();
 }
 
 std::string join(const std::vector<std::string>& words, const char* separator) {
@@ -67,7 +69,8 @@ Result<std::optional<Invocation>> parse_command_line(const std::vector<Command>&
   Invocation invocation{&*command};
   for (const Flag& flag : command->flags) {
     const auto& given = options.at(&flag)->results();
-    if (!given.empty()) invocation.values[flag.name] = given.back();
+    if (given.empty()) continue;
+    invocation.values[flag.name] = flag.form == Flag::Form::kList ? join(given, ",") : given.back();
   }
   return invocation;
 }

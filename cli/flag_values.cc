@@ -83,6 +83,15 @@ Result<int> parse_choice(std::string_view text, const std::vector<std::string_vi
   return invalid("expected {}, and got '{}'", list, text);
 }
 
+std::vector<std::string_view> split_list(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  for (size_t end; (end = text.find(separator)) != text.npos; text.remove_prefix(end + 1)) {
+    pieces.push_back(text.substr(0, end));
+  }
+  pieces.push_back(text);
+  return pieces;
+}
+
 Result<std::string> parse_host(std::string_view text) {
   const bool bare_ipv6 = std::ranges::count(text, ':') > 1 && !text.starts_with('[');
   const auto address =
@@ -102,12 +111,10 @@ Result<std::string> parse_device(std::string_view text) {
 
 Result<std::vector<std::string>> parse_devices(std::string_view text) {
   std::vector<std::string> devices;
-  for (;;) {
-    const size_t comma = text.find(',');
-    LS_ASSIGN(devices.emplace_back(), parse_device(text.substr(0, comma)));
-    if (comma == std::string_view::npos) return devices;
-    text.remove_prefix(comma + 1);
+  for (const std::string_view piece : split_list(text)) {
+    LS_ASSIGN(devices.emplace_back(), parse_device(piece));
   }
+  return devices;
 }
 
 }  // namespace lockstep

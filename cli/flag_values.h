@@ -25,6 +25,9 @@ Result<int64_t> parse_size(std::string_view text, int64_t most);
 // The index of `text` among `choices`.
 Result<int> parse_choice(std::string_view text, const std::vector<std::string_view>& choices);
 
+// The pieces of `text` between separators, empty ones included.
+std::vector<std::string_view> split_list(std::string_view text, char separator = ',');
+
 // A name or an address; an IPv6 address may be in brackets, which are dropped.
 Result<std::string> parse_host(std::string_view text);
 

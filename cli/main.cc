@@ -7,6 +7,8 @@
 #include "cli/commands.h"
 #include "cli/exit.h"
 #include "cli/flag_values.h"
+#include "cli/plan/plan.h"
+#include "cli/verify/verify.h"
 #include "system/log.h"
 
 namespace lockstep {
@@ -27,6 +29,8 @@ std::vector<Command> all_commands(LogChoice& log) {
 
   std::vector<Command> commands = server_commands(log.name);
   for (Command& command : tool_commands()) commands.push_back(std::move(command));
+  commands.push_back(plan_command());
+  commands.push_back(verify_command());
   for (Command& command : commands) {
     command.flags.push_back(
         {"log-level", "LEVEL", "debug, info, warning or error [info]", set_log});

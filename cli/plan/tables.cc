@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/byte_size.h"
+#include "cli/plan/report.h"
+
+namespace lockstep {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using TextTable = std::vector<std::vector<std::string>>;
+
+std::string format_table(const TextTable& table) {
+  std::vector<size_t> widths(table[0].size());
+  for (const auto& row : table) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string lines;
+  for (const auto& row : table) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) lines += fmt::format("{:<{}}  ", row[i], widths[i]);
+    lines += row.back() + '\n';
+  }
+  return lines;
+}
+
+std::string text(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+std::string size(const Json& bytes) { return fmt::format("{}", ByteSize{bytes.get<int64_t>()}); }
+
+// "host0 cuda:0 cuda:1, host1 cuda:0"
+std::string places(const Json& workers) {
+  std::string list;
+  Json host;
+  for (const Json& worker : workers) {
+    if (worker["host"] != host) list += (list.empty() ? "" : ", ") + text(host = worker["host"]);
+    list += " " + text(worker["device"]);
+  }
+  return list;
+}
+
+Json without_places(Json replica) {
+  for (Json& rank : replica["ranks"]) rank["host"] = rank["device"] = nullptr;
+  return replica;
+}
+
+void print_ranks(const Json& replica) {
+  TextTable table{{"rank", "host", "device", "card", "heads", "KV heads", "MLP", "may use",
+                   "weights", "working", "KV cache"}};
+  for (int index = 0; const Json& rank : replica["ranks"]) {
+    table.push_back({std::to_string(index++), text(rank["host"]), text(rank["device"]),
+                     text(rank["card"]), text(rank["heads"]), text(rank["kv_heads"]),
+                     text(rank["intermediate"]), size(rank["usable_bytes"]),
+                     size(rank["weight_bytes"]), size(rank["working_bytes"]),
+                     size(rank["kv_cache_bytes"])});
+  }
+  fmt::print("{}The KV cache holds {} tokens, and a sequence may have {}.\n", format_table(table),
+             text(replica["kv_cache_tokens"]), text(replica["max_model_len"]));
+}
+
+void print_matmuls(const Json& matmuls) {
+  TextTable table{{"matmul of rank 0", "outputs", "inputs", "kernel, by tokens"}};
+  for (const Json& matmul : matmuls) {
+    std::string bands;
+    for (const Json& band : matmul["kernels"]) {
+      bands += fmt::format("{}{} to {}", bands.empty() ? "" : ", ", text(band["kernel"]),
+                           text(band["up_to_tokens"]));
+    }
+    table.push_back({text(matmul["name"]), text(matmul["outputs"]), text(matmul["inputs"]), bands});
+  }
+  fmt::print("\n{}", format_table(table));
+}
+
+void print_traffic(const Json& all) {
+  TextTable table{
+      {"traffic into a rank", "exchanges a step", "a token", "a sampled draw", "a greedy draw"}};
+  for (const auto& [numerics, traffic] : all.items()) {
+    table.push_back({numerics, text(traffic["exchanges_per_step"]),
+                     size(traffic["bytes_per_token"]), size(traffic["bytes_per_sampled_draw"]),
+                     text(traffic["bytes_per_greedy_draw"]) + " B"});
+  }
+  fmt::print("\n{}", format_table(table));
+}
+
+double total_ms(const Json& time) {
+  return time["compute_ms"].get<double>() + time["exchange_ms"].get<double>();
+}
+
+void print_steps(const Json& modelled, bool linked) {
+  TextTable table{{"modelled step", "compute", "exact", "fast", "exact / fast"}};
+  const auto ms = [](double value) { return fmt::format("{:.2f} ms", value); };
+  for (const Json& step : modelled["steps"]) {
+    const double exact = total_ms(step["exact"]);
+    const double fast = total_ms(step["fast"]);
+    table.push_back(
+        {step["tokens"] == 1
+             ? fmt::format("decode {} at {} tokens", text(step["sequences"]), text(step["context"]))
+             : fmt::format("prefill {} tokens", text(step["tokens"])),
+         ms(step["exact"]["compute_ms"].get<double>()), ms(exact), ms(fast),
+         fmt::format("{:.2f}", exact / fast)});
+  }
+  fmt::print("\n{}Modelled, not measured: compute at the card's ceiling", format_table(table));
+  if (linked) {
+    fmt::print(", and exchanges at {:g} GB/s and {:g} us each",
+               modelled["link_gb_per_s"].get<double>(), modelled["link_latency_us"].get<double>());
+  }
+  fmt::print(".\n");
+}
+
+void print_replica(const Json& replica) {
+  const bool linked = replica["ranks"].size() > 1;
+  print_ranks(replica);
+  if (replica.contains("matmuls")) print_matmuls(replica["matmuls"]);
+  if (linked) print_traffic(replica["traffic"]);
+  if (replica.contains("modelled")) print_steps(replica["modelled"], linked);
+  fmt::print("\n");
+}
+
+}  // namespace
+
+void print_plan(const Json& report) {
+  Json previous;
+  for (int index = 0; const Json& replica : report["replicas"]) {
+    Json shape = without_places(replica);
+    if (shape == previous) {
+      fmt::print("Replica {}, likewise: {}\n", index++, places(replica["ranks"]));
+      continue;
+    }
+    fmt::print("Replica {}{}\n", index++, replica["shares"].empty() ? "" : ", split unevenly");
+    print_replica(replica);
+    previous = std::move(shape);
+  }
+  fmt::print("Spares: {}\n", report["spares"].empty() ? "none" : places(report["spares"]));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,69 @@
+#include "cli/verify/checks.h"
+
+#include <algorithm>
+
+#include "base/cache_group.h"
+
+namespace lockstep {
+namespace {
+
+// Its prompt and answer fill no page of the cache, so asking it alone leaves the cache cold.
+constexpr size_t kLoneCase = 0;
+
+}  // namespace
+
+Checker::Checker(std::vector<VerifyCase> cases, std::optional<double> tolerance)
+    : cases_(std::move(cases)), tolerance_(tolerance) {}
+
+Result<CheckResults> Checker::check(const std::string& address) {
+  std::vector<size_t> all, greedy;
+  for (size_t index = 0; index < cases_.size(); ++index) {
+    all.push_back(index);
+    if (cases_[index].temperature == 0) greedy.push_back(index);
+  }
+  CheckResults results;
+  auto& [alone, batch, warm, no_logprobs, rescored] = results;
+  if (reference_.empty()) {
+    LS_TRY(take_reference(address));
+  } else {
+    LS_ASSIGN(alone, compare(address, {kLoneCase}, Way::kPlain));
+    LS_ASSIGN(batch, compare(address, all, Way::kPlain));
+  }
+  LS_ASSIGN(warm, compare(address, all, Way::kWarm));
+  // Ranks skip the exchange of logits only in a step where every draw is plain greedy.
+  LS_ASSIGN(no_logprobs, compare(address, greedy, Way::kNoLogprobs));
+  LS_ASSIGN(rescored, compare(address, all, Way::kRescored));
+  return results;
+}
+
+Status Checker::take_reference(const std::string& address) {
+  for (const VerifyCase& request : cases_) {
+    const VerifyQuestion question{&request};
+    LS_ASSIGN(std::vector<VerifyAnswer> answers, ask_together(address, {&question, 1}));
+    reference_.push_back(std::move(answers[0]));
+  }
+  return {};
+}
+
+Result<Comparison> Checker::compare(const std::string& address, const std::vector<size_t>& cases,
+                                    Way way) const {
+  std::vector<VerifyQuestion> questions;
+  for (const size_t index : cases) {
+    questions.push_back({&cases_[index], way != Way::kNoLogprobs,
+                         way == Way::kRescored ? &reference_[index] : nullptr});
+  }
+  LS_ASSIGN(const std::vector<VerifyAnswer> answers, ask_together(address, questions));
+  Comparison worst;
+  for (auto answer = answers.begin(); const size_t index : cases) {
+    const Comparison one = compare_answers(cases_[index], reference_[index], *answer++, tolerance_);
+    worst.largest_gap = std::max(worst.largest_gap, one.largest_gap);
+    if (worst.difference.empty()) worst.difference = one.difference;
+  }
+  if (way == Way::kWarm && std::ssize(cases_.back().prompt) > kPageTokens &&
+      std::ranges::max(answers, {}, &VerifyAnswer::cached_tokens).cached_tokens == 0) {
+    return internal_error("no repeated prompt was found in the prefix cache");
+  }
+  return worst;
+}
+
+}  // namespace lockstep

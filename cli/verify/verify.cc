@@ -1,0 +1,227 @@
+#include "cli/verify/verify.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <memory>
+#include <utility>
+
+#include "base/engine.h"
+#include "checkpoint/config.h"
+#include "checkpoint/locate.h"
+#include "checkpoint/shard_layout.h"
+#include "cli/flags.h"
+#include "cli/verify/checks.h"
+#include "cli/watched_process.h"
+
+namespace lockstep {
+namespace {
+
+// The reference takes every prompt whole. The others cut them at borders that line up with nothing.
+constexpr int kChunks[] = {75, 117, 203};
+constexpr int kCacheTokens = 4096;
+
+struct VerifyOptions {
+  std::string model;
+  std::vector<int> ranks{1, 2, 3, 4};
+  std::vector<Transport> transports{Transport::kAuto};
+  std::string device = "auto";  // as `serve` takes it
+  LoadFormat load_format = LoadFormat::kAuto;
+  Numerics numerics = Numerics::kExact;
+  double tolerance = 0.25;  // of a logprob, with Numerics::kFast
+  std::chrono::milliseconds start_timeout = std::chrono::minutes(10);
+};
+
+struct Setup {
+  int ranks = 1;
+  Transport transport = Transport::kAuto;
+  Numerics numerics = Numerics::kExact;
+  int chunk = kVerifyContext;
+
+  const char* numerics_name() const { return numerics == Numerics::kExact ? "exact" : "fast"; }
+  const char* transport_name() const { return ranks == 1 ? "-" : name_of(transport); }
+  std::string name() const {
+    if (ranks == 1) return fmt::format("1 rank in chunks of {}", chunk);
+    return fmt::format("{} ranks over {} in chunks of {}", ranks, name_of(transport), chunk);
+  }
+};
+
+std::vector<Setup> choose_setups(const VerifyOptions& options) {
+  std::vector<Setup> setups;
+  for (const int ranks : options.ranks) {
+    if (ranks == 1) {
+      setups.push_back({.numerics = options.numerics});
+      continue;
+    }
+    for (const Transport transport : options.transports) {
+      setups.push_back({ranks, transport, options.numerics});
+    }
+  }
+  // The reference is exact, and needs at least one other to be compared with.
+  if (options.numerics == Numerics::kFast || setups.size() == 1) {
+    setups.insert(setups.begin(), Setup{setups[0].ranks, setups[0].transport});
+  }
+  for (size_t index = 1; index < setups.size(); ++index) {
+    setups[index].chunk = kChunks[(index - 1) % std::size(kChunks)];
+  }
+  return setups;
+}
+
+int context_for(const ModelSpec& spec) { return std::min(kVerifyContext, spec.max_positions); }
+
+std::vector<std::string> serve_arguments(const VerifyOptions& options, const ModelSpec& spec,
+                                         const Setup& setup) {
+  // The cache is no larger than the cases need, so that servers start quickly on any device.
+  const int64_t cache_bytes = kCacheTokens * std::ssize(spec.layers) * 2 * spec.kv_heads *
+                              spec.head_dim * size_of(DType::kF32);
+  return {"serve",
+          "--port=0",
+          "--grpc-port=0",
+          "--cluster-port=0",
+          "--device=" + options.device,
+          options.load_format == LoadFormat::kDummy ? "--load-format=dummy" : "--load-format=auto",
+          fmt::format("--tensor-parallel-size={}", setup.ranks),
+          fmt::format("--transport={}", name_of(setup.transport)),
+          fmt::format("--numerics={}", setup.numerics_name()),
+          fmt::format("--max-num-batched-tokens={}", setup.chunk),
+          fmt::format("--max-model-len={}", context_for(spec)),
+          fmt::format("--kv-cache-memory-bytes={}", cache_bytes),
+          "--max-num-seqs=8",
+          "--failover-timeout=0",  // a worker that dies is a failure, not something to hide
+          "--",
+          options.model};
+}
+
+Result<CheckResults> check_server(std::vector<std::string> arguments, Checker& checker,
+                                  std::chrono::milliseconds timeout) {
+  WatchedProcess server;
+  LS_TRY(server.start(std::move(arguments)));
+  Result<CheckResults> results =
+      server.await("ready: serving", timeout)
+          .and_then([&](const std::string&) { return server.await(" grpc=", timeout); })
+          .and_then([&](const std::string& address) { return checker.check(address); });
+  if (!results) fmt::print(stderr, "{}", server.output());
+  return results;
+}
+
+std::string cell(const std::optional<Comparison>& result) {
+  if (!result) return "-";
+  if (!result->difference.empty()) return "DIFFERS";
+  return result->largest_gap == 0 ? "same" : fmt::format("{:.1e}", result->largest_gap);
+}
+
+// Rows are printed as they come, since a large model takes minutes for each.
+template <class Ranks, class Chunk, class Cells>
+void print_row(Ranks ranks, const char* transport, const char* numerics, Chunk chunk,
+               const Cells& cells) {
+  std::string row = fmt::format("{:<7}{:<13}{:<10}{:<7}", ranks, transport, numerics, chunk);
+  for (const auto& text : cells) row += fmt::format("{:<13}", text);
+  fmt::print("{}\n", row.substr(0, row.find_last_not_of(' ') + 1));
+  std::fflush(stdout);
+}
+
+void print_results(const Setup& setup, const CheckResults& results, bool is_reference) {
+  std::vector<std::string> cells;
+  for (const auto& result : results) cells.push_back(cell(result));
+  if (is_reference) cells[0] = "reference";
+  print_row(setup.ranks, setup.transport_name(), setup.numerics_name(), setup.chunk, cells);
+}
+
+Status first_difference(const Setup& setup, const CheckResults& results) {
+  for (size_t check = 0; check < results.size(); ++check) {
+    if (!results[check] || results[check]->difference.empty()) continue;
+    return internal_error("first difference: {}, {}: {}", setup.name(), kCheckNames[check],
+                          results[check]->difference);
+  }
+  return {};
+}
+
+Result<ModelSpec> prepare_model(const VerifyOptions& options) {
+  LS_ASSIGN(const auto folder, locate_model(options.model, ModelFiles::kConfig));
+  LS_ASSIGN(ModelSpec spec, read_model_spec(folder));
+  if (const auto layout = split_model(spec, std::ranges::max(options.ranks)); !layout) {
+    return within("--ranks", layout.error());
+  }
+  // Here a download shows its progress, and does not count against a server's time.
+  if (options.load_format != LoadFormat::kDummy) {
+    LS_TRY(locate_model(options.model, ModelFiles::kWeights));
+  }
+  return spec;
+}
+
+Status run_verify(const VerifyOptions& options) {
+  LS_ASSIGN(const ModelSpec spec, prepare_model(options));
+  const bool exact = options.numerics == Numerics::kExact;
+  Checker checker(verify_cases(spec.vocab_size, context_for(spec)),
+                  exact ? std::nullopt : std::optional(options.tolerance));
+  print_row("ranks", "transport", "numerics", "chunk", kCheckNames);
+  Status verdict;
+  for (bool first = true; const Setup& setup : choose_setups(options)) {
+    const auto results =
+        check_server(serve_arguments(options, spec, setup), checker, options.start_timeout);
+    if (!results) return within(setup.name(), results.error());
+    print_results(setup, *results, std::exchange(first, false));
+    if (verdict) verdict = first_difference(setup, *results);
+  }
+  LS_TRY(verdict);
+  if (exact) {
+    fmt::print("Every answer had the same bits.\n");
+  } else {
+    fmt::print("Every logprob was within {:g} of the reference.\n", options.tolerance);
+  }
+  return {};
+}
+
+Result<std::vector<int>> parse_ranks(std::string_view text) {
+  std::vector<int> counts;
+  for (const std::string_view piece : split_list(text)) {
+    LS_ASSIGN(const int count, parse_int(piece, 1, 1024));
+    if (std::ranges::count(counts, count) == 0) counts.push_back(count);
+  }
+  return counts;
+}
+
+Result<std::vector<Transport>> parse_transports(std::string_view text) {
+  std::vector<std::string_view> names;
+  for (int index = 0; index <= static_cast<int>(Transport::kPeerBounce); ++index) {
+    names.emplace_back(name_of(static_cast<Transport>(index)));
+  }
+  std::vector<Transport> transports;
+  for (const std::string_view piece : split_list(text)) {
+    LS_ASSIGN(const int index, parse_choice(piece, names));
+    const auto transport = static_cast<Transport>(index);
+    if (std::ranges::count(transports, transport) == 0) transports.push_back(transport);
+  }
+  return transports;
+}
+
+Result<std::string> check_devices(const std::string& text) {
+  LS_TRY(parse_devices(text));
+  return text;
+}
+
+}  // namespace
+
+Command verify_command() {
+  using Form = Flag::Form;
+  const auto o = std::make_shared<VerifyOptions>();
+  std::vector<Flag> flags{
+      {"model", "MODEL", kModelHelp, verbatim(o->model), Form::kRequired},
+      {"ranks", "LIST", "tensor-parallel sizes; the first is the reference [1,2,3,4]",
+       parsed(o->ranks, parse_ranks), Form::kList},
+      {"transport", "LIST", "of auto, nccl, ucx, peer and peer-bounce [auto]",
+       parsed(o->transports, parse_transports), Form::kList},
+      {"device", "DEVICE", "as for serve [auto]", parsed(o->device, check_devices)},
+      {"load-format", "auto|dummy", "dummy makes up random weights [auto]",
+       one_of(o->load_format, {"auto", "dummy"})},
+      {"numerics", "exact|fast", "fast is compared with exact, within --tolerance [exact]",
+       one_of(o->numerics, {"exact", "fast"})},
+      {"tolerance", "X", "how far a logprob of fast may be off [0.25]",
+       parsed(o->tolerance, parse_number, 0.0, 100.0)},
+      {"start-timeout", "SECONDS", "for each server to load [600]",
+       parsed(o->start_timeout, parse_seconds, 0.0)},
+  };
+  return {"verify", "Check that every way to compute a token gives the same bits", flags,
+          [o] { return run_verify(*o); }};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_test(cli_verify_test cli_verify)

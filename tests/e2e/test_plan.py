@@ -1,0 +1,84 @@
+"""`lockstep plan`, against arithmetic done here."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from server import lockstep_binary
+
+MODELS = Path(__file__).parents[2] / "bench" / "models"
+LLAMA_8B, LLAMA_70B = MODELS / "llama-3.1-8b", MODELS / "llama-3.1-70b"
+
+
+def run_plan(model, flags):
+    command = [lockstep_binary(), "plan", model, *flags.split()]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+def plan(model, flags):
+    result = run_plan(model, f"{flags} --json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_one_rank_holds_the_published_parameters():
+    (replica,) = plan(LLAMA_70B, "--hardware H200:200G")["replicas"]
+    norms = 161 * 8192  # held as float32
+    assert replica["ranks"][0]["weight_bytes"] == 2 * (70_553_706_496 + norms)
+    assert replica["traffic"]["exact"]["exchanges_per_step"] == 0
+
+
+def test_traffic_and_modelled_time_of_eight_ranks():
+    flags = "--hardware 8xH100 --tensor-parallel-size 8 --link-bandwidth 100 --link-latency 10"
+    (replica,) = plan(LLAMA_70B, flags)["replicas"]
+    exact, fast = replica["traffic"]["exact"], replica["traffic"]["fast"]
+    assert (exact["exchanges_per_step"], fast["exchanges_per_step"]) == (321, 161)
+    assert exact["bytes_per_token"] == 80 * (3 * 8192 + 28672) * 2 * 7 // 8
+    assert fast["bytes_per_token"] == 80 * 4 * 8192 * 2 * 7 // 8
+    assert exact["bytes_per_sampled_draw"] == 128256 * 4 * 7 // 8
+    assert exact["bytes_per_greedy_draw"] == 7 * 8
+
+    decode = replica["modelled"]["steps"][0]["exact"]
+    assert decode["exchange_ms"] == pytest.approx(3.21 + (exact["bytes_per_token"] + 56) / 1e8)
+    read = (70_553_706_496 - 128256 * 8192 + 2048 * 80 * 2 * 8 * 128) * 2 / 8
+    assert decode["compute_ms"] == pytest.approx(read / 3.15e9, rel=1e-3)
+
+
+def test_hardware_may_be_repeated_and_mixed():
+    flags = "--hardware 2x1xh100 --hardware H200+H100:48GiB,cpu:1T --tensor-parallel-size 2"
+    report = plan(LLAMA_70B, flags)
+    (replica,) = report["replicas"]
+    assert [(r["host"], r["kv_heads"]) for r in replica["ranks"]] == [("host2", 6), ("host2", 2)]
+    assert [spare["host"] for spare in report["spares"]] == ["host0", "host1", "host3"]
+
+
+def test_tables_say_what_is_modelled():
+    result = run_plan(
+        LLAMA_8B, "--hardware 128x8xH100 --tensor-parallel-size 2 --data-parallel-size 512"
+    )
+    assert result.returncode == 0, result.stderr
+    for words in ["gate_up", "Modelled, not measured", "Replica 511, likewise", "Spares: none"]:
+        assert words in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "words"),
+    [
+        ("--hardware 8xH100", 1, "--tensor-parallel-size 2 would fit"),
+        ("--hardware 2xH100 --tensor-parallel-size 4", 1, "needs 4 free workers"),
+        ("--hardware H200:200G --max-model-len 8K --kv-cache-memory-bytes 1G", 1, "holds only"),
+        ("--hardware H100 --max-model-len 1M", 1, "the model's limit"),
+        ("", 1, "needs --hardware"),
+        ("--hardware 8xV100", 2, "got 'V100'"),
+        ("--hardware 2x2x2xH100", 2, "got '2xH100'"),
+        ("--hardware 0xH100", 2, "--hardware"),
+        ("--hardware H100,", 2, "got ''"),
+        ("--hardware 9999x9999xH100", 2, "at most"),
+        ("--hardware cpu", 2, "memory"),
+    ],
+)
+def test_refusals_name_their_cause(flags, status, words):
+    result = run_plan(LLAMA_70B, flags)
+    assert result.returncode == status
+    assert words in result.stderr
