@@ -29,6 +29,8 @@ def test_shared_memory_and_tcp_need_nothing_from_the_host(bundle, settings):
         timeout=60,
     )
     assert run.returncode == 0 and "[  PASSED  ] 2 tests" in run.stdout
-    loaded = [Path(path) for path in re.findall(r"calling init: (.*/libuc[mpst][._].*)", run.stderr)]
+    loaded = [
+        Path(path) for path in re.findall(r"calling init: (.*/libuc[mpst][._].*)", run.stderr)
+    ]
     assert {"libucp.so.0", "libuct_ib.so.0"} <= {path.name for path in loaded}
     assert [path for path in loaded if not path.is_relative_to(bundle)] == []

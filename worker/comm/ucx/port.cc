@@ -13,8 +13,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Tag kWholeTag = ~Tag{0};
-// Closing by force involves no peer, so this is only a backstop.
-constexpr auto kClosePatience = 200ms;
 
 Status checked(ucs_status_t status, std::string_view doing) {
   if (status == UCS_OK) return {};
@@ -74,6 +72,8 @@ Port::~Port() {
   if (context_) ucp_cleanup(context_);
 }
 
+// Destroying the worker completes the closes. Progress must not: if a TCP peer hangs up on an
+// endpoint that is closing, UCX 1.13 frees the endpoint and then uses it.
 void Port::abandon() {
   for (void* request : requests_) ucp_request_cancel(worker_, request);
   const ucp_request_param_t force{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
@@ -82,9 +82,6 @@ void Port::abandon() {
     if (!peer.endpoint) continue;
     ucs_status_ptr_t closing = ucp_ep_close_nbx(peer.endpoint, &force);
     if (UCS_PTR_IS_PTR(closing)) requests_.push_back(closing);
-  }
-  const auto deadline = std::chrono::steady_clock::now() + kClosePatience;
-  while (progress() && std::chrono::steady_clock::now() < deadline) {
   }
   for (void* request : requests_) ucp_request_free(request);
 }
