@@ -27,7 +27,8 @@ class TwoPortServer final : public ApiServer {
 
   Status listen(const ApiOptions& options) {
     LS_ASSIGN(http_, HttpServer::start({options.host, options.port, kMaxRequestBytes}, routes_));
-    LS_ASSIGN(grpc_, GrpcServer::start({http_->address(), options.grpc_port, options.api_key},
+    LS_ASSIGN(grpc_, GrpcServer::start({http_->address(), options.grpc_port, options.api_key,
+                                        options.cluster_status},
                                        generator_));
     return {};
   }

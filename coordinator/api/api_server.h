@@ -2,12 +2,14 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "base/error.h"
 #include "checkpoint/model_spec.h"
+#include "coordinator/core/cluster_status.h"
 #include "coordinator/core/dispatcher.h"
 
 namespace lockstep {
@@ -18,6 +20,7 @@ struct ApiOptions {
   int grpc_port = 8001;  // 0 takes a free port
   std::string api_key;   // empty: none is asked for
   std::string served_model_name;
+  std::function<ClusterStatus()> cluster_status;  // unset: lockstep.v1.Cluster is not served
 };
 
 struct ApiModel {

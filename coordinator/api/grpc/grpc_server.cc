@@ -15,6 +15,7 @@
 
 #include "coordinator/api/generate/limits.h"
 #include "coordinator/api/grpc/inference_service.h"
+#include "coordinator/api/grpc/status_service.h"
 
 namespace lockstep {
 namespace {
@@ -23,8 +24,10 @@ using namespace std::chrono_literals;
 
 class InferenceServer final : public GrpcServer {
  public:
-  InferenceServer(Generator& generator, const std::string& api_key)
-      : generator_(generator), service_(generator, api_key) {}
+  InferenceServer(Generator& generator, const Options& options)
+      : generator_(generator), service_(generator, options.api_key) {
+    if (options.cluster_status) status_.emplace(options.cluster_status, options.api_key);
+  }
 
   ~InferenceServer() override {
     if (!server_) return;
@@ -48,6 +51,7 @@ class InferenceServer final : public GrpcServer {
     builder.SetMaxReceiveMessageSize(static_cast<int>(kMaxRequestBytes));
     builder.AddListeningPort(target, grpc::InsecureServerCredentials(), &port_);
     builder.RegisterService(&service_);
+    if (status_) builder.RegisterService(&*status_);
     server_ = builder.BuildAndStart();
     if (!server_) return unavailable("cannot listen for gRPC on {}: is the port in use?", target);
     publish(false);
@@ -78,6 +82,7 @@ class InferenceServer final : public GrpcServer {
 
   Generator& generator_;
   InferenceService service_;
+  std::optional<StatusService> status_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;
   std::optional<bool> published_;
@@ -89,7 +94,7 @@ class InferenceServer final : public GrpcServer {
 Result<std::unique_ptr<GrpcServer>> GrpcServer::start(const Options& options,
                                                       Generator& generator) {
   const bool ipv6 = options.address.find(':') != std::string::npos;
-  auto server = std::make_unique<InferenceServer>(generator, options.api_key);
+  auto server = std::make_unique<InferenceServer>(generator, options);
   LS_TRY(server->listen(ipv6 ? fmt::format("[{}]:{}", options.address, options.port)
                              : fmt::format("{}:{}", options.address, options.port)));
   return server;

@@ -1,20 +1,23 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
 #include "base/error.h"
 #include "coordinator/api/generate/generator.h"
+#include "coordinator/core/cluster_status.h"
 
 namespace lockstep {
 
-// The gRPC port: lockstep.v1.Inference, health and reflection.
+// The gRPC port: lockstep.v1.Inference, lockstep.v1.Cluster, health and reflection.
 class GrpcServer {
  public:
   struct Options {
     std::string address;  // numeric
     int port = 0;         // 0 takes a free one
     std::string api_key;
+    std::function<ClusterStatus()> cluster_status;  // as in ApiOptions
   };
 
   // `generator` must outlive the server.

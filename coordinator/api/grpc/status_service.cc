@@ -1,0 +1,82 @@
+#include "coordinator/api/grpc/status_service.h"
+
+#include <utility>
+
+#include "coordinator/api/generate/api_key.h"
+
+namespace lockstep {
+namespace {
+
+void write(const ReplicaStatus& status, v1::ReplicaStatus& out) {
+  const Replica& replica = status.replica;
+  out.set_index(replica.index);
+  out.set_epoch(static_cast<uint32_t>(replica.epoch));
+  out.set_phase(replica.phase());
+  for (const WorkerId id : replica.ranks) out.add_workers(static_cast<uint32_t>(id));
+  out.set_device_family(replica.family);
+  if (replica.info) {
+    if (replica.ranks.size() > 1) out.set_transport(name_of(replica.info->transport));
+    out.set_max_model_len(replica.info->max_model_len);
+  }
+  out.set_requests(status.requests);
+  out.set_running(replica.stats.running);
+  out.set_kv_pages(static_cast<uint32_t>(replica.stats.pages));
+  out.set_kv_pages_in_use(static_cast<uint32_t>(replica.stats.pages_in_use));
+}
+
+void write(const WorkerStatus& worker, v1::WorkerStatus& out) {
+  out.set_id(static_cast<uint32_t>(worker.id));
+  out.set_host(worker.host);
+  out.set_pid(worker.pid);
+  out.set_device(worker.device.name);
+  out.set_device_id(worker.device.id);
+  out.set_device_family(worker.device.family);
+  out.set_memory_mib(static_cast<uint32_t>(worker.device.memory_bytes >> 20));
+  out.set_state(worker.state);
+  if (worker.holds) out.set_holds_rank(worker.holds->rank);
+  if (worker.replica) {
+    out.set_replica(*worker.replica);
+    out.set_rank(out.holds_rank());
+  }
+}
+
+void write(const ClusterStatus& status, v1::StatusResponse& out) {
+  const ClusterView& view = status.view;
+  out.set_ready(view.ready);
+  out.set_phase(view.phase);
+  out.set_model(status.model);
+  out.set_build(view.build);
+  out.set_tensor_parallel_size(status.ranks);
+  out.set_data_parallel_size(status.wanted_replicas);
+  out.set_shortfall(view.shortfall);
+  out.set_queued_requests(view.queued);
+  out.set_failovers(static_cast<uint32_t>(view.failovers));
+  out.set_replays(static_cast<uint32_t>(view.replays));
+  for (const ReplicaStatus& replica : status.replicas) write(replica, *out.add_replicas());
+  for (const WorkerStatus& worker : status.workers) write(worker, *out.add_workers());
+}
+
+std::string_view authorization_of(const grpc::CallbackServerContext& context) {
+  const auto found = context.client_metadata().find("authorization");
+  if (found == context.client_metadata().end()) return {};
+  return {found->second.data(), found->second.size()};
+}
+
+}  // namespace
+
+StatusService::StatusService(std::function<ClusterStatus()> source, std::string api_key)
+    : source_(std::move(source)), api_key_(std::move(api_key)) {}
+
+grpc::ServerUnaryReactor* StatusService::Status(grpc::CallbackServerContext* context,
+                                                const v1::StatusRequest*,
+                                                v1::StatusResponse* response) {
+  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+  const auto admitted = check_api_key(api_key_, authorization_of(*context));
+  if (admitted) write(source_(), *response);
+  reactor->Finish(admitted
+                      ? grpc::Status::OK
+                      : grpc::Status(grpc::StatusCode::UNAUTHENTICATED, admitted.error().message));
+  return reactor;
+}
+
+}  // namespace lockstep
