@@ -50,6 +50,7 @@ void Cluster::tick(Instant now) {
   membership_.tick(now);
   settle();
   router_.expire(now);
+  membership_.form_replicas(router_.awaited_family());
 }
 
 Commands Cluster::take_commands() { return std::exchange(commands_, {}); }

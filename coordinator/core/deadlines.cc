@@ -38,8 +38,11 @@ void Membership::tick(Instant now) {
     const Replica& replica = next++->second;
     replica.loaded() ? check_progress(replica) : check_forming(replica);
   }
+}
+
+void Membership::form_replicas(const std::optional<std::string>& family) {
   const int wanted = options_.replicas - table_.staying();
-  for (Recruiter::Crew& crew : recruiter_.recruit(wanted, table_.last_family(), now)) {
+  for (auto& crew : recruiter_.recruit(wanted, family.value_or(table_.last_family()), now_)) {
     assign(std::move(crew));
   }
 }

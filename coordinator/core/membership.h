@@ -42,8 +42,12 @@ class Membership {
   // Records a leader's figures. False if the worker does not lead a replica of that epoch.
   bool on_stats(WorkerId id, Epoch epoch, const EngineStats& stats);
 
-  // Checks the deadlines, then assigns spares until there are as many replicas as were asked for.
+  // Checks the deadlines.
   void tick(Instant now);
+
+  // Assigns spares until there are as many replicas as were asked for. Those of `family` come
+  // first, or else those of the replica that became ready last.
+  void form_replicas(const std::optional<std::string>& family);
 
   // Ends a leaving replica that has become idle.
   void retire(Epoch epoch);

@@ -107,6 +107,7 @@ void Router::dispatch() {
 
 void Router::expire(Instant now) {
   std::vector<RequestId> expired;
+  awaited_family_.reset();
   for (const std::set<RequestId>* part : {&queue_, &suspects_}) {
     for (const RequestId id : *part) {
       Entry& entry = requests_.at(id);
@@ -115,7 +116,11 @@ void Router::expire(Instant now) {
         continue;
       }
       if (!entry.stranded_since) entry.stranded_since = now;
-      if (now - *entry.stranded_since >= options_.failover_timeout) expired.push_back(id);
+      if (now - *entry.stranded_since >= options_.failover_timeout) {
+        expired.push_back(id);
+      } else if (!awaited_family_) {
+        awaited_family_ = entry.record.needs().family;
+      }
     }
   }
   for (const RequestId id : expired) {

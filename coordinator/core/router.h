@@ -3,6 +3,7 @@
 #include <optional>
 #include <set>
 #include <span>
+#include <string>
 #include <unordered_map>
 
 #include "coordinator/core/cluster_options.h"
@@ -43,6 +44,9 @@ class Router {
   // Fails the requests that have gone too long without any replica that suits them.
   void expire(Instant now);
 
+  // The family for which the oldest of those requests is waiting, as of the last expire().
+  const std::optional<std::string>& awaited_family() const { return awaited_family_; }
+
   int live() const { return static_cast<int>(requests_.size()); }
   int queued() const { return static_cast<int>(queue_.size() + suspects_.size()); }
   size_t load(Epoch epoch) const;
@@ -82,6 +86,7 @@ class Router {
   std::set<RequestId> suspects_;  // to be run alone
   ReplicaLoads loads_;
   PrefixIndex prefixes_;
+  std::optional<std::string> awaited_family_;
   bool changed_ = false;  // since the last dispatch
   RequestId last_id_ = 0;
 };

@@ -221,6 +221,8 @@ TEST_F(RouterTest, OnlyAnExactStreamIsBoundToItsFamily) {
     const Epoch other = add("b");
     kill(where_.at(id));
     EXPECT_EQ(router_->load(other), numerics == Numerics::kFast);
+    router_->expire(0s);
+    EXPECT_EQ(router_->awaited_family() == "a", numerics == Numerics::kExact);
   }
 }
 
