@@ -8,9 +8,10 @@ target_link_libraries(cli
           worker_rpc CLI11::CLI11)
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")
-# These run once, and optimising them would take longer than they ever will.
+# These run once, so -O1 saves compile time. Not -O0: the linker would keep their unoptimised copies
+# of std::string's functions for the whole binary.
 set_source_files_properties(command.cc command_line.cc server_commands.cc tool_commands.cc
-  PROPERTIES COMPILE_OPTIONS -O0)
+  PROPERTIES COMPILE_OPTIONS -O1)
 
 add_subdirectory(plan)
 add_subdirectory(verify)
