@@ -1,11 +1,13 @@
-"""`lockstep plan`, against arithmetic done here."""
+"""`lockstep plan`, against arithmetic done here and against real workers."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
-from server import lockstep_binary
+import tiny_models
+from server import Server, lockstep_binary
 
 MODELS = Path(__file__).parents[2] / "bench" / "models"
 LLAMA_8B, LLAMA_70B = MODELS / "llama-3.1-8b", MODELS / "llama-3.1-70b"
@@ -27,6 +29,19 @@ def test_one_rank_holds_the_published_parameters():
     norms = 161 * 8192  # held as float32
     assert replica["ranks"][0]["weight_bytes"] == 2 * (70_553_706_496 + norms)
     assert replica["traffic"]["exact"]["exchanges_per_step"] == 0
+
+
+@pytest.mark.parametrize(
+    ("recipe", "numerics"), [("llama-biases", "exact"), ("qwen3-yarn", "fast")]
+)
+def test_workers_load_the_weights_that_were_planned(tmp_path, recipe, numerics):
+    tiny_models.write_config(tmp_path, tiny_models.RECIPES[recipe])
+    flags = f"--tensor-parallel-size 3 --numerics {numerics}"
+    (replica,) = plan(tmp_path, f"{flags} --hardware 3xcpu:64G")["replicas"]
+    with Server(tmp_path, *flags.split(), "--load-format", "dummy") as server:
+        lines = re.findall(r"loaded (\S+) KiB .* as rank (\d)", server.log())
+    loaded = {int(rank): size for size, rank in lines}
+    assert loaded == {i: f"{r['weight_bytes'] / 1024:.2f}" for i, r in enumerate(replica["ranks"])}
 
 
 def test_traffic_and_modelled_time_of_eight_ranks():
