@@ -1,61 +1,110 @@
 #include "coordinator/api/generate/json_input.h"
 
-#include <array>
 #include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
+#include <vector>
 
+#include "coordinator/api/generate/characters.h"
 #include "coordinator/api/generate/limits.h"
 
 namespace lockstep {
-namespace {
 
-// The position of the quote that closes the string opened at `at`, or past the end.
-size_t end_of_string(std::string_view text, size_t at) {
-  for (++at; at < text.size() && text[at] != '"'; ++at) {
-    if (text[at] == '\\') ++at;
-  }
-  return at;
-}
+using Json = nlohmann::ordered_json;
 
-// Bounds what parsing will cost before anything is allocated. Syntax is left to the parser.
-Status check_shape(std::string_view text, std::string_view what) {
-  std::array<int, kMaxJsonDepth + 1> keys{};  // of the open object at each depth
-  int depth = 0;
-  int values = 0;
-  for (size_t at = 0; at < text.size(); ++at) {
-    const char c = text[at];
-    if (c == '"') {
-      at = end_of_string(text, at);
-    } else if (c == '{' || c == '[') {
-      if (++depth > kMaxJsonDepth) return invalid("{} nests deeper than {}", what, kMaxJsonDepth);
-      keys[depth] = 0;
-      ++values;
-    } else if (c == '}' || c == ']') {
-      if (depth > 0) --depth;
-    } else if (c == ':' && ++keys[depth] > kMaxJsonKeys) {
-      return invalid("{} has an object with more than {} keys", what, kMaxJsonKeys);
-    } else if (c == ',') {
-      ++values;
+// The library's own builder has no limits, and copies an ordered object's values, with all that is
+// nested in them, each time the object grows. This one makes an object once its size is known.
+class JsonInput::Builder final : public nlohmann::json_sax<Json> {
+ public:
+  explicit Builder(JsonInput& input) : input_(input) {}
+
+  Json take() { return std::move(open_.front().values.front()); }
+  const std::string& fault() const { return fault_; }
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_unsigned(uint64_t value) override { return add(value); }
+  bool number_float(double value, const std::string&) override { return add(value); }
+  bool string(std::string& value) override { return add(value); }
+  bool binary(binary_t&) override { return refuse("is not text"); }
+
+  bool start_array(size_t) override { return open(); }
+  bool end_array() override { return add(close().values); }
+  bool start_object(size_t) override { return open(); }
+
+  bool key(std::string& name) override {
+    std::vector<std::string>& keys = open_.back().keys;
+    if (keys.size() == kMaxJsonKeys) {
+      return refuse(fmt::format("has an object with more than {} keys", kMaxJsonKeys));
     }
-    if (values > kMaxJsonValues) return invalid("{} has more than {} values", what, kMaxJsonValues);
+    input_.key_pairs_ += std::ssize(keys);
+    if (input_.key_pairs_ > kMaxJsonKeyPairs) return refuse("has too many objects with many keys");
+    keys.push_back(name);
+    return true;
   }
-  return {};
-}
 
-}  // namespace
+  bool end_object() override {
+    Container members = close();
+    Json::object_t object;
+    object.reserve(members.keys.size());
+    for (size_t i = 0; i < members.keys.size(); ++i) {
+      object[members.keys[i]] = std::move(members.values[i]);
+    }
+    return add(std::move(object));
+  }
 
-Result<SharedJson> parse_json_object(std::string_view text, std::string_view what) {
-  using Json = nlohmann::ordered_json;
-  LS_TRY(check_shape(text, what));
-  try {
-    auto json = std::make_shared<const Json>(Json::parse(text));
-    if (!json->is_object()) return invalid("{} must be a JSON object", what);
-    return json;
-  } catch (const Json::exception& error) {
+  bool parse_error(size_t, const std::string&, const Json::exception& error) override {
     // The library's message begins with its own code in brackets, and may quote a whole string.
     std::string_view message = error.what();
     message.remove_prefix(message.find(' ') + 1);
-    return invalid("{} is not valid JSON: {}", what, message.substr(0, 300));
+    return refuse(fmt::format("is not valid JSON: {}", shortened(message, 300)));
   }
+
+ private:
+  struct Container {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool open() {
+    if (open_.size() > kMaxJsonDepth) {
+      return refuse(fmt::format("nests deeper than {}", kMaxJsonDepth));
+    }
+    open_.emplace_back();
+    return true;
+  }
+
+  Container close() {
+    Container closed = std::move(open_.back());
+    open_.pop_back();
+    return closed;
+  }
+
+  bool add(Json value) {
+    if (++input_.values_ > kMaxJsonValues) {
+      return refuse(fmt::format("has more than {} values", kMaxJsonValues));
+    }
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+
+  bool refuse(std::string fault) {
+    fault_ = std::move(fault);
+    return false;
+  }
+
+  JsonInput& input_;
+  std::vector<Container> open_ = std::vector<Container>(1);  // the first takes the whole text
+  std::string fault_;
+};
+
+Result<SharedJson> JsonInput::parse_object(std::string_view text, std::string_view what) {
+  Builder builder(*this);
+  if (!Json::sax_parse(text, &builder)) return invalid("{} {}", what, builder.fault());
+  auto json = std::make_shared<const Json>(builder.take());
+  if (!json->is_object()) return invalid("{} must be a JSON object", what);
+  return json;
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 #include "base/error.h"
@@ -7,7 +8,18 @@
 
 namespace lockstep {
 
-// Parses a client's JSON object, within the limits of limits.h. Errors call it `what`.
-Result<SharedJson> parse_json_object(std::string_view text, std::string_view what);
+// Parses the JSON of one request. Its body and the JSON texts inside it share the limits of
+// limits.h.
+class JsonInput {
+ public:
+  // Errors call the object `what`.
+  Result<SharedJson> parse_object(std::string_view text, std::string_view what);
+
+ private:
+  class Builder;
+
+  int64_t values_ = 0;
+  int64_t key_pairs_ = 0;
+};
 
 }  // namespace lockstep

@@ -13,6 +13,8 @@ inline constexpr size_t kMaxBacklogBytes = size_t{256} << 20;
 
 inline constexpr int kMaxJsonDepth = 64;
 inline constexpr int kMaxJsonKeys = 1024;  // in one object, whose look-ups are linear
+// Pairs of keys that share an object: the comparisons that parsing, or copying by key, makes.
+inline constexpr int64_t kMaxJsonKeyPairs = int64_t{1} << 25;
 inline constexpr int kMaxJsonValues = 1 << 22;
 
 inline constexpr int kMaxChoicesPerPrompt = 128;

@@ -86,8 +86,8 @@ Result<GenerationRequest> read_message(const v1::ChatRequest& message) {
     conversation.add_generation_prompt = message.add_generation_prompt();
   }
   if (!message.chat_template_kwargs_json().empty()) {
-    LS_ASSIGN(conversation.variables,
-              parse_json_object(message.chat_template_kwargs_json(), "chat_template_kwargs_json"));
+    LS_ASSIGN(conversation.variables, JsonInput().parse_object(message.chat_template_kwargs_json(),
+                                                               "chat_template_kwargs_json"));
   }
   GenerationRequest request{.model = message.model(), .options = read_options(message.options())};
   request.prompts.emplace_back(std::move(conversation));

@@ -26,7 +26,9 @@ constexpr std::string_view kUnsupportedFields = R"({
   "guided_regex": [], "guided_choice": [], "guided_grammar": [], "json_schema": [], "regex": [],
   "ebnf": [], "grammar": [""], "suffix": [""], "modalities": [["text"]], "audio": [],
   "reasoning_effort": [], "chat_template": [], "truncate_prompt_tokens": [], "prompt_embeds": [],
-  "prompt_logprobs": [], "cache_salt": [], "lora_path": []
+  "prompt_logprobs": [], "cache_salt": [], "lora_path": [], "structural_tag": [],
+  "no_repeat_ngram_size": [0], "dry_multiplier": [0], "xtc_probability": [0], "tfs_z": [1],
+  "dynatemp_range": [0], "top_n_sigma": [-1, 0], "n_predict": [-1], "no_stop_trim": [false]
 })";
 
 Failure unsupported(std::string_view field) {
@@ -34,7 +36,7 @@ Failure unsupported(std::string_view field) {
 }
 
 Status refuse_unsupported(const Json& body) {
-  static const SharedJson table = parse_json_object(kUnsupportedFields, "the table").value();
+  static const SharedJson table = JsonInput().parse_object(kUnsupportedFields, "the table").value();
   for (auto field = body.begin(); field != body.end(); ++field) {
     const auto neutral = table->find(field.key());
     if (neutral == table->end() || field->is_null()) continue;
@@ -130,7 +132,7 @@ Result<std::string> read_content(const Fields& message, const std::string& path)
 }
 
 // Clients send a call's arguments as JSON text, and templates expect the object.
-Status parse_arguments(Json& calls, const std::string& path) {
+Status parse_arguments(Json& calls, const std::string& path, JsonInput& input) {
   if (!calls.is_array()) return invalid("{}tool_calls must be an array", path);
   for (Json& call : calls) {
     const auto function = call.find("function");
@@ -139,14 +141,14 @@ Status parse_arguments(Json& calls, const std::string& path) {
     if (arguments == function->end() || !arguments->is_string()) continue;
     const std::string& text = arguments->get_ref<const std::string&>();
     LS_ASSIGN(const SharedJson parsed,
-              parse_json_object(text.empty() ? std::string_view("{}") : text,
-                                path + "tool_calls[].function.arguments"));
+              input.parse_object(text.empty() ? std::string_view("{}") : text,
+                                 path + "tool_calls[].function.arguments"));
     *arguments = *parsed;
   }
   return {};
 }
 
-Result<ChatMessage> read_message(const Json& value, size_t index) {
+Result<ChatMessage> read_message(const Json& value, size_t index, JsonInput& input) {
   if (!value.is_object()) return invalid("messages[{}] must be an object", index);
   const std::string path = fmt::format("messages[{}].", index);
   const Fields fields(value, path);
@@ -160,7 +162,7 @@ Result<ChatMessage> read_message(const Json& value, size_t index) {
     // Templates ask `'tool_calls' in message`, so a null or empty field must be absent.
     if (field.key() == "role" || field.key() == "content" || field->empty()) continue;
     Json& copy = others[field.key()] = *field;
-    if (field.key() == "tool_calls") LS_TRY(parse_arguments(copy, path));
+    if (field.key() == "tool_calls") LS_TRY(parse_arguments(copy, path, input));
   }
   if (!others.empty()) message.others = std::make_shared<const Json>(std::move(others));
   return message;
@@ -179,7 +181,7 @@ Status read_chat_logprobs(const Fields& fields, GenerationOptions& options) {
   return {};
 }
 
-Status read_chat(const SharedJson& body, GenerationRequest& request) {
+Status read_chat(const SharedJson& body, JsonInput& input, GenerationRequest& request) {
   const Fields fields(*body);
   if (request.options.echo) return invalid("echo is supported only by /v1/completions");
   LS_TRY(read_chat_logprobs(fields, request.options));
@@ -188,7 +190,7 @@ Status read_chat(const SharedJson& body, GenerationRequest& request) {
   const Json* messages = fields.find("messages");
   if (!messages || !messages->is_array()) return fields.mismatch("messages", "an array");
   for (const Json& value : *messages) {
-    LS_ASSIGN(auto message, read_message(value, conversation.messages.size()));
+    LS_ASSIGN(auto message, read_message(value, conversation.messages.size(), input));
     conversation.messages.push_back(std::move(message));
   }
   if (const Json* variables = fields.find("chat_template_kwargs")) {
@@ -205,14 +207,15 @@ Status read_chat(const SharedJson& body, GenerationRequest& request) {
 }  // namespace
 
 Result<OpenAiRequest> read_openai_request(Endpoint endpoint, std::string_view body) {
-  LS_ASSIGN(const SharedJson json, parse_json_object(body, "the request body"));
+  JsonInput input;
+  LS_ASSIGN(const SharedJson json, input.parse_object(body, "the request body"));
   LS_TRY(refuse_unsupported(*json));
   const Fields fields(*json);
   OpenAiRequest request{.format = {.endpoint = endpoint}};
   LS_TRY(fields.read("model", request.generation.model));
   LS_TRY(read_options(fields, request.generation.options));
   LS_TRY(read_format(fields, request.format));
-  LS_TRY(endpoint == Endpoint::kChat ? read_chat(json, request.generation)
+  LS_TRY(endpoint == Endpoint::kChat ? read_chat(json, input, request.generation)
                                      : read_completion(fields, request.generation));
   return request;
 }
