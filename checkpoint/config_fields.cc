@@ -10,6 +10,16 @@ namespace lockstep {
 
 using nlohmann::json;
 
+namespace {
+
+// Some tools write 4096 as 4096.0.
+bool is_whole(const json& value) {
+  const double real = value.is_number() ? value.get<double>() : NAN;
+  return std::abs(real) <= 0x1p53 && real == std::floor(real);
+}
+
+}  // namespace
+
 struct ConfigFields::File {
   std::string path;
   json root;
@@ -34,9 +44,10 @@ bool ConfigFields::empty() const { return !object_ || object_->empty(); }
 std::optional<int> ConfigFields::integer(const char* key, int least, int most) const {
   const json* value = find(key);
   if (!value) return std::nullopt;
-  // Some tools write 4096 as 4096.0.
-  const double whole = value->is_number() ? value->get<double>() : NAN;
-  if (whole >= least && whole <= most && whole == std::floor(whole)) return static_cast<int>(whole);
+  if (is_whole(*value)) {
+    const auto whole = value->get<int64_t>();
+    if (whole >= least && whole <= most) return static_cast<int>(whole);
+  }
   return expected(key, fmt::format("an integer from {} to {}", least, most));
 }
 
@@ -74,8 +85,8 @@ std::optional<std::vector<std::string>> ConfigFields::texts(const char* key) con
 std::vector<int64_t> ConfigFields::integers(const char* key) const {
   const json* value = find(key);
   if (!value) return {};
-  if (value->is_number_integer()) return {value->get<int64_t>()};
-  if (value->is_array() && std::ranges::all_of(*value, &json::is_number_integer)) {
+  if (is_whole(*value)) return {value->get<int64_t>()};
+  if (value->is_array() && std::ranges::all_of(*value, is_whole)) {
     return value->get<std::vector<int64_t>>();
   }
   expected(key, "an integer or a list of integers");

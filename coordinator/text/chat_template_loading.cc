@@ -23,8 +23,11 @@ bool is_present(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, error));
 }
 
+bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == text.npos; }
+
 Result<Source> read_source(const fs::path& path) {
   LS_ASSIGN(std::string text, read_text_file(path));
+  if (is_blank(text)) return invalid("the chat template {} is empty", path.string());
   return Source{path.string(), std::move(text)};
 }
 
@@ -54,7 +57,9 @@ Result<Sources> read_json_field(const fs::path& file) {
   if (!json.is_object()) return invalid("{} must hold a JSON object", file.string());
   const auto field = json.find("chat_template");
   if (field == json.end() || field->is_null()) return sources;
-  if (field->is_string()) return Sources{{"default", {file.string(), field->get<std::string>()}}};
+  if (const auto* text = field->get_ptr<const std::string*>()) {
+    return is_blank(*text) ? sources : Sources{{"default", {file.string(), *text}}};
+  }
   try {
     for (auto entry = field->begin(); entry != field->end(); ++entry) {
       const bool listed = !field->is_object();

@@ -112,6 +112,7 @@ def test_field(tmp_path, changes, field, value):
         ({"eos_token_id": [5, 0]}, {"eos_token_id": None}, [0, 5]),
         ({"eos_token_id": None}, {}, []),
         ({}, {"eos_token_id": 7}, [7]),
+        ({"eos_token_id": 9.0}, {"eos_token_id": [7.0]}, [7, 9]),
         ({"eos_token_id": [-1, 4, 100]}, {}, [4]),
     ],
 )

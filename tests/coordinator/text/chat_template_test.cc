@@ -72,6 +72,7 @@ TEST(ChatTemplate, MayBeAbsent) {
   EXPECT_FALSE(must(load({})));
   EXPECT_FALSE(must(load({{kConfig, "{}"}})));
   EXPECT_FALSE(must(load({{kConfig, R"({"chat_template": null})"}})));
+  EXPECT_FALSE(must(load({{kConfig, R"({"chat_template": ""})"}})));
   const ChatTemplate for_tools = must(load({{kToolJinja, "tools"}})).value();
   EXPECT_THAT(error_of(for_tools.render({.messages = &kMessages})), HasSubstr("--chat-template"));
 }
@@ -85,6 +86,8 @@ TEST(ChatTemplate, NamesWhatItCannotLoad) {
       {{{kJinja, "\n{% if 1 %}\n\n"}}, "", "line 2: the block lacks its 'endif'"},
       {{{kJinja, "\n\xff"}}, "", "line 2: the template is not valid UTF-8"},
       {{{kJinja, repeated("a", (1 << 20) + 1)}}, "", "the limit is 1048576"},
+      {{{kJinja, "\r\n"}}, "", "chat_template.jinja is empty"},
+      {{{"mine.txt", ""}}, "mine.txt", "mine.txt is empty"},
       {{{kConfig, "{"}}, "", "tokenizer_config.json is not valid JSON"},
       {{{kConfig, R"({"chat_template": 3})"}}, "", "chat_template must be a string"},
       {{{kConfig, R"({"chat_template": [{"name": "a"}]})"}}, "", "chat_template must be a string"},
