@@ -103,6 +103,16 @@ class Server:
         assert values, f"/metrics has no {name}"
         return sum(values)
 
+    def await_metric(self, name, wanted):
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while not wanted(value := self.metric(name)):
+            assert time.monotonic() < deadline, f"{name} stays at {value}"
+            time.sleep(0.01)
+
+    def await_idle(self):
+        for gauge in ["requests_open", "sequences_running", "sequences_waiting", "kv_pages_in_use"]:
+            self.await_metric(f"lockstep_{gauge}", lambda value: value == 0)
+
     def _request(self, method, path, **options):
         with requests.Session() as session:
             session.trust_env = False  # a proxy of the environment cannot reach this host's ports

@@ -5,7 +5,6 @@ import json
 import shutil
 import socket
 import struct
-import time
 
 import httpx
 import openai
@@ -71,13 +70,6 @@ def response_on(connection):
     return response.status, json.loads(response.read())
 
 
-def await_metric(server, name, wanted):
-    deadline = time.monotonic() + 60
-    while not wanted(value := server.metric(name)):
-        assert time.monotonic() < deadline, f"{name} stays at {value}"
-        time.sleep(0.01)
-
-
 def test_a_stream_joins_to_the_unstreamed_reply(client):
     whole = complete(client, max_tokens=200, n=2, logprobs=3, echo=True)
     options = {"include_usage": True}
@@ -129,6 +121,13 @@ def test_a_batch_answers_each_prompt_as_if_alone(client):
     assert batch.usage.prompt_tokens == sum(reply.usage.prompt_tokens for reply in alone)
 
 
+def test_an_unseeded_batch_gives_each_prompt_a_seed(client):
+    batch = complete(client, [PROMPT, PROMPT], seed=None, n=2)
+    assert len({choice.text for choice in batch.choices}) == 4 and "seed" not in batch.model_extra
+    alone = complete(client, seed=batch.choices[2].seed, n=2)
+    assert [c.text for c in alone.choices] == [c.text for c in batch.choices[2:]]
+
+
 @pytest.mark.parametrize("prompt", ["The<|end|> ferry café", [9], [40] * CONTEXT], ids=len)
 def test_echo_scores_the_prompt(client, prompt):
     reply = complete(client, prompt, echo=True, logprobs=5, max_tokens=0)
@@ -169,6 +168,25 @@ def test_variations_of_a_request_give_the_same_answer(client):
     assert chat(client, messages, **extras).choices == plain
 
 
+def test_variables_and_tool_calls_reach_the_template(serve, bare_model):
+    # Refusing is the shortest way for a template to show what it saw.
+    template = "{{ raise_exception([effort, messages] | tojson) }}"
+    server = serve(bare_model, "--load-format", "dummy", "--chat-template", template)
+    function = {"name": "f", "arguments": {"z": "é<", "a": 1.0}}
+    sent = {"id": "1", "function": {**function, "arguments": '{"z":"é<","a":1.0}'}}
+    result = {"role": "tool", "content": "sunny", "tool_call_id": "1"}
+    messages = [{"role": "assistant", "content": None, "tool_calls": [sent]}, result]
+    body = {"messages": messages, "chat_template_kwargs": {"effort": "low"}}
+    response = server.post("/v1/chat/completions", body)
+    seen = {"role": "assistant", "content": "", "tool_calls": [{"id": "1", "function": function}]}
+    assert response.status_code == 400
+    expected = json.dumps(["low", [seen, result]], ensure_ascii=False)
+    assert expected in response.json()["error"]["message"]
+
+
+WIDE = dict.fromkeys(map(str, range(1024)), 0)
+WIDE_CALLS = [{"function": {"arguments": json.dumps(WIDE)}}] * 70
+
 REFUSED = [
     ("completions", {"prompt": None}, "prompt is required"),
     ("completions", {"prompt": []}, "at least one token"),
@@ -193,6 +211,11 @@ REFUSED = [
     ("completions", {"logit_bias": {"1": 2}}, "logit_bias"),
     ("completions", {"best_of": 2}, "best_of"),
     ("completions", {"extra": json.loads("[" * 99 + "]" * 99)}, "deeper"),
+    ("completions", {"extra": {**WIDE, "more": 0}}, "1024 keys"),
+    ("completions", {"extra": [WIDE] * 70}, "many keys"),
+    ("completions", {"extra": [0] * (1 << 22)}, "values"),
+    ("completions", {"no_repeat_ngram_size": 2}, "no_repeat_ngram_size"),
+    ("chat/completions", {"messages": [{"role": "a", "tool_calls": WIDE_CALLS}]}, "arguments has"),
     ("chat/completions", {"messages": []}, "messages"),
     ("chat/completions", {"messages": [{"content": "hi"}]}, "messages[0].role"),
     ("chat/completions", {"messages": [{"role": "user", "content": [{"type": "file"}]}]}, "file"),
@@ -269,9 +292,8 @@ def test_a_client_that_leaves_frees_everything(server, stream):
     before = server.metrics()[cancelled]
     with connect(server) as connection:
         connection.sendall(message({**ENDLESS, "stream": stream}))
-        await_metric(server, "lockstep_sequences_running", lambda value: value > 0)
-    for gauge in ["requests_open", "sequences_running", "sequences_waiting", "kv_pages_in_use"]:
-        await_metric(server, f"lockstep_{gauge}", lambda value: value == 0)
+        server.await_metric("lockstep_sequences_running", lambda value: value > 0)
+    server.await_idle()
     assert server.metrics()[cancelled] == before + 1
 
 

@@ -83,13 +83,14 @@ Result<std::vector<TokenId>> plan_stop_ids(const GenerationOptions& options,
 }
 
 Result<std::vector<TokenId>> tokenize(const PromptSource& source, const Serving& serving,
-                                      bool add_special) {
+                                      std::optional<bool> add_special) {
   if (const auto* ids = std::get_if<std::vector<TokenId>>(&source)) return *ids;
   const ServedModel& model = *serving.model;
   const auto* conversation = std::get_if<Conversation>(&source);
   std::string rendered;
   if (conversation) {
     LS_ASSIGN(rendered, model.render(*conversation));
+    if (rendered.empty()) return invalid("the chat template made no text of these messages");
   }
   const std::string& text = conversation ? rendered : std::get<std::string>(source);
   const size_t least = model.tokenizer() ? model.least_tokens(text) : 0;
@@ -97,7 +98,8 @@ Result<std::vector<TokenId>> tokenize(const PromptSource& source, const Serving&
     return invalid("this model's maximum context length is {} tokens; the prompt has at least {}",
                    serving.max_model_len, least);
   }
-  return conversation ? model.encode_rendered(text, add_special) : model.encode(text, add_special);
+  // As in transformers, a template says what special tokens its model expects.
+  return model.encode(text, add_special.value_or(!conversation));
 }
 
 Result<int> fit_max_tokens(const GenerationOptions& options, int64_t prompt_tokens, int limit) {
@@ -171,7 +173,8 @@ Request GenerationPlan::request_for(int choice) const {
                   .sampling = sampling,
                   .stop_ids = stop_ids,
                   .score_prompt = options.echo && options.logprobs.has_value()};
-  // Counted within a prompt, so that each prompt of a batch is answered as it would be alone.
+  // Each prompt of a batch is answered as it would be alone, given its seed.
+  request.sampling.seed = seed_of(choice);
   request.sampling.choice = static_cast<uint32_t>(choice % options.n);
   if (options.logprobs) request.logprobs = static_cast<int>(*options.logprobs);
   return request;

@@ -36,6 +36,11 @@ struct GenerationPlan {
 
   int choices() const { return static_cast<int>(prompts.size() * options.n); }
   const Prompt& prompt_of(int choice) const { return prompts[choice / options.n]; }
+  // Without the client's seed, each prompt has its own, so that a batch's answers are independent.
+  bool has_one_seed() const { return options.seed || prompts.size() == 1; }
+  uint64_t seed_of(int choice) const {
+    return sampling.seed + (has_one_seed() ? 0 : choice / options.n);
+  }
   Request request_for(int choice) const;
 };
 

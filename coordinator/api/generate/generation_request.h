@@ -47,7 +47,7 @@ struct GenerationOptions {
   bool ignore_eos = false;
   std::optional<int64_t> logprobs;
   bool echo = false;
-  bool add_special_tokens = true;
+  std::optional<bool> add_special_tokens;  // unset: to a text, and not to a conversation
   bool skip_special_tokens = true;
   bool stream = true;  // false: report nothing until every choice has ended
 };

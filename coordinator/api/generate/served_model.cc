@@ -79,13 +79,4 @@ Result<std::vector<TokenId>> ServedModel::encode(std::string_view text, bool add
   return ids;
 }
 
-Result<std::vector<TokenId>> ServedModel::encode_rendered(std::string_view text,
-                                                          bool add_special) const {
-  LS_ASSIGN(auto ids, encode(text, false));
-  if (add_special && added_bos_ && (ids.empty() || ids.front() != *added_bos_)) {
-    ids.insert(ids.begin(), *added_bos_);
-  }
-  return ids;
-}
-
 }  // namespace lockstep

@@ -38,9 +38,6 @@ class ServedModel {
   // With `add_special`, a tokenizer that adds BOS adds none to a text that begins with one.
   Result<std::vector<TokenId>> encode(std::string_view text, bool add_special) const;
 
-  // The same for a rendered conversation, to which BOS is all that may be added.
-  Result<std::vector<TokenId>> encode_rendered(std::string_view text, bool add_special) const;
-
  private:
   std::string type_;
   int vocab_size_;

@@ -19,7 +19,7 @@ class ObjectWriter {
     json_.begin_object().key("id").string(header_.id).key("object").string(object_name());
     json_.key("created").integer(header_.created).key("model").string(header_.model);
     json_.key("system_fingerprint").string(plan_.serving.fingerprint);
-    json_.key("seed").integer(static_cast<int64_t>(plan_.sampling.seed));
+    if (plan_.has_one_seed()) write_seed(0);
     json_.key("choices").begin_array();
     for (const ChoiceDelta& delta : choices) write_choice(delta);
     json_.end_array();
@@ -45,6 +45,7 @@ class ObjectWriter {
     chat() ? write_message(delta) : write_text(delta);
     write_logprobs(json_.key("logprobs"), plan_, header_.format, delta);
     write_finish(delta);
+    if (!plan_.has_one_seed()) write_seed(delta.index);
     if (!chat()) write_prompt_ids(delta);
     if (header_.format.token_ids) {
       json_.key("token_ids").begin_array();
@@ -52,6 +53,10 @@ class ObjectWriter {
       json_.end_array();
     }
     json_.end_object();
+  }
+
+  void write_seed(int choice) {
+    json_.key("seed").integer(static_cast<int64_t>(plan_.seed_of(choice)));
   }
 
   void write_message(const ChoiceDelta& delta) {

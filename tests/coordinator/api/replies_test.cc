@@ -91,13 +91,24 @@ TEST_F(Replies, APromptGetsOneBosAndTokenIdsGetNone) {
   EXPECT_THAT(cluster_.requests[0].prompt, ElementsAre(kBos, kAb));
   EXPECT_THAT(cluster_.requests[1].prompt, ElementsAre(kBos, kAb));
   EXPECT_THAT(cluster_.requests[2].prompt, ElementsAre(kAb));
-  for (const char* source :
-       {"{{ bos_token }}{{ messages[0].content }}", "{{ messages[0].content }}"}) {
-    load(source);
-    post(R"({"messages": [{"role": "user", "content": "ab"}]})", "/v1/chat/completions");
-    EXPECT_THAT(cluster_.requests.back().prompt, ElementsAre(kBos, kAb)) << source;
+}
+
+TEST_F(Replies, AConversationGetsTheBosOfItsTemplateUnlessOneIsAskedFor) {
+  const struct {
+    std::string opening, add_special;
+    std::vector<TokenId> prompt;
+  } cases[] = {{"{{ bos_token }}", "null", {kBos, kAb}},
+               {"{{ bos_token }}", "true", {kBos, kAb}},
+               {"", "null", {kAb}},
+               {"", "true", {kBos, kAb}}};
+  for (const auto& [opening, add_special, prompt] : cases) {
+    load(opening + "{{ messages[0].content }}");
+    post(R"({"messages": [{"role": "user", "content": "ab"}], "add_special_tokens": )" +
+             add_special + "}",
+         "/v1/chat/completions");
+    ASSERT_EQ(cluster_.requests.size(), 1);
+    EXPECT_EQ(std::exchange(cluster_.requests, {})[0].prompt, prompt) << opening << add_special;
   }
-  EXPECT_EQ(cluster_.requests.size(), 5);
 }
 
 TEST_F(Replies, ChatWithoutATemplateNamesTheFlag) {
