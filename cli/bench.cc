@@ -17,19 +17,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr int kMaxConcurrency = 4096;  // each stream has a thread
-
-Status check_options(const BenchOptions& options) {
-  if (options.input_len < 1) return invalid("--input-len must be 1 or more");
-  if (options.output_len < 1) return invalid("--output-len must be 1 or more");
-  if (options.requests.value_or(1) < 1) return invalid("--requests must be 1 or more");
-  if (options.warmup < 0) return invalid("--warmup must be 0 or more");
-  if (options.concurrency < 1 || options.concurrency > kMaxConcurrency) {
-    return invalid("--concurrency must be 1 to {}", kMaxConcurrency);
-  }
-  return {};
-}
-
 // Keeps a number of streams open: as one ends, the next request is sent.
 class Load {
  public:
@@ -114,7 +101,6 @@ class Load {
 }  // namespace
 
 Status run_bench(const BenchOptions& options) {
-  LS_TRY(check_options(options));
   LS_ASSIGN(const auto client, InferenceClient::create(options.address, options.api_key));
   LS_ASSIGN(const auto info, client->model_info());
   if (int64_t{options.input_len} + options.output_len > info.max_model_len()) {

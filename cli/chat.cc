@@ -11,6 +11,8 @@
 namespace lockstep {
 namespace {
 
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
 void add_turn(v1::ChatRequest& request, const char* role, const std::string& content) {
   v1::ChatTurn& turn = *request.add_messages();
   turn.set_role(role);
@@ -23,7 +25,6 @@ Status check_text(const std::string& text) {
 }
 
 Result<v1::ChatRequest> open_conversation(const ChatOptions& options) {
-  if (options.max_tokens.value_or(1) < 1) return invalid("--max-tokens must be 1 or more");
   v1::ChatRequest request;
   if (options.system) {
     LS_TRY(check_text(*options.system));
@@ -35,13 +36,24 @@ Result<v1::ChatRequest> open_conversation(const ChatOptions& options) {
   return request;
 }
 
-// A model's text must not be able to drive the terminal.
-void print(std::string text) {
-  static const bool terminal = isatty(STDOUT_FILENO) != 0;
-  if (terminal) {
-    std::erase_if(text, [](unsigned char c) { return c < ' ' && c != '\n' && c != '\t'; });
+// Keeps tabs and line feeds. In UTF-8, the controls from U+0080 to U+009F begin with 0xc2.
+std::string without_controls(std::string_view text) {
+  std::string kept;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (byte < 0xa0 && kept.ends_with('\xc2')) {
+      kept.pop_back();
+    } else if ((byte >= ' ' && byte != 0x7f) || c == '\n' || c == '\t') {
+      kept += c;
+    }
   }
-  std::cout << text << std::flush;
+  return kept;
+}
+
+// A model's text must not be able to drive the terminal.
+void print(const std::string& text) {
+  static const bool terminal = isatty(STDOUT_FILENO) != 0;
+  std::cout << (terminal ? without_controls(text) : text) << std::flush;
 }
 
 // Prints the answer. The conversation gains both turns, or neither.
@@ -49,11 +61,16 @@ Status ask(InferenceClient& client, v1::ChatRequest& conversation, const std::st
   LS_TRY(check_text(message));
   add_turn(conversation, "user", message);
   std::string answer;
+  bool cut_short = false;
   const Status status = client.chat(conversation, [&](const v1::GenerateResponse& response) {
     answer += response.output().text();
     print(response.output().text());
+    cut_short |= response.finish_reason() == v1::FINISH_REASON_LENGTH;
   });
   if (status || !answer.empty()) print("\n");
+  if (cut_short && !conversation.options().has_max_tokens()) {
+    log_warning("the answer was cut short, since the model's context is full");
+  }
   if (status) {
     add_turn(conversation, "assistant", answer);
   } else {
@@ -66,13 +83,15 @@ Status ask(InferenceClient& client, v1::ChatRequest& conversation, const std::st
 Status converse(InferenceClient& client, const v1::ChatRequest& opening) {
   const bool terminal = isatty(STDIN_FILENO) != 0;
   LS_ASSIGN(const auto info, client.model_info());
-  if (terminal) log_info("talking to {}; /clear starts over, Ctrl-D ends", info.model());
+  if (terminal) log_info("talking to {}; /clear starts over, /exit or Ctrl-D ends", info.model());
   v1::ChatRequest conversation = opening;
   while (true) {
     if (terminal) std::cerr << "> " << std::flush;
     std::string line;
     if (!std::getline(std::cin, line)) break;
     if (line.ends_with('\r')) line.pop_back();
+    if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
+    if (line == "/exit") return {};
     if (line == "/clear") {
       conversation = opening;
     } else if (!line.empty()) {

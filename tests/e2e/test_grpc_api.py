@@ -1,8 +1,12 @@
 """The gRPC port of a real server, learnt by reflection, and the commands that are its clients."""
 
 import json
+import os
+import pty
+import socket
 import subprocess
-import time
+import tty
+import unicodedata
 
 import grpc
 import pytest
@@ -62,7 +66,8 @@ def over_http(server, route, **body):
 
 def run(server, *words, **options):
     command = [lockstep_binary(), *map(str, words), "--address", server.grpc, "--api-key", KEY]
-    return subprocess.run(command, capture_output=True, timeout=120, **options)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+    return subprocess.run(command, timeout=120, **options)
 
 
 def test_health_needs_no_key(channel):
@@ -71,6 +76,36 @@ def test_health_needs_no_key(channel):
             health_pb2.HealthCheckRequest(service=name)
         )
         assert reply.status == reply.SERVING
+
+
+def test_health_follows_a_drain(serve, bare_model):
+    server = serve(bare_model, "--load-format", "dummy")
+    with grpc.insecure_channel(server.grpc, [("grpc.enable_http_proxy", 0)]) as channel:
+        health = health_pb2_grpc.HealthStub(channel)
+        changes = health.Watch(health_pb2.HealthCheckRequest(), timeout=120)
+        assert next(changes).status == health_pb2.HealthCheckResponse.SERVING
+        call = caller(channel)
+        stream = call("Generate", **ENDLESS)
+        next(stream)
+        server.process.terminate()
+        assert next(changes).status == health_pb2.HealthCheckResponse.NOT_SERVING
+        with pytest.raises(grpc.RpcError) as failure:
+            next(call("Generate", text="hi"))
+        assert failure.value.code() == Code.UNAVAILABLE
+        stream.cancel()
+        assert server.process.wait(60) == 0
+
+
+def test_every_port_listens_on_ipv6(serve, bare_model):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this host has no IPv6 loopback")
+    server = serve(bare_model, "--load-format", "dummy", "--host", "::1", "--cluster-host", "::1")
+    assert all(port.startswith("[::1]:") for port in (server.http, server.grpc, server.cluster))
+    answer = server.chat("hello", max_tokens=4, seed=3)["choices"][0]["message"]["content"]
+    printed = run(server, "chat", "hello", "--max-tokens", 4, "--seed", 3).stdout
+    assert printed.decode() == f"{answer}\n"
 
 
 def test_generate_equals_http(server, call):
@@ -120,8 +155,25 @@ def test_chat_and_the_chat_command_equal_http(server, call):
     flags = ["--max-tokens", 8, "--seed", 3]
     assert run(server, "chat", "hello", *flags).stdout.decode() == f"{first}\n"
     turns += [{"role": "assistant", "content": first}, {"role": "user", "content": "more"}]
-    session = run(server, "chat", *flags, input=b"hello\r\nmore\n/clear\nhello")
+    session = run(
+        server, "chat", *flags, input=b"\xef\xbb\xbfhello\r\nmore\n/clear\nhello\n/exit\nx"
+    )
     assert session.stdout.decode() == f"{first}\n{answer()}\n{first}\n"
+
+
+def test_chat_sends_a_terminal_no_controls(server):
+    words = ["chat", "hello", "--max-tokens", 300, "--temperature", 100, "--seed", 1]
+    answer = run(server, *words).stdout.decode()
+    plain = "".join(c for c in answer if c in "\t\n" or unicodedata.category(c) != "Cc")
+    screen, terminal = pty.openpty()
+    tty.setraw(terminal)
+    run(server, *words, stdout=terminal)
+    with os.fdopen(screen, "rb") as shown, os.fdopen(terminal):
+        assert plain != answer and shown.read(len(plain.encode())).decode() == plain
+
+
+def test_chat_says_when_the_context_is_full(server):
+    assert b"context is full" in run(server, "chat", "~" * 2037, "--seed", 1).stderr
 
 
 def test_tokenize_and_model_info(server, call):
@@ -163,10 +215,7 @@ def test_a_client_that_leaves_frees_everything(server, call, how):
     with pytest.raises(grpc.RpcError):
         list(stream)
     assert stream.code() == (Code.CANCELLED if how == "cancel" else Code.DEADLINE_EXCEEDED)
-    deadline = time.monotonic() + 60
-    while server.metric("lockstep_requests_open") or server.metric("lockstep_kv_pages_in_use"):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    server.await_idle()
     assert server.metrics()[completed] == before
 
 
