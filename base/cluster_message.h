@@ -118,6 +118,8 @@ using WorkerMessage =
 struct Welcome {
   // Each end gives the other up after this much silence.
   std::chrono::milliseconds heartbeat_timeout = std::chrono::seconds(10);
+  // For a rank to abort. With no coordinator to notice that it has not, the worker exits by itself.
+  std::chrono::milliseconds step_timeout = std::chrono::seconds(300);
 
   bool operator==(const Welcome&) const = default;
 };

@@ -87,7 +87,9 @@ void LocalWorkers::observe(const Notice& notice) {
   } else if (notice.kind == Notice::Kind::kReady) {
     slot->starts = 0;
   } else if (notice.kind == Notice::Kind::kLoadFailed || notice.kind == Notice::Kind::kRefused) {
-    if (!failure_) failure_ = Error{ErrorCode::kInternal, notice.text};
+    // Once the model has been served, a fresh process may well succeed where this one failed.
+    const bool hopeless = !has_served_ || slot->starts >= kMaxStarts;
+    if (hopeless && !failure_) failure_ = Error{ErrorCode::kInternal, notice.text};
   } else if (notice.kind == Notice::Kind::kSilent || notice.kind == Notice::Kind::kHung) {
     slot->process->signal(SIGKILL);
   }

@@ -16,9 +16,9 @@ struct LocalWorker {
   int threads = 0;  // as in WorkerOptions
 };
 
-// The worker processes of `lockstep serve`. One that dies, falls silent or hangs as a spare or
-// after having served is started again. It is a failure if one cannot load the model, or if the
-// first replica cannot form.
+// The worker processes of `lockstep serve`. Once a replica has served, one that dies, falls silent
+// or hangs is started again. Until then any of those is a failure, as is a replica that cannot
+// form.
 class LocalWorkers final : public Supervisor {
  public:
   LocalWorkers(const std::vector<LocalWorker>& workers, std::string token, std::string log_level);

@@ -245,6 +245,12 @@ void write(const Failed& value, wire::WorkerMessage& message) {
 
 void write(const Welcome& value, wire::CoordinatorMessage& message) {
   message.mutable_welcome()->set_heartbeat_timeout_ms(value.heartbeat_timeout.count());
+  message.mutable_welcome()->set_step_timeout_ms(value.step_timeout.count());
+}
+
+Welcome read(const wire::Welcome& in) {
+  return {std::chrono::milliseconds(in.heartbeat_timeout_ms()),
+          std::chrono::milliseconds(in.step_timeout_ms())};
 }
 
 void write(const Echo&, wire::CoordinatorMessage& message) { message.mutable_echo(); }
@@ -329,7 +335,7 @@ Result<WorkerMessage> decode(const wire::WorkerMessage& message) {
 Result<CoordinatorMessage> decode(const wire::CoordinatorMessage& message) {
   switch (message.kind_case()) {
     case wire::CoordinatorMessage::kWelcome:
-      return Welcome{std::chrono::milliseconds(message.welcome().heartbeat_timeout_ms())};
+      return read(message.welcome());
     case wire::CoordinatorMessage::kEcho:
       return Echo{};
     case wire::CoordinatorMessage::kStart:

@@ -58,7 +58,7 @@ void Membership::on(WorkerId id, Hello hello) {
   }
   roster_.set_state(id, WorkerState::kSpare);
   recruiter_.on_join(worker.hello.rejoining, now_);
-  commands_.sends.emplace_back(id, Welcome{options_.heartbeat_timeout});
+  commands_.sends.emplace_back(id, Welcome{options_.heartbeat_timeout, options_.step_timeout});
   const DeviceInfo& device = worker.hello.device;
   roster_.notify(Kind::kJoined, id,
                  fmt::format("joined with {} ({}, {})", device.name, device.family,

@@ -53,7 +53,7 @@ TEST(ClusterCodec, WorkerMessagesSurvive) {
 
 TEST(ClusterCodec, CoordinatorMessagesSurvive) {
   const std::vector<CoordinatorMessage> messages{
-      Welcome{std::chrono::milliseconds(7)},
+      Welcome{std::chrono::milliseconds(7), std::chrono::milliseconds(8)},
       Echo{},
       Start{1, {"", "\xff"}},
       Release{1},

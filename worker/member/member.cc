@@ -6,9 +6,8 @@ namespace lockstep {
 
 void Member::connect(Instant now) {
   connected_ = true;
-  patience_ = Welcome{}.heartbeat_timeout;
   last_heard_ = last_heartbeat_ = now;
-  send(hello_);
+  greet();
 }
 
 void Member::receive(CoordinatorMessage message, Instant now) {
@@ -19,7 +18,7 @@ void Member::receive(CoordinatorMessage message, Instant now) {
 
 // The coordinator replays the requests, so nothing that the rank does from here on is of use.
 void Member::disconnect() {
-  connected_ = welcomed_ = false;
+  connected_ = greeted_ = welcomed_ = false;
   releasing_ = kNoEpoch;
   actions_.sends.clear();
   if (leaving_ && !outcome_) outcome_ = Status();
@@ -27,8 +26,11 @@ void Member::disconnect() {
 }
 
 void Member::tick(Instant now, int64_t progress) {
+  watch_closing(now);
   if (!connected_) return;
-  if (now - last_heard_ > patience_) return hang_up();
+  // Looking a name up and connecting may take longer than an echo.
+  const auto patience = (welcomed_ ? terms_ : Welcome{}).heartbeat_timeout;
+  if (now - last_heard_ > patience) return hang_up();
   if (now - last_heartbeat_ < kHeartbeatInterval) return;
   last_heartbeat_ = now;
   send(stage_ == Stage::kServing ? Heartbeat{assignment_->epoch, progress} : Heartbeat{});
@@ -79,6 +81,8 @@ void Member::on_rank_failed(Error error) {
 
 void Member::on_closed() {
   stage_ = Stage::kIdle;
+  closing_since_.reset();
+  greet();
   if (releasing_ != kNoEpoch) send(Released{std::exchange(releasing_, kNoEpoch)});
   advance();
 }
@@ -87,7 +91,7 @@ MemberActions Member::take_actions() { return std::exchange(actions_, {}); }
 
 void Member::on(const Welcome& welcome) {
   welcomed_ = hello_.rejoining = true;
-  patience_ = welcome.heartbeat_timeout;
+  terms_ = welcome;
 }
 
 void Member::on(Assign assign) {
@@ -134,6 +138,22 @@ void Member::on(const Dismiss& dismiss) {
 
 bool Member::at(Stage stage, Epoch epoch) const {
   return stage_ == stage && assignment_->epoch == epoch;
+}
+
+// A worker is offered as a spare only once its last rank has closed, since that may never happen.
+void Member::greet() {
+  if (!connected_ || greeted_ || stage_ == Stage::kClosing) return;
+  greeted_ = true;
+  send(hello_);
+}
+
+void Member::watch_closing(Instant now) {
+  if (stage_ != Stage::kClosing || greeted_ || outcome_) return;
+  if (!closing_since_) closing_since_ = now;
+  if (now - *closing_since_ <= terms_.step_timeout) return;
+  outcome_ = Status(internal_error("this worker's rank has hung: it did not abort within {} s",
+                                   std::chrono::duration<double>(terms_.step_timeout).count()));
+  hang_up();
 }
 
 void Member::advance() {

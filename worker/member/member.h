@@ -49,7 +49,7 @@ class Member {
   void disconnect();
 
   // Sends heartbeats, and gives up a silent coordinator. Call it at least once in a
-  // kHeartbeatInterval. `progress` is the rank's, or 0 without one.
+  // kHeartbeatInterval, with or without a stream. `progress` is the rank's, or 0 without one.
   void tick(Instant now, int64_t progress);
 
   // Asks to be dismissed once the replica's requests have ended.
@@ -84,6 +84,8 @@ class Member {
   void on(const Dismiss& dismiss);
 
   bool at(Stage stage, Epoch epoch) const;
+  void greet();
+  void watch_closing(Instant now);
   void advance();
   void abandon();
   void fail(Error error);
@@ -96,14 +98,16 @@ class Member {
   bool leaving_ = false;
 
   bool connected_ = false;
+  bool greeted_ = false;
   bool welcomed_ = false;
-  std::chrono::milliseconds patience_{};
+  Welcome terms_;  // the latest
   Instant last_heard_{};
   Instant last_heartbeat_{};
 
   Stage stage_ = Stage::kIdle;
   std::optional<Assign> assignment_;
-  Epoch releasing_ = kNoEpoch;  // the Release to answer once the rank has closed
+  Epoch releasing_ = kNoEpoch;            // the Release to answer once the rank has closed
+  std::optional<Instant> closing_since_;  // counted while no coordinator watches
   std::string fingerprint_;
   EngineStats early_stats_;  // reported while the rank was starting
 };

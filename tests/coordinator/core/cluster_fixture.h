@@ -46,6 +46,7 @@ class ClusterTest : public testing::Test {
 
   WorkerId join(Hello hello = hello_of()) {
     const WorkerId worker = cluster_->connect(now_);
+    hello.device.id = std::to_string(worker);
     say(worker, std::move(hello));
     tick();
     return worker;

@@ -84,7 +84,6 @@ TEST_F(ClusterTest, PrefersASpareThatNeedNotLoad) {
   join();
   Hello hello = hello_of();
   hello.holds = last_assign(first).order;
-  hello.device.id = "another";
   const WorkerId warm = join(hello);
   cluster_->disconnect(first);
   tick();

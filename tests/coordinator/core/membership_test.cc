@@ -161,7 +161,6 @@ TEST_F(MembershipTest, ARestartedCoordinatorWaitsForTheWorkersThatHoldTheWeights
   Workers holders;
   for (const LoadOrder& order : orders) {
     hello.holds = order;
-    hello.device.id = std::to_string(holders.size());
     holders.push_back(join(hello));
   }
   EXPECT_THAT(sent<Assign>(spare), IsEmpty());

@@ -10,13 +10,10 @@ using testing::HasSubstr;
 
 class MemberTest : public testing::Test {
  protected:
-  MemberTest() { connect(); }
-
-  Hello connect() {
+  MemberTest() {
     member_.connect(now_);
-    Hello hello = std::get<Hello>(member_.take_actions().sends.at(0));
-    hear(Welcome{3s});
-    return hello;
+    hear(Welcome{3s, 5s});
+    EXPECT_EQ(did(), "Hello");
   }
 
   void hear(CoordinatorMessage message) { member_.receive(std::move(message), now_); }
@@ -124,15 +121,25 @@ TEST_F(MemberTest, GivesUpASilentCoordinatorAndRejoinsWithItsWeights) {
   member_.tick(now_ += 1s, 0);
   EXPECT_EQ(did(), "close hang-up");
 
-  const Hello hello = connect();
-  EXPECT_TRUE(hello.rejoining);
-  EXPECT_EQ(hello.holds.value().model, "a");
-  // A restarted coordinator counts its epochs from 1 again.
-  hear(Assign{0, 1, {"a"}});
+  member_.connect(now_);
   member_.on_report({});
   EXPECT_EQ(did(), "");
   member_.on_closed();
+  ASSERT_EQ(did(), "Hello");
+  EXPECT_TRUE(std::get<Hello>(sent_[0]).rejoining);
+  EXPECT_EQ(std::get<Hello>(sent_[0]).holds.value().model, "a");
+  hear(Assign{0, 1, {"a"}});
   EXPECT_EQ(did(), "open");
+}
+
+TEST_F(MemberTest, ExitsIfItsRankHangsWithNoCoordinatorToNotice) {
+  serve();
+  member_.disconnect();
+  member_.tick(now_, 0);
+  member_.tick(now_ + 5s, 0);
+  EXPECT_FALSE(member_.outcome());
+  member_.tick(now_ + 6s, 0);
+  EXPECT_THAT(error_of(member_.outcome().value()), HasSubstr("has hung"));
 }
 
 TEST_F(MemberTest, AFailedLoadIsReportedAndOutlastsTheDismissal) {
