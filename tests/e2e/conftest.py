@@ -1,9 +1,12 @@
 import functools
+import json
+import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 import tiny_models
+from processes import Process
 from server import Server
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -67,6 +70,31 @@ def serve(device):
     """serve(model, *flags) starts a server on the chosen device, until the test ends."""
     with ExitStack() as stack:
         yield lambda model, *flags: stack.enter_context(Server(model, *flags, device=device))
+
+
+@pytest.fixture(scope="session")
+def slow_model(bare_model, tmp_path_factory):
+    """Large enough that a long answer is still under way when a test has read its first token."""
+    folder = shutil.copytree(bare_model, tmp_path_factory.mktemp("slow") / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"intermediate_size": 16384}))
+    return folder
+
+
+@pytest.fixture
+def start(tmp_path):
+    """start(*words) runs a `lockstep` command, until the test ends."""
+    started = []
+
+    def start_process(*words, **options):
+        started.append(Process(tmp_path / f"{len(started)}.log", *words, **options))
+        return started[-1]
+
+    yield start_process
+    for process in started:
+        process.popen.kill()
+        process.popen.wait()
+        print(process.log())
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -27,6 +27,15 @@ def is_running(pid):
         return False
 
 
+def bits_of(chunks):
+    pairs = []
+    for chunk in chunks:
+        assert "error" not in chunk, chunk
+        choice = chunk["choices"][0]
+        pairs += zip(choice["token_ids"], choice["logprobs"]["token_logprobs"], strict=True)
+    return pairs
+
+
 class Process:
     def __init__(self, log_path, *words, env=None, binary=None):
         self._log_path = log_path
@@ -83,6 +92,11 @@ class Process:
 
     def health(self):
         return self.request("GET", "/health")
+
+    def status(self, *flags):
+        """What `lockstep status --json` prints."""
+        words = [lockstep_binary(), "status", "--json", "--address", self.addresses()["grpc"]]
+        return json.loads(subprocess.check_output([*words, *flags]))
 
     def stream(self, body):
         """Yields the chunks of a streamed completion."""

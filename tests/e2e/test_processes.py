@@ -13,7 +13,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from processes import Process, is_running, wait_until
+from processes import bits_of, is_running, wait_until
 from server import Server, lockstep_binary
 
 FREE_PORTS = ("--port", 0, "--grpc-port", 0, "--cluster-port", 0)
@@ -32,45 +32,12 @@ SHORT = LONG | {"max_tokens": 8}
 REPLAYED = "will continue on another replica"
 
 
-def bits_of(chunks):
-    pairs = []
-    for chunk in chunks:
-        assert "error" not in chunk, chunk
-        choice = chunk["choices"][0]
-        pairs += zip(choice["token_ids"], choice["logprobs"]["token_logprobs"], strict=True)
-    return pairs
-
-
-@pytest.fixture(scope="module")
-def slow_model(bare_model, tmp_path_factory):
-    """Large enough that a LONG answer is still under way when a test has read its first token."""
-    folder = shutil.copytree(bare_model, tmp_path_factory.mktemp("slow") / "model")
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"intermediate_size": 16384}))
-    return folder
-
-
 @pytest.fixture(scope="module")
 def expected(slow_model):
     with Server(slow_model, *SMALL, *DUMMY) as server:
         pairs = bits_of([server.post("/v1/completions", LONG).json()])
     assert len(pairs) == LONG["max_tokens"]
     return pairs
-
-
-@pytest.fixture
-def start(tmp_path):
-    started = []
-
-    def start_process(*words, **options):
-        started.append(Process(tmp_path / f"{len(started)}.log", *words, **options))
-        return started[-1]
-
-    yield start_process
-    for process in started:
-        process.popen.kill()
-        process.popen.wait()
-        print(process.log())
 
 
 @pytest.fixture
@@ -324,7 +291,8 @@ def test_a_taken_port_is_named_by_its_flag(coordinator, flag):
         ("serve", "needs MODEL"),
         ("serve m --swap-space 4", "does not take '--swap-space'"),
         ("serve m --port 70000", "--port: expected a whole number from 0 to 65535"),
-        ("serve m --tensor-parallel-size 2", "only 1 is supported"),
+        ("serve m --tensor-parallel-size 0", "--tensor-parallel-size: expected a whole number"),
+        ("serve m --transport mpi", "--transport: expected auto, nccl"),
         ("serve m --kv-cache-memory-bytes 4X", "--kv-cache-memory-bytes: expected a size"),
         ("serve m --gpu-memory-utilization 90", "--gpu-memory-utilization: expected a number"),
         ("serve m --device gpu", "expected auto, cpu, cuda or cuda:N"),
