@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PRODUCT = ["base", "checkpoint", "cli", "coordinator", "kernels", "proto", "system", "worker"]
-PURE = ["base", "coordinator/core", "kernels/plan", "worker/schedule"]
+PURE = ["base", "coordinator/core", "kernels/plan", "worker/member", "worker/schedule"]
 
 
 def sources(folders):
