@@ -34,8 +34,16 @@ void Cluster::disconnect(WorkerId worker) {
   settle();
 }
 
+bool Cluster::admitting() const {
+  if (ready()) return true;
+  if (draining_ || !served_lately_) return false;
+  // New requests would keep a leaving replica busy, and its replacement may need it gone.
+  return membership_.leaving().empty() ||
+         membership_.replicas().size() > membership_.leaving().size();
+}
+
 Result<RequestId> Cluster::submit(Request request) {
-  if (!ready()) return unavailable("the server is not ready: {}", view().phase);
+  if (!admitting()) return unavailable("the server is not ready: {}", view().phase);
   LS_ASSIGN(const RequestId id, router_.admit(std::move(request)));
   router_.dispatch();
   return id;
@@ -49,6 +57,10 @@ void Cluster::cancel(RequestId id) {
 void Cluster::tick(Instant now) {
   membership_.tick(now);
   settle();
+  if (!membership_.serving()) {
+    if (!gap_began_) gap_began_ = now;
+    if (now - *gap_began_ >= options_.failover_timeout) served_lately_ = false;
+  }
   router_.expire(now);
   membership_.form_replicas(router_.awaited_family());
 }
@@ -94,6 +106,9 @@ void Cluster::settle() {
     }
     router_.route();
   } while (retire_idle());
+  if (!membership_.serving()) return;
+  served_lately_ = true;
+  gap_began_.reset();
 }
 
 // True if there was a leaving replica with nothing left to do.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "coordinator/core/cluster_options.h"
@@ -25,6 +26,10 @@ class Cluster {
   WorkerId connect(Instant now);
   void receive(WorkerId worker, WorkerMessage message, Instant now);
   void disconnect(WorkerId worker);
+
+  // Whether submit() takes requests while the queue has room. It does when a replica serves, and
+  // for the failover timeout after the last one was lost, so that a short gap refuses nobody.
+  bool admitting() const;
 
   // As in Dispatcher. Neither gives rise to an update.
   Result<RequestId> submit(Request request);
@@ -57,6 +62,8 @@ class Cluster {
   Membership membership_;
   Router router_;
   bool draining_ = false;
+  bool served_lately_ = false;
+  std::optional<Instant> gap_began_;  // the first tick since a replica last served
   int64_t replays_ = 0;
 };
 

@@ -10,6 +10,7 @@ import shutil
 import signal
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -135,6 +136,20 @@ def test_serve_replaces_a_spare(serve_slow):
     os.kill(spare, signal.SIGKILL)
     server.logged(joined, 3)
     assert server.health().status_code == 200
+
+
+def test_a_new_request_waits_for_the_next_worker(coordinator, worker, expected):
+    head = coordinator()
+    first = worker(head.addresses()["cluster"])
+    head.logged("ready: serving")
+    first.signal(signal.SIGKILL)
+    head.logged("no replica is serving")
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(lambda: bits_of(head.stream(SHORT)))
+        wait_until(lambda: answer.done() or head.status()["queued_requests"] == 1, head.log)
+        assert head.health().status_code == 503
+        worker(head.addresses()["cluster"])
+        assert answer.result() == expected[:8]
 
 
 def test_a_stream_fails_when_no_worker_comes(coordinator, worker):

@@ -73,12 +73,14 @@ void SimCoordinator::accept(const Stream& stream) {
 void SimCoordinator::submit(bool poison) {
   process_->run([this, poison] {
     const ClusterView view = cluster_.view();
+    // A request admitted between replicas takes the context of the next, so it must fit any.
     const Request request =
-        clients_.make_request(view.ready ? view.max_model_len : kLongestContext, poison);
+        clients_.make_request(view.ready ? view.max_model_len : kLongestContext / 2, poison);
+    const bool admitting = view.ready || cluster_.admitting();
     const Result<RequestId> id = cluster_.submit(request);
-    require(id.has_value() == (view.ready && view.queued < stage_.scenario.cluster.max_queued),
-            "a request is admitted just when the cluster is ready and the queue has room");
-    if (!id) return stage_.count(view.ready ? "queue full" : "not ready");
+    require(id.has_value() == (admitting && view.queued < stage_.scenario.cluster.max_queued),
+            "a request is admitted just when the cluster is admitting and the queue has room");
+    if (!id) return stage_.count(admitting ? "queue full" : "not ready");
     clients_.open(*id, request);
     if (poison) stage_.count(name_of(Fault::kPoison));
   });

@@ -109,6 +109,34 @@ TEST_F(ClusterTest, ABegunRequestWaitsForALikeReplicaAndThenFails) {
   EXPECT_EQ(seen().updates.at(1).error->code, ErrorCode::kUnavailable);
 }
 
+TEST_F(ClusterTest, NewRequestsWaitForTheNextReplicaUntilTheGapIsLong) {
+  start(1);
+  const WorkerId first = join_and_load();
+  cluster_->disconnect(first);
+  pass(5s);
+  EXPECT_FALSE(cluster_->view().ready);
+  const RequestId id = submit();
+  const WorkerId second = join_and_load();
+  EXPECT_EQ(sent<Submit>(second).at(0).request.id, id);
+
+  cluster_->disconnect(second);
+  pass(5s);
+  EXPECT_TRUE(cluster_->admitting());
+  pass(1s);
+  EXPECT_THAT(error_of(cluster_->submit({})), HasSubstr("waiting for workers"));
+}
+
+TEST_F(ClusterTest, ALeavingReplicaTakesNewRequestsOnlyWhileItsReplacementForms) {
+  start(1);
+  const WorkerId old = join_and_load();
+  submit();
+  say(old, Leaving{});
+  EXPECT_EQ(cluster_->submit({}).error().code, ErrorCode::kUnavailable);
+  join();
+  submit();
+  EXPECT_EQ(sent<Submit>(old).size(), 2);
+}
+
 TEST_F(ClusterTest, WaitingBehindABusyReplicaHasNoDeadline) {
   start(1);
   const WorkerId worker = join_and_load();

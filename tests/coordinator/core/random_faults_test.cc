@@ -139,8 +139,9 @@ class World {
     for (int length = 1 + below(12); length > 0; --length) request.prompt.push_back(length);
     request.score_prompt = request.max_tokens == 0 || below(2) == 0;
     const ClusterView view = cluster_.view();
+    const bool admitting = view.ready || cluster_.admitting();
     const Result<RequestId> id = cluster_.submit(request);
-    EXPECT_EQ(id.has_value(), view.ready && view.queued < kMaxQueued);
+    EXPECT_EQ(id.has_value(), admitting && view.queued < kMaxQueued);
     if (id) clients_[*id] = {request};
     execute();
   }
