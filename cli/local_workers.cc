@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kMaxStarts = 3;
 constexpr int kMaxFormings = 3;
+constexpr std::chrono::seconds kRetryPause{30};
 constexpr std::chrono::seconds kStopPatience{5};
 
 // A wildcard can be listened on, but not connected to.
@@ -24,9 +25,9 @@ HostPort reachable(HostPort address) {
 
 }  // namespace
 
-LocalWorkers::LocalWorkers(const std::vector<LocalWorker>& workers, std::string token,
+LocalWorkers::LocalWorkers(const std::vector<LocalWorker>& workers, int ranks, std::string token,
                            std::string log_level)
-    : token_(std::move(token)), log_level_(std::move(log_level)) {
+    : ranks_(ranks), token_(std::move(token)), log_level_(std::move(log_level)) {
   for (const LocalWorker& worker : workers) slots_.push_back({worker});
 }
 
@@ -46,19 +47,32 @@ Status LocalWorkers::check(const ClusterView& view) {
     return exhausted("no replica fits: {}", view.shortfall);
   }
   for (Slot& slot : slots_) {
-    const auto& exit = slot.process->poll();
-    if (!exit) continue;
-    const std::string what = fmt::format("the worker for {} (pid {}) {}", slot.worker.device,
-                                         slot.process->pid(), exit->how);
-    if (std::exchange(slot.is_spare, false)) {
-      slot.starts = 0;
-    } else if (slot.starts >= kMaxStarts || (!has_served_ && !exit->clean)) {
-      return internal_error("{} before it could serve", what);
+    if (slot.retry_at) {
+      if (std::chrono::steady_clock::now() >= *slot.retry_at) LS_TRY(spawn(slot));
+    } else if (const auto& exit = slot.process->poll()) {
+      LS_TRY(replace(slot, *exit));
     }
-    log_warning("{}; starting another", what);
-    LS_TRY(spawn(slot));
   }
   return {};
+}
+
+// A device that stays broken must not end the replicas that the others can still form.
+Status LocalWorkers::replace(Slot& slot, const ChildProcess::Exit& exit) {
+  const std::string what = fmt::format("the worker for {} (pid {}) {}", slot.worker.device,
+                                       slot.process->pid(), exit.how);
+  if (std::exchange(slot.is_spare, false)) {
+    slot.starts = 0;
+  } else if (slot.starts >= kMaxStarts || (!has_served_ && !exit.clean)) {
+    const std::string cause =
+        slot.complaint.empty() ? what + " before it could serve" : slot.complaint;
+    slot.retry_at = std::chrono::steady_clock::now() + kRetryPause;
+    const auto left = std::ranges::count_if(slots_, [](const Slot& s) { return !s.retry_at; });
+    if (!has_served_ || left < ranks_) return internal_error("{}", cause);
+    log_warning("{}; serving without it, and trying again in {} s", cause, kRetryPause.count());
+    return {};
+  }
+  log_warning("{}; starting another", what);
+  return spawn(slot);
 }
 
 void LocalWorkers::stop() {
@@ -88,8 +102,8 @@ void LocalWorkers::observe(const Notice& notice) {
     slot->starts = 0;
   } else if (notice.kind == Notice::Kind::kLoadFailed || notice.kind == Notice::Kind::kRefused) {
     // Once the model has been served, a fresh process may well succeed where this one failed.
-    const bool hopeless = !has_served_ || slot->starts >= kMaxStarts;
-    if (hopeless && !failure_) failure_ = Error{ErrorCode::kInternal, notice.text};
+    if (!has_served_ && !failure_) failure_ = Error{ErrorCode::kInternal, notice.text};
+    slot->complaint = notice.text;
   } else if (notice.kind == Notice::Kind::kSilent || notice.kind == Notice::Kind::kHung) {
     slot->process->signal(SIGKILL);
   }
@@ -113,6 +127,8 @@ Status LocalWorkers::spawn(Slot& slot) {
   LS_ASSIGN(ChildProcess process,
             ChildProcess::start(words, {fmt::format("{}={}", kClusterTokenVariable, token_)}));
   slot.process.emplace(std::move(process));
+  slot.complaint.clear();
+  slot.retry_at.reset();
   ++slot.starts;
   return {};
 }

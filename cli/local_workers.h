@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -21,7 +22,9 @@ struct LocalWorker {
 // form.
 class LocalWorkers final : public Supervisor {
  public:
-  LocalWorkers(const std::vector<LocalWorker>& workers, std::string token, std::string log_level);
+  // `ranks` of them make a replica.
+  LocalWorkers(const std::vector<LocalWorker>& workers, int ranks, std::string token,
+               std::string log_level);
 
   bool starts_workers() const override { return true; }
   Status start(const HostPort& cluster) override;
@@ -35,12 +38,16 @@ class LocalWorkers final : public Supervisor {
     std::optional<ChildProcess> process;
     bool is_spare = false;  // joined, and not asked to load
     int starts = 0;         // since one last served, or ended as a spare
+    std::string complaint;  // why the coordinator dismissed this process, if it could not load
+    std::optional<std::chrono::steady_clock::time_point> retry_at;  // set while it has no worker
   };
 
   void observe_forming(const Notice& notice);
+  Status replace(Slot& slot, const ChildProcess::Exit& exit);
   Status spawn(Slot& slot);
   bool all_exited();
 
+  const int ranks_;
   const std::string token_;
   const std::string log_level_;
   HostPort coordinator_;

@@ -44,7 +44,8 @@ Result<std::vector<LocalWorker>> plan_workers(const ServeOptions& options) {
 Status run_serve(const ServeOptions& options) {
   block_shutdown_signals();  // before the GPU driver starts threads
   LS_ASSIGN(const auto planned, plan_workers(options));
-  LocalWorkers workers(planned, options.coordinator.cluster_token, options.log_level);
+  LocalWorkers workers(planned, options.coordinator.cluster.ranks,
+                       options.coordinator.cluster_token, options.log_level);
   return run_coordinator(options.coordinator, workers);
 }
 

@@ -95,6 +95,19 @@ def test_a_changed_checkpoint_is_refused(start, worker, own_model):
     assert head.health().status_code == 200
 
 
+def test_serve_goes_on_without_a_worker_that_cannot_be_replaced(start, own_model):
+    server = start("serve", own_model, *FLAGS, "--device", "cpu", "--data-parallel-size", 2)
+    first, second = server.serving_worker(1), server.serving_worker(2)
+    change_config(own_model, rope_theta=777.0)
+    os.kill(first, signal.SIGKILL)
+    server.logged("serving without it")
+    body = {"prompt": [5], "max_tokens": 1}
+    assert server.request("POST", "/v1/completions", json=body).status_code == 200
+
+    os.kill(second, signal.SIGKILL)
+    assert server.exit_code() == 1 and "its checkpoint" in server.log().splitlines()[-1]
+
+
 def test_an_idle_rank_that_makes_no_progress_is_named_and_replaced(start, bare_model):
     flags = ("--device", "cpu", "--step-timeout", 3, "--heartbeat-timeout", 300)
     server = start("serve", bare_model, *FLAGS, *TWO_RANKS, *flags)
