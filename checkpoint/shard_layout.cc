@@ -11,7 +11,7 @@ constexpr int64_t kBlock = 16;
 // Every part gets one unit, and the rest go one by one to the part that then has the fewest for
 // its share. So the fullest part is as empty as can be, and earlier parts win ties.
 std::vector<Range> split(Range whole, std::span<const int> shares) {
-  const int64_t total = std::reduce(shares.begin(), shares.end(), int64_t{0});
+  const int64_t total = std::accumulate(shares.begin(), shares.end(), int64_t{0});
   const int64_t spare = whole.size() - std::ssize(shares);
   std::vector<int64_t> sizes;
   // A head start that no part's final size is below.
