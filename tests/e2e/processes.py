@@ -1,12 +1,16 @@
 """Runs any `lockstep` command for a test, without waiting for it to be ready."""
 
+import ctypes
 import json
 import os
 import re
+import signal
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import requests
 from server import LISTENING, REQUEST_SECONDS, START_SECONDS, lockstep_binary
 
@@ -25,6 +29,24 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+@contextmanager
+def frozen_thread(pid, name):
+    """Stops one thread of a child, as a debugger would, and kills the child afterwards."""
+    seize, interrupt, any_thread = 0x4206, 0x4207, 0x40000000
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    (thread,) = (int(task.name) for task in tasks if (task / "comm").read_text() == f"{name}\n")
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.ptrace(seize, thread, None, None) != 0:
+        pytest.skip(f"cannot trace a thread: {os.strerror(ctypes.get_errno())}")
+    try:
+        assert libc.ptrace(interrupt, thread, None, None) == 0
+        yield
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        while os.WIFSTOPPED(os.waitpid(thread, any_thread)[1]):
+            pass
 
 
 def bits_of(chunks):

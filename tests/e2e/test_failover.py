@@ -12,7 +12,7 @@ from contextlib import ExitStack
 
 import pytest
 from namespaces import HUB_ADDRESS, Network
-from processes import bits_of, is_running, wait_until
+from processes import bits_of, frozen_thread, is_running, wait_until
 from server import Server, lockstep_binary
 
 MODEL_FLAGS = (
@@ -129,6 +129,20 @@ def test_a_stream_continues(cluster, expected, number, rank, rescue):
         settle(coordinator, count, replicas)
         assert workers[victim].log().count(LOADING) == 1
     assert is_running(survivor) and workers[survivor].log().count(LOADING) == 1
+
+
+def test_a_stream_continues_past_a_hung_rank_that_sends_heartbeats(cluster, expected, device):
+    if device != "cpu":
+        pytest.skip("ranks that take turns on a GPU can outlast a short --step-timeout")
+    coordinator, _ = cluster(3, 1, "--step-timeout", 5, "--heartbeat-timeout", 3)
+    victim = pid_of(coordinator.status(), FOLLOWER)
+    with ExitStack() as stack:
+        bits = stream_through(
+            coordinator, lambda: stack.enter_context(frozen_thread(victim, "rank"))
+        )
+        assert bits == expected
+        coordinator.logged(rf"\(pid {victim} on \S+\) as rank 1 of replica 0 has hung")
+        wait_until(lambda: not is_running(victim), coordinator.log)
 
 
 def test_running_waiting_and_abandoned_streams_leave_nothing_behind(cluster, expected):

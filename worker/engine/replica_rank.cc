@@ -1,5 +1,7 @@
 #include "worker/engine/replica_rank.h"
 
+#include <pthread.h>
+
 #include <thread>
 
 #include "base/byte_size.h"
@@ -94,6 +96,7 @@ class ReplicaRank final : public Rank {
           leader_ ? leader_->run(listener.on_report) : follow(shard_->runner(), *mesh_, progress_);
       if (!ended && !aborted_) listener.on_failure(ended.error());
     });
+    pthread_setname_np(thread_.native_handle(), "rank");  // to be found when it hangs
     return {};
   }
 
