@@ -131,6 +131,28 @@ def test_a_stream_continues(cluster, expected, number, rank, rescue):
     assert is_running(survivor) and workers[survivor].log().count(LOADING) == 1
 
 
+def test_plain_greedy_streams_continue(cluster):
+    """Ranks then exchange token ids, which an aborted exchange leaves undefined."""
+    coordinator, _ = cluster(3)
+    status = coordinator.status()
+    body = REQUEST | {"prompt": [[3, 4, 5], [6, 7]], "temperature": 0, "logprobs": None}
+
+    def ids_of(chunks):
+        ids = [[], []]
+        for choice in (choice for chunk in chunks for choice in chunk["choices"]):
+            ids[choice["index"]] += choice["token_ids"]
+        return ids
+
+    undisturbed = ids_of(coordinator.stream(body))
+    assert list(map(len, undisturbed)) == [REQUEST["max_tokens"]] * 2
+    stream = coordinator.stream(body)
+    begun = next(stream)
+    os.kill(pid_of(status, FOLLOWER), signal.SIGKILL)
+    assert ids_of([begun, *stream]) == undisturbed
+    assert coordinator.status()["replays"] == 2, "the fault missed the streams"
+    assert is_running(pid_of(status, LEADER))
+
+
 def test_a_stream_continues_past_a_hung_rank_that_sends_heartbeats(cluster, expected, device):
     if device != "cpu":
         pytest.skip("ranks that take turns on a GPU can outlast a short --step-timeout")
