@@ -30,12 +30,19 @@ struct FillDummy {
   }
 };
 
-// out[t] = table[ids[t]]. A negative id i stands for fed[-1 - i].
+// out[t] = table[id(t)]. A negative id i stands for fed[-1 - i].
 struct Embed {
   ConstTensor table;             // [vocab, hidden], a weight type
   const TokenId* ids = nullptr;  // [tokens]
   const TokenId* fed = nullptr;
   Tensor out;  // [tokens, hidden]
+
+  // A step whose exchanges were aborted leaves any number in `fed`. The step queued behind it is
+  // void too, but must not fault the device, which is needed for the next replica.
+  constexpr TokenId id(int token) const {
+    const TokenId meant = ids[token] < 0 ? fed[-1 - ids[token]] : ids[token];
+    return meant >= 0 && meant < table.rows ? meant : 0;
+  }
 };
 
 // out[i] = x[rows[i]].

@@ -45,8 +45,7 @@ void fill_dummy_row(const FillDummy& op, int row) {
 }
 
 void embed_row(const Embed& op, int row) {
-  const TokenId id = op.ids[row] < 0 ? op.fed[-1 - op.ids[row]] : op.ids[row];
-  convert(op.table.dtype, row_bytes(op.table, id), DType::kF32, op.out.row<float>(row),
+  convert(op.table.dtype, row_bytes(op.table, op.id(row)), DType::kF32, op.out.row<float>(row),
           op.out.columns);
 }
 

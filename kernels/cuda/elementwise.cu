@@ -50,10 +50,8 @@ static __device__ void visit(const FillDummy& op, int row, int column, int left)
 }
 
 static __device__ void visit(const Embed& op, int row, int column, int left) {
-  const TokenId given = op.ids[row];
-  const TokenId id = given < 0 ? op.fed[-1 - given] : given;
   store_octet(op.out.row<bf16>(row) + column, left,
-              load_octet(op.table.row<bf16>(id) + column, left));
+              load_octet(op.table.row<bf16>(op.id(row)) + column, left));
 }
 
 static __device__ void visit(const GatherRows& op, int row, int column, int left) {

@@ -55,10 +55,10 @@ TEST_P(RowOp, FillDummyDependsOnTheIndexInTheUnshardedTensor) {
 }
 
 TEST_P(RowOp, EmbedLooksUpGivenAndFedIds) {
-  const std::vector<TokenId> ids = {0, 49, -1, 7, 7, -3, 20};
-  const std::vector<TokenId> meant = {0, 49, 31, 7, 7, 49, 20};
+  const std::vector<TokenId> ids = {0, 49, -1, 7, 7, -3, 20, -4, -5};
+  const std::vector<TokenId> meant = {0, 49, 31, 7, 7, 49, 20, 0, 0};
   const DeviceArray<TokenId> device_ids(backend(), ids);
-  const DeviceArray<TokenId> fed(backend(), {31, 2, 49});
+  const DeviceArray<TokenId> fed(backend(), {31, 2, 49, 1 << 30, -7});  // two are debris
   for (const Case& c : kCases) {
     for (const DType stored : kStoredTypes) {
       SCOPED_TRACE(c.name() + " " + name_of(stored));
