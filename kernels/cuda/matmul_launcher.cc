@@ -1,5 +1,7 @@
 #include "kernels/cuda/matmul_launcher.h"
 
+#include <algorithm>
+#include <chrono>
 #include <ranges>
 #include <vector>
 
@@ -8,6 +10,8 @@
 
 namespace lockstep {
 namespace {
+
+using Algorithm = CublasLt::Algorithm;
 
 MatmulShape shape_of(const Matmul& op) { return {op.weight.rows, op.weight.columns, op.out.dtype}; }
 
@@ -29,7 +33,7 @@ cudaError_t enqueue_own(const Queue& queue, const Matmul& op) {
 // errors of one order of addition. Rounding to bf16 cannot hide a difference there.
 class Trial {
  public:
-  explicit Trial(const Queue& queue) : queue_(queue) {}
+  Trial(const Queue& queue, const CublasLt& library) : queue_(queue), library_(library) {}
 
   Status prepare(const MatmulShape& shape, int tokens) {
     LS_ASSIGN(x_, tensor(DType::kBF16, tokens, shape.inputs));
@@ -46,12 +50,37 @@ class Trial {
 
   Matmul op(int tokens) const { return {x_.first_rows(tokens), weight_, out_.first_rows(tokens)}; }
 
-  Result<bool> passes(const CublasLt& library, const CublasLt::Algorithm& algorithm, int tokens) {
+  // The first that gives our bits at both ends of the band.
+  Result<std::optional<Algorithm>> first_passing(std::span<const Algorithm> algorithms,
+                                                 TokenBand band) {
+    for (const Algorithm& algorithm : algorithms) {
+      LS_ASSIGN(const bool at_last, passes(algorithm, band.last));
+      if (!at_last) continue;
+      LS_ASSIGN(const bool at_first, passes(algorithm, band.first));
+      if (at_first) return algorithm;
+    }
+    return std::nullopt;
+  }
+
+  // Rough, and only for an algorithm that has passed. A failure shows at the next wait.
+  std::chrono::nanoseconds time(const Algorithm& algorithm, int tokens) const {
+    auto best = std::chrono::nanoseconds::max();
+    for (int run = 0; run < 3; ++run) {
+      const auto start = std::chrono::steady_clock::now();
+      library_.enqueue(op(tokens), algorithm, queue_.stream);
+      cudaStreamSynchronize(queue_.stream);
+      best = std::min(best, std::chrono::steady_clock::now() - start);
+    }
+    return best;
+  }
+
+ private:
+  Result<bool> passes(const Algorithm& algorithm, int tokens) {
     const Matmul tried = op(tokens);
     const size_t out_bytes = tokens * out_.stride * size_of(out_.dtype);
     LS_TRY(in_order({cudaMemsetAsync(out_.data, 0xff, out_bytes, queue_.stream),
                      cudaMemsetAsync(differs_.data, 0, sizeof(int), queue_.stream)}));
-    if (!library.enqueue(tried, algorithm, queue_.stream)) return false;
+    if (!library_.enqueue(tried, algorithm, queue_.stream)) return false;
     int differs = 1;
     LS_TRY(in_order(
         {enqueue_compare(queue_, tried.out, expected_, differs_.row<int>(0)),
@@ -60,7 +89,6 @@ class Trial {
     return differs == 0;
   }
 
- private:
   static Status in_order(std::initializer_list<cudaError_t> results) {
     for (const cudaError_t result : results) LS_TRY(checked(result, "in a trial of cuBLASLt"));
     return {};
@@ -73,6 +101,7 @@ class Trial {
   }
 
   const Queue& queue_;
+  const CublasLt& library_;
   std::vector<Buffer> buffers_;
   Tensor x_, weight_, expected_, out_, differs_;
 };
@@ -99,26 +128,23 @@ Status MatmulLauncher::admit(std::span<const MatmulShape> shapes, int max_tokens
 
 Result<MatmulLauncher::Bands> MatmulLauncher::admit(const MatmulShape& shape,
                                                     int max_tokens) const {
-  const CublasLt& library = **library_;
-  Trial trial(queue_);
+  Trial trial(queue_, **library_);
   LS_TRY(trial.prepare(shape, max_tokens));
   Bands bands;
   const std::vector<TokenBand> wanted = vendor_bands(max_tokens);
-  std::optional<CublasLt::Algorithm> wider;
-  for (const auto& [first, last] : wanted | std::views::reverse) {
-    // At some sizes every choice of the library walks K in another order. An algorithm that was
-    // right for more tokens is then the next best thing.
-    std::vector<CublasLt::Algorithm> candidates = library.candidates(trial.op(last));
-    if (wider) candidates.push_back(*wider);
-    for (const CublasLt::Algorithm& algorithm : candidates) {
-      LS_ASSIGN(const bool at_last, trial.passes(library, algorithm, last));
-      if (!at_last) continue;
-      LS_ASSIGN(const bool at_first, trial.passes(library, algorithm, first));
-      if (!at_first) continue;
-      bands[last] = {first, algorithm};
-      wider = algorithm;
-      break;
+  std::vector<Algorithm> wider;  // the last one pinned
+  for (const TokenBand& band : wanted | std::views::reverse) {
+    LS_ASSIGN(auto chosen, trial.first_passing((*library_)->candidates(trial.op(band.last)), band));
+    // At some sizes all the library's good choices walk K in another order, and what is left is
+    // many times slower than the algorithm that was right for more tokens.
+    LS_ASSIGN(const auto inherited, trial.first_passing(wider, band));
+    if (!chosen ||
+        (inherited && trial.time(*inherited, band.last) * 5 < trial.time(*chosen, band.last) * 4)) {
+      chosen = inherited;
     }
+    if (!chosen) continue;
+    bands[band.last] = {band.first, *chosen};
+    wider = {*chosen};
   }
   LS_TRY(checked(cudaStreamSynchronize(queue_.stream), "in a trial of cuBLASLt"));
   return bands;

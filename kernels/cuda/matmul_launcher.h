@@ -16,7 +16,7 @@ class MatmulLauncher {
  public:
   explicit MatmulLauncher(const Queue& queue) : queue_(queue) {}
 
-  // For each shape and band of token counts, pins the first algorithm whose bits equal our own
+  // For each shape and band of token counts, pins an algorithm whose bits equal our own
   // kernel's at both ends of the band. Without the library, our kernels do all the work.
   Status admit(std::span<const MatmulShape> shapes, int max_tokens);
 
