@@ -14,7 +14,7 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "cuda"], default="cpu", help="where servers run")
-    parser.addoption("--real-model", metavar="FOLDER", help=f"a copy of {REAL_MODEL}")
+    parser.addoption("--real-model", default=None, metavar="FOLDER", help=f"a copy of {REAL_MODEL}")
 
 
 @pytest.fixture(scope="session")

@@ -67,7 +67,8 @@ void between_kernels(const Rank& rank) {
   replay();
   laps();
   replay();
-  const Bytes wanted = filled(DType::kBF16, kRows * columns, 3 * kLaps * ranks * (ranks + 1) / 2);
+  const int lap_sum = ranks * (ranks + 1) / 2;
+  const Bytes wanted = filled(DType::kBF16, kRows * columns, 3 * kLaps * lap_sum);
   require_same(download(rank.backend, block, wanted.size()), wanted, "the sums");
   must(rank.communicator.health());
 }
