@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/dtype.h"
 #include "base/request.h"
 #include "base/transport.h"
 
@@ -25,11 +26,17 @@ struct DeviceInfo {
 
 enum class LoadFormat { kAuto, kDummy };
 enum class Numerics { kExact, kFast };
+enum class Admission { kStable, kExperimental };
+enum class VendorUse { kOff, kTuned, kForced };  // of cuBLASLt
 
 struct EngineOptions {
   LoadFormat load_format = LoadFormat::kAuto;
   Numerics numerics = Numerics::kExact;
-  std::optional<int> max_model_len;  // unset: the model's own, lowered if it does not fit
+  Admission admission = Admission::kStable;
+  VendorUse vendor = VendorUse::kTuned;
+  std::optional<DType> quantization;    // kQ8_0 or kFP8, for matrices that are stored unquantised
+  std::optional<DType> kv_cache_dtype;  // kE4M3; unset: the backend's activation type
+  std::optional<int> max_model_len;     // unset: the model's own, lowered if it does not fit
   int max_num_seqs = 256;
   std::optional<int> max_num_batched_tokens;  // unset: chosen for the device
   double gpu_memory_utilization = 0.9;

@@ -11,6 +11,7 @@ bool is(ConstTensor tensor, DType type, int rows, int columns) {
 void check_cache(const KvCache& cache, const AttentionShape& shape, DType type) {
   LS_CHECK(shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0 && shape.head_dim % 2 == 0);
   LS_CHECK(cache.keys.rows % (shape.kv_heads * kPageTokens) == 0);
+  if (cache.keys.dtype == DType::kE4M3) type = DType::kE4M3;
   for (const Tensor& half : {cache.keys, cache.values}) {
     LS_CHECK(is(half, type, cache.keys.rows, shape.head_dim) && half.stride == shape.head_dim);
   }
@@ -19,6 +20,19 @@ void check_cache(const KvCache& cache, const AttentionShape& shape, DType type) 
 }  // namespace
 
 bool Backend::has_work(const FillDummy& op, DType) { return op.out.rows > 0; }
+
+bool Backend::has_work(const Quantize& op, DType activations) {
+  LS_CHECK(op.values.dtype == DType::kF32 || op.values.dtype == activations);
+  LS_CHECK(is_blocked(op.out.dtype) && is(op.out, op.out.dtype, op.values.rows, op.values.columns));
+  return op.out.rows > 0;
+}
+
+bool Backend::has_work(const StoreBlocks& op, DType) {
+  LS_CHECK(is_blocked(op.weight.dtype));
+  LS_CHECK(is(op.blocks, op.weight.dtype, op.blocks.rows, op.weight.columns));
+  LS_CHECK(op.first_row >= 0 && op.first_row + op.blocks.rows <= op.weight.rows);
+  return op.blocks.rows > 0;
+}
 
 bool Backend::has_work(const Embed& op, DType activations) {
   LS_CHECK(is(op.out, activations, op.out.rows, op.table.columns));
@@ -39,9 +53,30 @@ bool Backend::has_work(const AddNorm& op, DType activations) {
 
 bool Backend::has_work(const Matmul& op, DType activations) {
   LS_CHECK(is(op.x, activations, op.out.rows, op.weight.columns));
-  LS_CHECK(op.out.columns == op.weight.rows && op.out.columns > 0 && op.x.columns > 0);
+  LS_CHECK(op.out.columns == op.weight.rows + op.paired.rows);
+  LS_CHECK(op.weight.rows > 0 && op.x.columns > 0);
+  LS_CHECK(!op.paired || (op.paired.columns == op.x.columns && op.role != MatmulRole::kRouter));
   LS_CHECK(op.out.dtype == activations || op.out.dtype == DType::kF32);
   return op.out.rows > 0;
+}
+
+bool Backend::has_work(const GatedMatmul& op, DType activations) {
+  return has_work(op.product, activations) && has_work(SwiGlu{op.product.out, op.out}, activations);
+}
+
+bool Backend::has_work(const NominatingMatmul& op, DType activations) {
+  return has_work(op.product, activations) &&
+         has_work(Nominate{op.product.out, op.first_id, op.out}, activations);
+}
+
+void Backend::launch(const GatedMatmul& op) {
+  launch(op.product);
+  launch(SwiGlu{op.product.out, op.out});
+}
+
+void Backend::launch(const NominatingMatmul& op) {
+  launch(op.product);
+  launch(Nominate{op.product.out, op.first_id, op.out});
 }
 
 bool Backend::has_work(const AddBias& op, DType activations) {

@@ -21,6 +21,11 @@ struct BackendTraits {
   bool asynchronous = false;
   // What plan_attention() should be given room for; 0 if the backend has no use for partials.
   int64_t attention_partial_bytes = 0;
+  // A blocked weight takes the memory of whole tiles of this size, and its stride is whole tiles.
+  struct {
+    int rows = 1;
+    int columns = 1;
+  } block_tile;
 };
 
 // A point in a backend's queue.
@@ -76,10 +81,14 @@ class Backend {
  private:
   // Aborts on mismatched shapes or types. False if there are no rows.
   static bool has_work(const FillDummy& op, DType activations);
+  static bool has_work(const Quantize& op, DType activations);
+  static bool has_work(const StoreBlocks& op, DType activations);
   static bool has_work(const Embed& op, DType activations);
   static bool has_work(const GatherRows& op, DType activations);
   static bool has_work(const AddNorm& op, DType activations);
   static bool has_work(const Matmul& op, DType activations);
+  static bool has_work(const GatedMatmul& op, DType activations);
+  static bool has_work(const NominatingMatmul& op, DType activations);
   static bool has_work(const AddBias& op, DType activations);
   static bool has_work(const SwiGlu& op, DType activations);
   static bool has_work(const RopeCache& op, DType activations);
@@ -89,6 +98,8 @@ class Backend {
   static bool has_work(const Elect& op, DType activations);
 
   virtual void launch(const FillDummy& op) = 0;
+  virtual void launch(const Quantize& op) = 0;
+  virtual void launch(const StoreBlocks& op) = 0;
   virtual void launch(const Embed& op) = 0;
   virtual void launch(const GatherRows& op) = 0;
   virtual void launch(const AddNorm& op) = 0;
@@ -100,6 +111,10 @@ class Backend {
   virtual void launch(const Sample& op) = 0;
   virtual void launch(const Nominate& op) = 0;
   virtual void launch(const Elect& op) = 0;
+
+  // Unless a backend fuses them, these run as their parts.
+  virtual void launch(const GatedMatmul& op);
+  virtual void launch(const NominatingMatmul& op);
 };
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include "base/cache_group.h"
 #include "base/sampling.h"
 #include "kernels/plan/attention_plan.h"
+#include "kernels/plan/matmul_shape.h"
 #include "kernels/tensor.h"
 
 // Every operation that a model can ask of a backend. Pointers are into the backend's memory.
@@ -28,6 +29,19 @@ struct FillDummy {
   constexpr int64_t index(int row, int column) const {
     return (first_row + row) * (out.columns + other_columns) + first_column + column;
   }
+};
+
+// Rounds each block of `values` by quantize_block(). `out` is in the layout that checkpoints have.
+struct Quantize {
+  ConstTensor values;  // float32 or the activation type
+  Tensor out;          // as many rows and columns, in a blocked type
+};
+
+// Puts rows in the layout that checkpoints have into a weight, which has the backend's.
+struct StoreBlocks {
+  ConstTensor blocks;
+  Tensor weight;  // the same type and columns
+  int first_row = 0;
 };
 
 // out[t] = table[id(t)]. A negative id i stands for fed[-1 - i].
@@ -62,11 +76,32 @@ struct AddNorm {
   Tensor out;  // [tokens, hidden]; may be x
 };
 
-// out = round(x * weight^T). An element does not depend on the weight's other rows either.
+// out = round(x * weight^T). An element does not depend on the weight's other rows either, except
+// that a router's shape decides its input_segments().
 struct Matmul {
   ConstTensor x;       // [tokens, inputs]
   ConstTensor weight;  // [outputs, inputs], a weight type; no queued op may be writing it
   Tensor out;          // [tokens, outputs]; float32 skips the rounding
+  ConstTensor paired;  // optional: further rows of `weight`, in any weight type; `out` has both
+  MatmulRole role = MatmulRole::kQkv;
+};
+
+inline MatmulShape shape_of(const Matmul& op, Epilogue epilogue = Epilogue::kStore) {
+  return {op.weight.rows, op.weight.columns, op.out.dtype,   op.weight.dtype,
+          op.role,        epilogue,          op.paired.rows, op.paired ? op.paired.dtype : DType{}};
+}
+
+// The bits of `product` and then SwiGlu. `product.out` is scratch, and may end up holding anything.
+struct GatedMatmul {
+  Matmul product;
+  Tensor out;  // [tokens, outputs / 2]
+};
+
+// The bits of `product` and then Nominate. `product.out` is float32 scratch, likewise.
+struct NominatingMatmul {
+  Matmul product;
+  TokenId first_id = 0;
+  Tensor out;  // [tokens, 2] float32
 };
 
 // x = round(x + bias).
@@ -83,9 +118,13 @@ struct SwiGlu {
 
 // One layer's keys and values, each [pages * kv_heads * kPageTokens, head_dim] with no gaps between
 // rows. Slot s of KV head h is row cache_row(s, h, kv_heads).
+// They have the activation type, or are e4m3, in which case a stored number stands for itself times
+// its half's scale.
 struct KvCache {
   Tensor keys;
   Tensor values;
+  float key_scale = 1;
+  float value_scale = 1;
 };
 
 // A slot is page * kPageTokens + position % kPageTokens.

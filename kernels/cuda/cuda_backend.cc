@@ -3,6 +3,7 @@
 #include "kernels/cuda/matmul_launcher.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/open_queue.h"
+#include "kernels/packed_layout.h"
 
 namespace lockstep {
 namespace {
@@ -19,10 +20,15 @@ class CudaBackend final : public Backend {
   DeviceInfo device() const override { return opened_.device; }
 
   BackendTraits traits() const override {
-    return {.activations = DType::kBF16, .asynchronous = true, .attention_partial_bytes = 64 << 20};
+    return {.activations = DType::kBF16,
+            .asynchronous = true,
+            .attention_partial_bytes = 64 << 20,
+            .block_tile = {kUnitRows, kUnitColumns}};
   }
 
-  DType weight_type(DType) const override { return DType::kBF16; }
+  DType weight_type(DType stored) const override {
+    return is_blocked(stored) ? stored : DType::kBF16;
+  }
 
   Result<int64_t> free_bytes() const override {
     bind();
@@ -120,6 +126,8 @@ class CudaBackend final : public Backend {
   }
 
   void launch(const FillDummy& op) override { submit(op, "to launch FillDummy"); }
+  void launch(const Quantize& op) override { submit(op, "to launch Quantize"); }
+  void launch(const StoreBlocks& op) override { submit(op, "to launch StoreBlocks"); }
   void launch(const Embed& op) override { submit(op, "to launch Embed"); }
   void launch(const GatherRows& op) override { submit(op, "to launch GatherRows"); }
   void launch(const AddNorm& op) override { submit(op, "to launch AddNorm"); }

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/swiglu.cuh"
 #include "kernels/cuda/values.cuh"
 #include "kernels/random.h"
 
@@ -73,9 +74,7 @@ static __device__ void visit(const SwiGlu& op, int row, int column, int left) {
   Octet gate = load_octet(at, left);
   Octet up = load_octet(at + op.out.columns, left);
 #pragma unroll
-  for (int i = 0; i < Octet::kSize; ++i) {
-    up[i] *= __fdividef(gate[i], 1.0f + __expf(-gate[i]));
-  }
+  for (int i = 0; i < Octet::kSize; ++i) up[i] = swiglu(gate[i], up[i]);
   store_octet(op.out.row<bf16>(row) + column, left, up);
 }
 
@@ -100,11 +99,16 @@ static __device__ void visit(const Compare& op, int row, int column, int left) {
   }
 }
 
-cudaError_t loaded_architecture(int* architecture) {
-  cudaFuncAttributes attributes{};
-  const cudaError_t error = cudaFuncGetAttributes(&attributes, each_octet<Embed>);
-  *architecture = attributes.ptxVersion;
-  return error;
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+__device__ GpuCode compiled_code = GpuCode::kSm90a;
+#elif __CUDA_ARCH__ >= 900
+__device__ GpuCode compiled_code = GpuCode::kSm90;
+#else
+__device__ GpuCode compiled_code = GpuCode::kSm80;
+#endif
+
+cudaError_t loaded_code(GpuCode* code) {
+  return cudaMemcpyFromSymbol(code, compiled_code, sizeof *code);
 }
 
 cudaError_t enqueue(const Queue& queue, const FillDummy& op) {

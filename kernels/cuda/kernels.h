@@ -17,14 +17,16 @@ struct Queue {
   bool overlap = false;
 };
 
-// The architecture whose source the driver picked for this device, as 80 or 90.
-cudaError_t loaded_architecture(int* architecture);
+// Which of the embedded codes the driver picked for the current device.
+cudaError_t loaded_code(GpuCode* code);
 
 // Raise the kernels' shared-memory limits, once per device.
 cudaError_t configure_matmul(const GpuFacts& gpu);
 cudaError_t configure_attention();
 
 cudaError_t enqueue(const Queue& queue, const FillDummy& op);
+cudaError_t enqueue(const Queue& queue, const Quantize& op);
+cudaError_t enqueue(const Queue& queue, const StoreBlocks& op);
 cudaError_t enqueue(const Queue& queue, const Embed& op);
 cudaError_t enqueue(const Queue& queue, const GatherRows& op);
 cudaError_t enqueue(const Queue& queue, const AddNorm& op);
@@ -50,8 +52,7 @@ inline constexpr int kMaxHeadDim = 128;
 
 // Whether every row starts on a multiple of `bytes`.
 inline bool rows_aligned(ConstTensor tensor, int bytes) {
-  return reinterpret_cast<uintptr_t>(tensor.data) % bytes == 0 &&
-         tensor.stride * size_of(tensor.dtype) % bytes == 0;
+  return reinterpret_cast<uintptr_t>(tensor.data) % bytes == 0 && tensor.row_bytes() % bytes == 0;
 }
 
 }  // namespace lockstep

@@ -13,10 +13,10 @@ Result<OpenQueue> open_queue(int index) {
   }
   LS_TRY(checked(cudaSetDevice(index), "to open the GPU"));
 
-  const GpuFacts gpu{.multiprocessors = card.multiProcessorCount,
-                     .block_shared_bytes = static_cast<int>(card.sharedMemPerBlockOptin)};
-  int architecture = 0;
-  LS_TRY(checked(loaded_architecture(&architecture), "to load this build's kernels"));
+  GpuFacts gpu{.multiprocessors = card.multiProcessorCount,
+               .block_shared_bytes = static_cast<int>(card.sharedMemPerBlockOptin),
+               .capability = card.major * 10 + card.minor};
+  LS_TRY(checked(loaded_code(&gpu.code), "to load this build's kernels"));
   LS_TRY(checked(configure_matmul(gpu), "to configure the matmul kernels"));
   LS_TRY(checked(configure_attention(), "to configure the attention kernels"));
 
@@ -28,7 +28,7 @@ Result<OpenQueue> open_queue(int index) {
   return OpenQueue{.index = index,
                    .device = {card.name, fmt::format("sm_{}{}", card.major, card.minor),
                               static_cast<int64_t>(card.totalGlobalMem), uuid},
-                   .queue = {stream, gpu, architecture >= 90},
+                   .queue = {stream, gpu, gpu.code != GpuCode::kSm80},
                    .stream = {stream, cudaStreamDestroy}};
 }
 

@@ -2,16 +2,12 @@
 
 #include <vector>
 
+#include "kernels/plan/gpu_facts.h"
 #include "kernels/plan/matmul_shape.h"
 
 // Which GPU kernel runs a matmul. All of them give the same bits, so this is only about speed.
 
 namespace lockstep {
-
-struct GpuFacts {
-  int multiprocessors = 0;
-  int block_shared_bytes = 0;  // the most that one block may take
-};
 
 // The tensor-core step: 16 outputs by 8 tokens, over 16 inputs.
 inline constexpr int kMmaRows = 16;

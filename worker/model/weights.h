@@ -10,7 +10,8 @@ namespace lockstep {
 
 // One rank's part of one or more stacked projections that share an input.
 struct LinearWeights {
-  ConstTensor matrix;
+  // One after another. Neighbouring projections of one type are one matrix.
+  std::vector<ConstTensor> matrices;
   const float* bias = nullptr;
 };
 
