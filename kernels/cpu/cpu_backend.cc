@@ -10,6 +10,7 @@
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/cpu/vector_kernels.h"
+#include "kernels/quantize.h"
 #include "kernels/random.h"
 
 namespace lockstep {
@@ -42,6 +43,23 @@ void fill_dummy_row(const FillDummy& op, int row) {
     }
     convert(DType::kF32, values, out.dtype, out.slice_columns({start, start + count}).data, count);
   }
+}
+
+void quantize_row(const Quantize& op, int row) {
+  const BlockFormat format = format_of(op.out.dtype);
+  auto* block = reinterpret_cast<uint8_t*>(op.out.slice_rows({row, row + 1}).data);
+  for (int start = 0; start < op.out.columns; start += format.values, block += format.bytes()) {
+    float values[kLargestBlockValues];
+    const int count = std::min(format.values, op.out.columns - start);
+    std::copy_n(op.values.row<float>(row) + start, count, values);
+    std::fill(values + count, values + format.values, 0.0f);
+    quantize_block(op.out.dtype, values, block);
+  }
+}
+
+void store_row(const StoreBlocks& op, int row) {
+  std::memcpy(op.weight.data + (op.first_row + row) * op.weight.row_bytes(),
+              row_bytes(op.blocks, row), bytes_of(op.blocks.dtype, op.blocks.columns));
 }
 
 void embed_row(const Embed& op, int row) {
@@ -105,6 +123,8 @@ class CpuBackend final : public Backend {
 
  private:
   void launch(const FillDummy& op) override { each_row(op, op.out, fill_dummy_row); }
+  void launch(const Quantize& op) override { each_row(op, op.out, quantize_row); }
+  void launch(const StoreBlocks& op) override { each_row(op, op.blocks, store_row); }
   void launch(const Embed& op) override { each_row(op, op.out, embed_row); }
   void launch(const GatherRows& op) override { each_row(op, op.out, gather_row); }
   void launch(const AddNorm& op) override { each_row(op, op.out, cpu::add_norm_row); }
@@ -116,6 +136,11 @@ class CpuBackend final : public Backend {
   void launch(const Elect& op) override { each_row(op, op.nominations, cpu::elect_row); }
 
   void launch(const Matmul& op) override {
+    if (op.paired) {
+      launch(Matmul{op.x, op.weight, op.out.slice_columns({0, op.weight.rows})});
+      return launch(
+          Matmul{op.x, op.paired, op.out.slice_columns({op.weight.rows, op.out.columns})});
+    }
     const int64_t cost = int64_t{op.x.rows} * op.x.columns;
     each_range(op.out.columns, cost, cpu::kOutputGrain,
                [&](Range outputs) { cpu::matmul_outputs(op, outputs); });

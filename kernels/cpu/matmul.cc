@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <vector>
 
 #include "kernels/cpu/vector_kernels.h"
 
@@ -64,6 +65,15 @@ void matmul_outputs(const Matmul& op, Range outputs) {
       return multiply<hwy::bfloat16_t>(op, outputs);
     case DType::kF16:
       return multiply<hwy::float16_t>(op, outputs);
+    default:
+      std::vector<float> row(op.x.columns);
+      const ConstTensor weight{reinterpret_cast<std::byte*>(row.data()), DType::kF32, 1,
+                               op.x.columns, op.x.columns};
+      for (int64_t o = outputs.begin; o < outputs.end; ++o) {
+        convert(op.weight.dtype, op.weight.slice_rows({o, o + 1}).data, DType::kF32, row.data(),
+                op.x.columns);
+        multiply<float>({op.x, weight, op.out.slice_columns({o, o + 1})}, {0, 1});
+      }
   }
 }
 
