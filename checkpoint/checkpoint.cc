@@ -86,4 +86,13 @@ Result<std::unique_ptr<Checkpoint>> open_checkpoint(const std::filesystem::path&
   return std::make_unique<SafetensorsCheckpoint>(std::move(used));
 }
 
+ModelSpec with_stored_types(ModelSpec spec, const Checkpoint& checkpoint) {
+  spec.matrix_types.clear();
+  for (const TensorSpec& tensor : manifest_of(spec).all()) {
+    const DType stored = checkpoint.dtype(tensor);
+    if (tensor.is_matrix() && stored != spec.dtype) spec.matrix_types[tensor.name] = stored;
+  }
+  return spec;
+}
+
 }  // namespace lockstep

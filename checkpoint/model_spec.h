@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/error.h"
 #include "base/sampling.h"
 
 namespace lockstep {
@@ -42,10 +45,19 @@ struct ModelSpec {
   bool mlp_bias = false;
   bool qk_norm = false;  // RMS norm over each query and key head, before RoPE
   bool tied_embeddings = false;
-  DType dtype = DType::kBF16;    // what the config says; dummy weights use it
-  std::vector<TokenId> eos_ids;  // from config.json and generation_config.json, ascending
+  DType dtype = DType::kBF16;  // of every matrix that `matrix_types` leaves out; never blocked
+  // By TensorSpec::name. Read these through manifest_of().
+  std::map<std::string, DType> matrix_types;
+  std::vector<TokenId> eos_ids;  // ascending
 
   bool operator==(const ModelSpec&) const = default;
 };
+
+bool has_blocked_weights(const ModelSpec& spec);
+
+// The model as --quantization leaves it. kFP8 spares the embedding and the head, and kQ8_0 spares
+// matrices whose rows are not whole blocks. A model that is already quantised to that very type is
+// unchanged, and one quantised to another is refused.
+Result<ModelSpec> with_quantization(ModelSpec spec, std::optional<DType> type);
 
 }  // namespace lockstep

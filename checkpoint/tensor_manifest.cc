@@ -5,10 +5,9 @@ namespace {
 
 TensorSpec norm(const std::string& module, int64_t size) { return {module + ".weight", {size}}; }
 
-LinearTensors linear(const std::string& module, int64_t outputs, int64_t inputs, bool bias) {
-  LinearTensors tensors{.weight = {module + ".weight", {outputs, inputs}}};
-  if (bias) tensors.bias = TensorSpec{module + ".bias", {outputs}};
-  return tensors;
+TensorSpec matrix(const ModelSpec& spec, const std::string& name, int64_t outputs, int64_t inputs) {
+  const auto own = spec.matrix_types.find(name);
+  return {name, {outputs, inputs}, own == spec.matrix_types.end() ? spec.dtype : own->second};
 }
 
 LayerTensors layer_of(const ModelSpec& spec, size_t index) {
@@ -16,6 +15,11 @@ LayerTensors layer_of(const ModelSpec& spec, size_t index) {
   const int64_t hidden = spec.hidden_size;
   const int64_t queries = int64_t{spec.heads} * spec.head_dim;
   const int64_t keys = int64_t{spec.kv_heads} * spec.head_dim;
+  const auto linear = [&](const std::string& module, int64_t outputs, int64_t inputs, bool bias) {
+    LinearTensors tensors{.weight = matrix(spec, module + ".weight", outputs, inputs)};
+    if (bias) tensors.bias = TensorSpec{module + ".bias", {outputs}};
+    return tensors;
+  };
   LayerTensors layer;
   layer.attention_norm = norm(at + "input_layernorm", hidden);
   layer.query = linear(at + "self_attn.q_proj", queries, hidden, spec.qkv_bias);
@@ -55,10 +59,11 @@ std::vector<TensorSpec> TensorManifest::all() const {
 
 TensorManifest manifest_of(const ModelSpec& spec) {
   TensorManifest manifest;
-  manifest.embedding = {kEmbeddingName, {spec.vocab_size, spec.hidden_size}};
+  manifest.embedding = matrix(spec, kEmbeddingName, spec.vocab_size, spec.hidden_size);
   for (size_t i = 0; i < spec.layers.size(); ++i) manifest.layers.push_back(layer_of(spec, i));
   manifest.final_norm = norm("model.norm", spec.hidden_size);
-  if (!spec.tied_embeddings) manifest.head = TensorSpec{kHeadName, manifest.embedding.shape};
+  if (!spec.tied_embeddings)
+    manifest.head = matrix(spec, kHeadName, spec.vocab_size, spec.hidden_size);
   return manifest;
 }
 

@@ -16,9 +16,12 @@ inline constexpr char kHeadName[] = "lm_head.weight";
 struct TensorSpec {
   std::string name;
   std::vector<int64_t> shape;
+  // A matrix is held as Backend::weight_type() of this. Vectors are held as float32.
+  DType dtype = DType::kF32;
 
+  bool is_matrix() const { return shape.size() > 1; }
   int64_t rows() const { return shape[0]; }
-  int64_t columns() const { return shape.size() > 1 ? shape[1] : 1; }
+  int64_t columns() const { return is_matrix() ? shape[1] : 1; }
 };
 
 struct LinearTensors {

@@ -17,17 +17,19 @@ class DeviceEngine final : public Engine {
 
   DeviceInfo device() const override { return device_; }
 
-  Result<std::string> load(const std::filesystem::path& folder, const EngineOptions& options,
+  Result<std::string> load(const std::filesystem::path& model, const EngineOptions& options,
                            Shard shard, std::span<const int> shares) override {
     model_.reset();
     const bool dummy = options.load_format == LoadFormat::kDummy;
-    LS_ASSIGN(const ModelSpec spec, read_model_spec(folder));
+    LS_ASSIGN(ModelSpec spec, read_model_spec(model));
     std::unique_ptr<Checkpoint> checkpoint;
     if (!dummy) {
-      LS_ASSIGN(checkpoint, open_checkpoint(folder, spec));
+      LS_ASSIGN(checkpoint, open_checkpoint(model, spec));
+      spec = with_stored_types(std::move(spec), *checkpoint);
     }
+    LS_ASSIGN(spec, with_quantization(std::move(spec), options.quantization));
     LS_ASSIGN(std::string fingerprint, fingerprint_of(spec, checkpoint.get()));
-    LS_ASSIGN(const auto source, dummy ? dummy_weights(*backend_, spec.dtype)
+    LS_ASSIGN(const auto source, dummy ? dummy_weights(*backend_)
                                        : checkpoint_weights(*backend_, std::move(checkpoint)));
     LS_ASSIGN(model_, load_model(spec, *source, options, *backend_, shard, shares));
     log_info("loaded {} of {}{} weights on {}, as rank {} of {}", ByteSize{model_->memory->bytes()},

@@ -64,11 +64,11 @@ class Engine {
 
   virtual DeviceInfo device() const = 0;
 
-  // Loads one rank's weights in place of any before. `shares` sizes the ranks' slices, as in
-  // split_model(). Returns a fingerprint of the whole checkpoint, the same on every rank.
-  virtual Result<std::string> load(const std::filesystem::path& folder,
-                                   const EngineOptions& options, Shard shard,
-                                   std::span<const int> shares) = 0;
+  // Loads one rank's weights in place of any before. `model` is from locate_model(). `shares` sizes
+  // the ranks' slices, as in split_model(). Returns a fingerprint of the whole checkpoint, the same
+  // on every rank.
+  virtual Result<std::string> load(const std::filesystem::path& model, const EngineOptions& options,
+                                   Shard shard, std::span<const int> shares) = 0;
 
   // After load(). The engine must outlive the result.
   virtual Result<std::unique_ptr<Rank>> join() = 0;

@@ -1,5 +1,7 @@
 #include "worker/model/arena.h"
 
+#include <numeric>
+
 namespace lockstep {
 
 Result<std::byte*> Arena::take(int64_t bytes) {
@@ -10,8 +12,16 @@ Result<std::byte*> Arena::take(int64_t bytes) {
   return buffers_.emplace_back(std::move(buffer)).get();
 }
 
+Result<Tensor> Arena::weight(DType dtype, int rows, int columns) {
+  if (!is_blocked(dtype)) return dense(dtype, rows, columns);
+  const auto tile = backend_.traits().block_tile;
+  const int stride = round_up(columns, std::lcm(tile.columns, format_of(dtype).values));
+  LS_ASSIGN(const Tensor tiles, strided(dtype, round_up(rows, tile.rows), columns, stride));
+  return tiles.first_rows(rows);
+}
+
 Result<Tensor> Arena::strided(DType dtype, int rows, int columns, int64_t stride) {
-  LS_ASSIGN(std::byte* const data, take(rows * stride * size_of(dtype)));
+  LS_ASSIGN(std::byte* const data, take(rows * bytes_of(dtype, stride)));
   return Tensor{data, dtype, rows, columns, stride};
 }
 

@@ -32,6 +32,9 @@ class Arena {
     return strided(dtype, rows, columns, round_up(columns, 8));
   }
 
+  // Dense, or if blocked, in whole BackendTraits::block_tile.
+  Result<Tensor> weight(DType dtype, int rows, int columns);
+
   int64_t bytes() const { return bytes_; }
 
  private:

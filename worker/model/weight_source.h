@@ -21,19 +21,23 @@ class WeightSource {
 
   virtual ~WeightSource() = default;
 
-  virtual DType dtype(const TensorSpec& tensor) const = 0;
+  // Starts to write the rows `place` of `out`, converted or quantised to its type, from the part of
+  // `tensor` that starts at `corner`. `out` is from Arena::weight(); if blocked, it has whole rows.
+  virtual Status read(const TensorSpec& tensor, Use use, Corner corner, Tensor out,
+                      Range place) = 0;
 
-  // Queues the writing of the dense tensor `out`, converted to its type, from the block of `tensor`
-  // that starts at `corner`.
-  virtual Status read(const TensorSpec& tensor, Use use, Corner corner, Tensor out) = 0;
+  // Waits for every read. Call it even after a failure, before their targets are freed.
+  virtual Status finish() = 0;
+
+  virtual CacheScales cache_scales(int layer) const = 0;
 };
 
-// Streams through two small staging buffers, so host memory does not grow with the model.
+// Several threads read into a ring of small buffers, so host memory does not grow with the model.
 Result<std::unique_ptr<WeightSource>> checkpoint_weights(Backend& backend,
                                                          std::unique_ptr<Checkpoint> checkpoint);
 
 // Generated on the device from each tensor's name and each element's global index, so that shards
 // agree and no disk is needed.
-std::unique_ptr<WeightSource> dummy_weights(Backend& backend, DType dtype);
+std::unique_ptr<WeightSource> dummy_weights(Backend& backend);
 
 }  // namespace lockstep

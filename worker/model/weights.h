@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "worker/model/arena.h"
@@ -19,6 +20,8 @@ struct AttentionWeights {
   LinearWeights qkv;
   const float* query_norm = nullptr;
   const float* key_norm = nullptr;
+  float key_scale = 1;  // as in KvCache, for a cache that is e4m3
+  float value_scale = 1;
   LinearWeights output;
 };
 
@@ -45,12 +48,20 @@ struct DecoderWeights {
 Result<DecoderWeights> load_weights(const ModelSpec& spec, const Slice& slice, WeightSource& source,
                                     Backend& backend, Arena& arena);
 
-// The matmuls that those weights take part in, for Backend::prepare().
+// The distinct matmuls that those weights take part in, for Backend::prepare().
 struct DecoderShapes {
   std::vector<MatmulShape> blocks;
-  MatmulShape head;
+  std::vector<MatmulShape> head;  // Epilogue::kStore, then kNominate
 };
 
-DecoderShapes matmul_shapes(const ModelSpec& spec, const Slice& slice, DType activations);
+// Backend::weight_type(), which `lockstep plan` must know without a backend.
+using WeightTypeRule = std::function<DType(DType stored)>;
+
+DecoderShapes matmul_shapes(const ModelSpec& spec, const Slice& slice, DType activations,
+                            const WeightTypeRule& weight_type);
+
+// Every matmul of one layer, in the order in which they run.
+std::vector<MatmulShape> layer_matmul_shapes(const ModelSpec& spec, const Slice& slice, int layer,
+                                             DType activations, const WeightTypeRule& weight_type);
 
 }  // namespace lockstep

@@ -23,8 +23,8 @@ class LocalReplica {
     options.transport = Transport::kUcx;
     for (int rank = 0; rank < size; ++rank) {
       Backend& backend = *backends_.emplace_back(must(open_device(device, 1)));
-      models_.push_back(must(load_model(small_spec(), *dummy_weights(backend, DType::kBF16),
-                                        options, backend, {rank, size}, shares)));
+      models_.push_back(must(load_model(small_spec(), *dummy_weights(backend), options, backend,
+                                        {rank, size}, shares)));
     }
     form();
   }

@@ -59,8 +59,7 @@ void Answer::add(const RequestUpdate& update) {
 
 Result<std::unique_ptr<SmallEngine>> SmallEngine::start(const EngineOptions& options,
                                                         Backend& backend) {
-  LS_ASSIGN(LoadedModel model,
-            load_model(small_spec(), *dummy_weights(backend, DType::kBF16), options, backend));
+  LS_ASSIGN(LoadedModel model, load_model(small_spec(), *dummy_weights(backend), options, backend));
   auto engine = std::make_unique<SmallEngine>(std::move(model), SingleRank(backend));
   LS_ASSIGN(engine->shard, ModelShard::start(engine->model, backend, engine->communicator));
   return engine;

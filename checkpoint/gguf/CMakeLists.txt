@@ -1,0 +1,1 @@
+lockstep_library(gguf PUBLIC base system)
