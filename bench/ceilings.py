@@ -1,12 +1,8 @@
-"""The least time that a card needs for a model's work, from rates measured through PyTorch."""
+"""The least time that a card needs for a model's work."""
 
-import json
-import statistics
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
-import torch
+from bench.shape import EMBEDDING, HEAD, Shape
 
 BF16_BYTES = 2
 
@@ -15,52 +11,23 @@ BF16_BYTES = 2
 class Card:
     name: str
     bytes_per_second: float
-    flops_per_second: float
+    flops_per_second: float  # in bf16, which is also what GGUF's types are multiplied in
 
     def seconds(self, bytes_read: float, flops: float) -> float:
         return max(bytes_read / self.bytes_per_second, flops / self.flops_per_second)
 
 
-def median_seconds(work: Callable[[], object], warmup: int = 15, repeats: int = 60) -> float:
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(repeats + 1)]
-    for _ in range(warmup):
-        work()
-    events[0].record()
-    for event in events[1:]:
-        work()
-        event.record()
-    torch.cuda.synchronize()
-    times: list[float] = [a.elapsed_time(b) for a, b in zip(events, events[1:], strict=False)]
-    return statistics.median(times) / 1e3
-
-
-def measure_card() -> Card:
-    """Sums 8 GiB, and multiplies bf16 matrices of 8,192 a side, all on random data."""
-    side = 8192
-    values = torch.randn(2**31, device="cuda")
-    a, b = torch.randn(2, side, side, device="cuda", dtype=torch.bfloat16)
-    return Card(
-        torch.cuda.get_device_name(),
-        values.nbytes / median_seconds(values.sum),
-        2 * side**3 / median_seconds(lambda: a @ b.T),
-    )
-
-
 class Work:
-    """What a dense bf16 decoder with full attention must read and compute."""
+    """What a dense decoder with full attention and a bf16 cache must read and compute."""
 
-    def __init__(self, model: Path) -> None:
-        config = json.loads((model / "config.json").read_text())
-        hidden, heads = int(config["hidden_size"]), int(config["num_attention_heads"])
-        layers = int(config["num_hidden_layers"])
-        head_dim = int(config.get("head_dim") or hidden // heads)
-        queries, keys = heads * head_dim, int(config["num_key_value_heads"]) * head_dim
-        mlp = 3 * int(config["intermediate_size"])
-        self.block_weights = layers * hidden * (2 * queries + 2 * keys + mlp)
-        self.head_weights = hidden * int(config["vocab_size"])
-        self.weight_bytes = BF16_BYTES * (self.block_weights + self.head_weights)
-        self.cache_bytes = BF16_BYTES * layers * 2 * keys  # for each token
-        self.attention_flops = layers * 4 * queries  # for each pair of tokens
+    def __init__(self, shape: Shape, format: str) -> None:
+        read = [weight for weight in shape.matrices(format) if weight.name != EMBEDDING]
+        self.weight_bytes = sum(weight.bytes for weight in read)
+        self.block_weights = sum(w.rows * w.columns for w in read if w.name != HEAD)
+        self.head_weights = shape.vocab * shape.hidden
+        # For each token, and for each pair of tokens.
+        self.cache_bytes = BF16_BYTES * shape.layers * 2 * shape.kv_heads * shape.head_dim
+        self.attention_flops = shape.layers * 4 * shape.heads * shape.head_dim
 
     def decode_rate(self, card: Card, streams: int, context: float) -> float:
         flops = 2 * (self.block_weights + self.head_weights) + self.attention_flops * context

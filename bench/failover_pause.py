@@ -10,16 +10,14 @@ import os
 import random
 import signal
 import statistics
-import subprocess
 import time
 import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from bench.server import MODELS, START_SECONDS, Server, lockstep_binary, serve
+from bench.server import MODELS, START_SECONDS, Server, serve
 
 PROMPT, ANSWER, BEFORE_KILL = 256, 512, 32
 
@@ -30,15 +28,9 @@ class Round:
     prefill: float  # the time to the first token of a new prompt as long as the replayed one
 
 
-def status(server: Server) -> dict[str, Any]:
-    command = [str(lockstep_binary()), "status", "--json", "--address", server.grpc]
-    answer: dict[str, Any] = json.loads(subprocess.check_output(command))
-    return answer
-
-
 def await_two_replicas(server: Server) -> None:
     deadline = time.monotonic() + START_SECONDS
-    while [replica["phase"] for replica in status(server)["replicas"]] != ["serving"] * 2:
+    while [replica["phase"] for replica in server.status()["replicas"]] != ["serving"] * 2:
         if time.monotonic() > deadline:
             raise SystemExit("the second replica did not form")
         time.sleep(0.1)
@@ -60,7 +52,7 @@ def arrivals(server: Server, prompt: int, answer: int) -> Iterator[float]:
 
 
 def kill_busy_rank(server: Server, rank: int) -> float:
-    cluster = status(server)
+    cluster = server.status()
     busy = [replica["workers"][rank] for replica in cluster["replicas"] if replica["requests"]]
     for worker in cluster["workers"]:
         if worker["id"] in busy:
@@ -70,13 +62,13 @@ def kill_busy_rank(server: Server, rank: int) -> float:
 
 def measure(server: Server, rank: int) -> Round:
     await_two_replicas(server)
-    replays = status(server)["replays"]
+    replays = server.status()["replays"]
     stream = arrivals(server, PROMPT, ANSWER)
     times = list(itertools.islice(stream, BEFORE_KILL))
     with ThreadPoolExecutor(1) as pool:  # so that tokens are timed as they come
         killing = pool.submit(kill_busy_rank, server, rank)
         times += stream
-    if status(server)["replays"] != replays + 1 or len(times) != ANSWER:
+    if server.status()["replays"] != replays + 1 or len(times) != ANSWER:
         raise SystemExit("the kill missed the stream; use a slower model")
     gaps = enumerate(itertools.pairwise(times), start=1)
     pause, delivered = max((b - a, count) for count, (a, b) in gaps if b > killing.result())

@@ -7,7 +7,6 @@ ranks that share one take turns, and their times mean nothing.
 import argparse
 import itertools
 import json
-import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -93,7 +92,7 @@ def main() -> None:
             with serve(options.model, *flags) as server:
                 times = asdict(measure(server, options))
         # A transport that this host lacks should not cost the other rows.
-        except (SystemExit, subprocess.CalledProcessError) as failure:
+        except SystemExit as failure:
             print(failure, file=sys.stderr)
             print(f"{label}{'failed':>14}", flush=True)
             failures += 1

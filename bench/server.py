@@ -1,7 +1,6 @@
-"""Starts `lockstep serve` on random weights, and measures it with `lockstep bench`."""
+"""Starts `lockstep serve`, and measures it with `lockstep bench`."""
 
 import json
-import os
 import re
 import subprocess
 import tempfile
@@ -13,32 +12,53 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bench.programs import built_program, last_lines, output_of
+
 MODELS = Path(__file__).parent / "models"
 START_SECONDS = 600
+DRAIN_SECONDS = 10
 LISTENING = re.compile(r"listening http=(\S+) grpc=(\S+) ")
-
-
-def lockstep_binary() -> Path:
-    return Path(os.environ.get("LOCKSTEP_BIN", "build/bin")).resolve() / "lockstep"
+SERVING = re.compile(r"serves replica .*: (\S+) (.)iB of weights, (\S+) (.)iB of cache")
 
 
 @dataclass(frozen=True)
 class Server:
-    pid: int
     http: str
     grpc: str
-    start_seconds: float
+    began: float  # time.monotonic(), before the process was made
+    log: Path
+    timeout: float  # of each command
 
     def bench(self, **flags: int) -> dict[str, Any]:
         """The figures of `lockstep bench`; `input_len=8` stands for `--input-len 8`."""
         words = [f"--{name.replace('_', '-')}={value}" for name, value in flags.items()]
-        command = [str(lockstep_binary()), "bench", "--json", "--address", self.grpc, *words]
-        figures: dict[str, Any] = json.loads(subprocess.check_output(command))
+        figures = self._ask("bench", *words)
+        if self.status()["failovers"]:
+            raise SystemExit(f"a worker was lost:\n{last_lines(self._log_text())}")
         return figures
 
-    def worker_pids(self) -> list[int]:
-        children = Path(f"/proc/{self.pid}/task").glob("*/children")
-        return [int(pid) for path in children for pid in path.read_text().split()]
+    def status(self) -> dict[str, Any]:
+        return self._ask("status")
+
+    def weight_and_cache_bytes(self) -> tuple[float, float]:
+        """Of the first worker, to the two decimals of its log."""
+        found = SERVING.search(self._log_text())
+        if not found:
+            raise SystemExit("the server's log does not give its weights and cache")
+        weights, cache = (float(found[i]) * 1024 ** " KMGT".index(found[i + 1]) for i in (1, 3))
+        return weights, cache
+
+    def _log_text(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def _ask(self, command: str, *flags: str) -> dict[str, Any]:
+        words = [command, "--json", "--address", self.grpc, *flags]
+        try:
+            output = output_of(built_program("lockstep"), *words, timeout=self.timeout)
+        except SystemExit as failure:
+            raise SystemExit(f"{failure}\n{last_lines(self._log_text())}") from None
+        answer: dict[str, Any] = json.loads(output)
+        return answer
 
 
 def is_ready(http: str) -> bool:
@@ -50,26 +70,34 @@ def is_ready(http: str) -> bool:
     return True
 
 
-def await_ready(process: subprocess.Popen[bytes], log: Path) -> Server:
-    began = time.monotonic()
-    while process.poll() is None and time.monotonic() < began + START_SECONDS:
+def await_ready(process: subprocess.Popen[bytes], log: Path, deadline: float) -> tuple[str, str]:
+    """Returns the HTTP and gRPC addresses."""
+    while process.poll() is None and time.monotonic() < deadline:
         ports = LISTENING.search(log.read_text(errors="replace"))
         if ports and is_ready(ports[1]):
-            return Server(process.pid, ports[1], ports[2], time.monotonic() - began)
-        time.sleep(0.05)
+            return ports[1], ports[2]
+        time.sleep(0.02)
     raise SystemExit(f"the server did not become ready:\n{log.read_text(errors='replace')}")
 
 
 @contextmanager
-def serve(model: Path, *flags: str, load_format: str = "dummy") -> Iterator[Server]:
+def serve(
+    model: Path, *flags: str, load_format: str = "dummy", timeout: float = START_SECONDS
+) -> Iterator[Server]:
     """A ready server on free ports of this host."""
-    command = [str(lockstep_binary()), "serve", str(model), "--load-format", load_format]
+    command = [str(built_program("lockstep")), "serve", str(model), "--load-format", load_format]
     command += ["--port", "0", "--grpc-port", "0", "--cluster-port", "0", *flags]
+    began = time.monotonic()
     with (
-        tempfile.NamedTemporaryFile(prefix="lockstep-", suffix=".log") as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as process,
+        tempfile.NamedTemporaryFile(prefix="lockstep-", suffix=".log") as file,
+        subprocess.Popen(command, stdout=file, stderr=file) as process,
     ):
+        log = Path(file.name)
         try:
-            yield await_ready(process, Path(log.name))
+            yield Server(*await_ready(process, log, began + timeout), began, log, timeout)
         finally:
             process.terminate()
+            try:
+                process.wait(DRAIN_SECONDS)
+            except subprocess.TimeoutExpired:
+                process.kill()

@@ -1,96 +1,87 @@
-"""Measures one GPU's ceilings and then the server, in one run.
+"""Measures one GPU's ceilings, Lockstep and its peers against the targets, in one run.
 
-Run it from the project's root as `python3 -m bench.single_gpu`. It needs PyTorch.
+Run it from the project's root as `python3 -m bench.single_gpu`. It needs PyTorch and the gguf
+package, and an otherwise idle GPU.
 """
 
 import argparse
-import json
-import re
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass
+import tempfile
 from pathlib import Path
 
-from bench.ceilings import Card, Work, measure_card
-from bench.server import MODELS, Server, serve
-
-PROMPT, ANSWER = 384, 256
-MEAN_CONTEXT = PROMPT + ANSWER // 2
-
-
-@dataclass(frozen=True)
-class Figure:
-    work: str
-    tokens_per_second: float
-    ceiling: float
+from bench import targets
+from bench.llama_cpp import LlamaCpp
+from bench.measurements import Measurements
+from bench.preparation import prepare
+from bench.report import Report
+from bench.server import MODELS
+from bench.shape import MAIN_TYPES, Shape
 
 
-def decode(server: Server, card: Card, work: Work, streams: int) -> Figure:
-    """By the median gap between tokens, which leaves out the steps that hold a prompt."""
-    figures = server.bench(
-        input_len=PROMPT, output_len=ANSWER, concurrency=streams, requests=max(streams, 3), warmup=0
+def parse_options() -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog=f"Rows: {', '.join(targets.TARGETS)}. Other flags go to `serve`.",
+        allow_abbrev=False,
     )
-    # One stream has no such steps, so there every gap counts.
-    each = (
-        figures["decode_tokens_per_s"]["median"]
-        if streams == 1
-        else 1e3 / figures["inter_token_ms"]["median"]
-    )
-    return Figure(
-        f"decode, batch {streams}", streams * each, work.decode_rate(card, streams, MEAN_CONTEXT)
-    )
+    add = parser.add_argument
+    add("--rows", nargs="+", metavar="ROW", help="names, or parts such as decode or q8_0 [all]")
+    add("--llama-cpp", type=Path, metavar="PATH", help="where llama.cpp is installed")
+    add("--json", type=Path, metavar="FILE", help="also write the figures here, row by row")
+    add("--folder", type=Path, help="keeps the GGUF files, 30 GB, for later runs [a temporary one]")
+    add("--model", type=Path, default=MODELS / "llama-3.1-8b", help="a folder with a config.json")
+    add("--requests", type=int, default=1024, help="of the saturated load [%(default)s]")
+    add("--timeout", type=float, default=150, help="seconds for any one step [%(default)s]")
+    add("--gpu-memory-utilization", type=float, default=0.9, metavar="SHARE")
+    add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu only tries the benchmark")
+    options, flags = parser.parse_known_args()
+    try:
+        options.rows = targets.select(",".join(options.rows or targets.TARGETS).split(","))
+    except ValueError as error:
+        parser.error(str(error))
+    if not (options.model / "config.json").is_file():
+        parser.error(f"{options.model} has no config.json")
+    flags += [f"--device={options.device}"]
+    flags += [f"--gpu-memory-utilization={options.gpu_memory_utilization}"]
+    return options, flags
 
 
-def prefill(server: Server, card: Card, work: Work, tokens: int) -> Figure:
-    """By the time from sending a request to receiving its first token."""
-    figures = server.bench(input_len=tokens, output_len=1, requests=9, warmup=2)
-    return Figure(
-        f"prefill, {tokens} tokens",
-        figures["prefill_tokens_per_s"]["median"],
-        work.prefill_rate(card, tokens),
-    )
+def formats_of(rows: list[str]) -> list[str]:
+    named = {"bf16" if row in ("exact", "start") else row.partition("-")[2] for row in rows}
+    return [format for format in MAIN_TYPES if format in named]
 
 
-def peak_host_bytes(pid: int) -> int:
-    peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    if not peak:
-        raise SystemExit(f"/proc/{pid}/status does not give the peak memory")
-    return int(peak[1]) * 1024
+def measure(report: Report, options: argparse.Namespace, flags: list[str], folder: Path) -> None:
+    shape = Shape.read(options.model)
+    report.setting["shape"] = shape.name
+    report.say(f"random weights in the shape of {shape.name}")
+    peer = None
+    if options.llama_cpp:
+        with report.attempt("finding llama.cpp"):
+            peer = LlamaCpp(options.llama_cpp, options.device, options.timeout)
+    files = {format: folder / f"{shape.name}-{format}.gguf" for format in formats_of(options.rows)}
+    card = prepare(report, shape, files, options.device)
+
+    measurements = Measurements(report, shape, card, peer, flags, options.timeout)
+    if "attention" in report.rows:
+        with report.attempt("attention"):
+            measurements.of_attention()
+    for format, file in files.items():
+        if file.exists():
+            measurements.of_file(format, file)
+    if report.rows.keys() & {"saturation", "memory-peak", "memory-cache"}:
+        with report.attempt("the saturated load"):
+            utilization = options.gpu_memory_utilization
+            measurements.of_saturation(options.model, options.requests, utilization)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", type=Path, default=MODELS / "llama-3.1-8b")
-    parser.add_argument("--load-format", choices=["dummy", "auto"], default="dummy")
-    parser.add_argument("--json", type=Path, help="also write the figures to this file")
-    options = parser.parse_args()
-
-    # In a process of its own, so that PyTorch's memory is gone before the server starts.
-    with ProcessPoolExecutor(1) as pool:
-        card = pool.submit(measure_card).result()
-    work = Work(options.model)
-    with serve(options.model, "--device", "cuda", load_format=options.load_format) as server:
-        figures = [decode(server, card, work, streams) for streams in (1, 8, 32, 64)]
-        figures += [prefill(server, card, work, tokens) for tokens in (2048, 8192)]
-        host_bytes = max(map(peak_host_bytes, server.worker_pids()))
-
-    weights = "random weights" if options.load_format == "dummy" else "stored weights"
-    print(f"{options.model.name}, {weights}, on {card.name}")
-    print(f"read {card.bytes_per_second / 1e12:.2f} TB/s, ", end="")
-    print(f"bf16 matmul {card.flops_per_second / 1e12:.0f} TFLOP/s")
-    print(f"{'':24}{'tok/s':>10}{'ceiling':>10}{'share':>8}")
-    for figure in figures:
-        rate, ceiling = figure.tokens_per_second, figure.ceiling
-        print(f"{figure.work:24}{rate:10,.0f}{ceiling:10,.0f}{rate / ceiling:8.1%}")
-    print(f"ready in {server.start_seconds:.1f} s")
-    print(f"worker's peak host memory, mapped files included: {host_bytes / 1e9:.2f} GB")
-    if options.json:
-        report = {
-            "card": asdict(card),
-            "figures": [asdict(figure) for figure in figures],
-            "start_seconds": server.start_seconds,
-            "worker_host_bytes": host_bytes,
-        }
-        options.json.write_text(json.dumps(report, indent=2) + "\n")
+    options, flags = parse_options()
+    report = Report({name: targets.TARGETS[name] for name in options.rows}, options.json)
+    with tempfile.TemporaryDirectory(prefix="lockstep-") as temporary:
+        folder = options.folder or Path(temporary)
+        folder.mkdir(parents=True, exist_ok=True)
+        measure(report, options, flags, folder)
+    report.finish()
 
 
 if __name__ == "__main__":
