@@ -1,5 +1,5 @@
-add_executable(kernel_bench kernel_bench.cc)
-target_link_libraries(kernel_bench PRIVATE worker_engine benchmark::benchmark)
+add_executable(kernel_bench kernel_bench.cc op_bench.cc)
+target_link_libraries(kernel_bench PRIVATE worker_engine test_support benchmark::benchmark)
 
 add_executable(cluster_bench cluster_bench.cc)
 target_link_libraries(cluster_bench PRIVATE coordinator_core benchmark::benchmark)

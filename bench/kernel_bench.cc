@@ -1,13 +1,12 @@
-// Times single ops at Llama-3.1-8B's shapes, on random data, on the GPU if there is one. Each
-// benchmark replays a recording that rotates through more memory than the L2 cache holds.
+// Times single ops at Llama-3.1-8B's shapes, on random data, on the GPU if there is one. Choose
+// among them with --benchmark_filter, such as 'matmul/q4_k/.*/(1|64)/' or '^attention/decode'.
 
 #include <benchmark/benchmark.h>
 
 #include <numeric>
-#include <stdexcept>
+#include <optional>
 
-#include "worker/engine/open_device.h"
-#include "worker/model/arena.h"
+#include "bench/op_bench.h"
 
 namespace lockstep {
 namespace {
@@ -15,77 +14,58 @@ namespace {
 constexpr AttentionShape kHeads{.heads = 32, .kv_heads = 8, .head_dim = 128};
 constexpr int kVocab = 128256;
 constexpr int kStepTokens = 2048;
-constexpr int64_t kRotatedBytes = 1 << 30;
+constexpr int kLogitRows = 512;
 
-template <class T>
-T must(Result<T> result) {
-  if (!result) throw std::runtime_error(result.error().message);
-  if constexpr (!std::is_void_v<T>) return std::move(*result);
+// Tunes as a worker does at start-up, once for all of a shape's token counts.
+void prepare(const MatmulWorkload& workload) {
+  static std::optional<MatmulShape> prepared;
+  if (prepared != workload.shape) must(backend().prepare({&workload, 1}, KernelPolicy{}));
+  prepared = workload.shape;
 }
 
-Backend& backend() {
-  static Backend* const opened = must(open_device("auto")).release();
-  return *opened;
+template <class Op, class Wrap>
+std::vector<Op> wrapped(const std::vector<Matmul>& products, Wrap wrap) {
+  std::vector<Op> ops(products.size());
+  std::ranges::transform(products, ops.begin(), wrap);
+  return ops;
 }
 
-class Bench {
- public:
-  explicit Bench(benchmark::State& state) : state_(state), arena_(backend()) {}
-
-  Tensor random(int rows, int columns, DType dtype = backend().traits().activations,
-                float spread = 1) {
-    const Tensor tensor = must(arena_.dense(dtype, rows, columns));
-    backend().run(FillDummy{.out = tensor, .key = ++key_, .spread = spread});
-    return tensor;
-  }
-
-  template <class T>
-  T* upload(const std::vector<T>& values) {
-    T* const copy = must(arena_.array<T>(std::ssize(values)));
-    backend().copy(copy, values.data(), std::ssize(values) * sizeof(T));
-    must(backend().finish());
-    return copy;
-  }
-
-  // `bytes` and `flops` are those of one op.
-  template <class Op>
-  void time(const std::vector<Op>& ops, double bytes, double flops) {
-    must(backend().finish());
-    const auto replay = must(backend().record([&] {
-      for (const Op& op : ops) backend().run(op);
-    }));
-    constexpr int kReplays = 8;  // between waits, which would otherwise be a part of the time
-    while (state_.KeepRunningBatch(kReplays * std::ssize(ops))) {
-      for (int i = 0; i < kReplays; ++i) replay();
-      must(backend().finish());
-    }
-    state_.counters["bytes"] = {bytes, benchmark::Counter::kIsIterationInvariantRate};
-    state_.counters["flops"] = {flops, benchmark::Counter::kIsIterationInvariantRate};
-  }
-
- private:
-  benchmark::State& state_;
-  Arena arena_;
-  uint64_t key_ = 0;
-};
-
-int64_t copies_of(double bytes) {
-  return std::clamp<int64_t>(static_cast<int64_t>(kRotatedBytes / bytes), 2, 32);
-}
-
-void matmul(benchmark::State& state, int outputs, int inputs) {
+void matmul(benchmark::State& state, const MatmulWorkload& workload) {
+  prepare(workload);
+  const MatmulShape& shape = workload.shape;
   const int tokens = static_cast<int>(state.range(0));
-  const MatmulShape shape{outputs, inputs, backend().traits().activations};
-  must(backend().prepare({&shape, 1}, kStepTokens));
-  Bench bench(state);
-  const double bytes = 2.0 * outputs * inputs;
-  std::vector<Matmul> ops(
-      copies_of(bytes), {.x = bench.random(tokens, inputs), .out = bench.random(tokens, outputs)});
-  for (Matmul& op : ops) op.weight = bench.random(outputs, inputs, DType::kBF16);
-  bench.time(ops, bytes, bytes * tokens);
+  const int outputs = shape.outputs + shape.paired_outputs;
+  const double flops = 2.0 * tokens * outputs * shape.inputs;
+  const auto bytes =
+      static_cast<double>(shape.outputs * bytes_of(shape.weight, shape.inputs) +
+                          shape.paired_outputs * bytes_of(shape.paired_weight, shape.inputs));
+
+  OpBench bench(state);
+  std::vector<Matmul> ops(copies_of(bytes), {.x = bench.random(tokens, shape.inputs),
+                                             .out = bench.random(tokens, outputs, shape.out),
+                                             .role = shape.role});
+  const auto weights = bench.weights(shape.weight, shape.outputs, shape.inputs, ops.size());
+  for (size_t i = 0; i < ops.size(); ++i) ops[i].weight = weights[i];
+  if (shape.paired_outputs > 0) {
+    const auto paired =
+        bench.weights(shape.paired_weight, shape.paired_outputs, shape.inputs, ops.size());
+    for (size_t i = 0; i < ops.size(); ++i) ops[i].paired = paired[i];
+  }
+
+  if (shape.epilogue == Epilogue::kSwiGlu) {
+    const Tensor out = bench.random(tokens, outputs / 2);
+    const auto gated = [&](const Matmul& op) { return GatedMatmul{op, out}; };
+    bench.time(wrapped<GatedMatmul>(ops, gated), bytes, flops);
+  } else if (shape.epilogue == Epilogue::kNominate) {
+    const Tensor out = bench.random(tokens, 2, DType::kF32);
+    const auto nominating = [&](const Matmul& op) { return NominatingMatmul{op, 0, out}; };
+    bench.time(wrapped<NominatingMatmul>(ops, nominating), bytes, flops);
+  } else {
+    bench.time(ops, bytes, flops);
+  }
 }
 
-void attention(benchmark::State& state, int sequences, int tokens, int context) {
+void attention(benchmark::State& state, DType cache, int sequences, int tokens, int context) {
   const int pages_each = ceil_div(context, kPageTokens);
   std::vector<PageId> pages(static_cast<size_t>(sequences) * pages_each);
   std::iota(pages.begin(), pages.end(), 0);
@@ -99,10 +79,10 @@ void attention(benchmark::State& state, int sequences, int tokens, int context) 
   const int slots = static_cast<int>(traits.attention_partial_bytes / 4 / slot_floats);
   const AttentionPlan plan = plan_attention(kHeads, batch, slots);
 
-  Bench bench(state);
+  OpBench bench(state);
   const int width = kHeads.heads * kHeads.head_dim;
   const int rows = static_cast<int>(pages.size()) * kHeads.kv_heads * kPageTokens;
-  const double bytes = 2.0 * rows * kHeads.head_dim * size_of(traits.activations);
+  const double bytes = 2.0 * rows * kHeads.head_dim * size_of(cache);
   std::vector<Attention> ops(copies_of(bytes),
                              {.shape = kHeads,
                               .q = bench.random(sequences * tokens, width),
@@ -111,14 +91,15 @@ void attention(benchmark::State& state, int sequences, int tokens, int context) 
                               .partials = bench.upload(std::vector<float>(slots * slot_floats + 1)),
                               .out = bench.random(sequences * tokens, width)});
   for (Attention& op : ops) {
-    op.cache = {bench.random(rows, kHeads.head_dim), bench.random(rows, kHeads.head_dim)};
+    op.cache = {bench.cache_half(cache, rows, kHeads.head_dim),
+                bench.cache_half(cache, rows, kHeads.head_dim)};
   }
   bench.time(ops, bytes, 4.0 * sequences * tokens * (context - tokens / 2.0) * width);
 }
 
 void sample(benchmark::State& state, Draw draw) {
   const int rows = static_cast<int>(state.range(0));
-  Bench bench(state);
+  OpBench bench(state);
   std::vector<Sample> ops;
   for (draw.position = 0; draw.position < 16; ++draw.position) {
     ops.push_back({.logits = bench.random(rows, kVocab, DType::kF32, 8),
@@ -129,23 +110,65 @@ void sample(benchmark::State& state, Draw draw) {
   bench.time(ops, 4.0 * rows * kVocab, 0);
 }
 
-void register_benchmarks() {
-  const auto add = [](const char* name, auto... arguments) {
-    return benchmark::RegisterBenchmark(name, arguments...)
-        ->UseRealTime()
-        ->Unit(benchmark::kMicrosecond);
+// One that fails says why, and the rest still run.
+template <class Function, class... Arguments>
+auto* add(const std::string& name, Function function, Arguments... arguments) {
+  const auto run = [=](benchmark::State& state) {
+    try {
+      function(state, arguments...);
+    } catch (const std::runtime_error& error) {
+      state.SkipWithError(error.what());
+    }
   };
-  for (auto* const shape :
-       {add("matmul/qkv", matmul, 6144, 4096), add("matmul/output", matmul, 4096, 4096),
-        add("matmul/gate_up", matmul, 28672, 4096), add("matmul/down", matmul, 4096, 14336)}) {
-    shape->ArgsProduct({{1, 8, 16, 32, 33, 64, 256, kStepTokens}});
+  return benchmark::RegisterBenchmark(name.c_str(), run)
+      ->Iterations(1)
+      ->UseManualTime()
+      ->Unit(benchmark::kMicrosecond);
+}
+
+void add_matmuls(DType weight) {
+  using enum MatmulRole;
+  const DType out = backend().traits().activations;
+  std::vector<std::pair<const char*, MatmulShape>> shapes{
+      {"qkv", {6144, 4096, out, weight, kQkv}},
+      {"output", {4096, 4096, out, weight, kAttentionOutput}},
+      {"gate_up", {28672, 4096, out, weight, kGateUp}},
+      {"gated", {28672, 4096, out, weight, kGateUp, Epilogue::kSwiGlu}},
+      {"down", {4096, 14336, out, weight, kDown}},
+      {"shard", {512, 14336, out, weight, kDown}},
+      {"router", {16, 32768, DType::kF32, weight, kRouter}},
+      {"head", {kVocab, 4096, DType::kF32, weight, kHead}},
+      {"nominating", {kVocab, 4096, DType::kF32, weight, kHead, Epilogue::kNominate}}};
+  if (weight == DType::kQ4_K) {  // as in half the layers of Q4_K_M
+    shapes.push_back(
+        {"qk_with_q6_k_v", {5120, 4096, out, weight, kQkv, Epilogue::kStore, 1024, DType::kQ6_K}});
   }
-  add("attention/decode/1x512", attention, 1, 1, 512);
-  add("attention/decode/1x32768", attention, 1, 1, 32768);
-  add("attention/decode/64x512", attention, 64, 1, 512);
-  add("attention/decode/64x4096", attention, 64, 1, 4096);
-  add("attention/prefill/2048", attention, 1, 2048, 2048);
-  add("attention/prefill/8192", attention, 1, 8192, 8192);
+  for (const auto& [name, shape] : shapes) {
+    const MatmulWorkload workload{shape, shape.role == kHead ? kLogitRows : kStepTokens};
+    auto* const family = add(fmt::format("matmul/{}/{}", name_of(weight), name), matmul, workload);
+    for (const int tokens : {1, 8, 16, 32, 64, 128, 512, kStepTokens}) {
+      if (tokens <= workload.max_tokens) family->Arg(tokens);
+    }
+  }
+}
+
+void add_attention(const char* name, DType cache) {
+  for (const auto& [sequences, context] :
+       {std::pair(1, 512), {1, 32768}, {64, 512}, {64, 4096}, {512, 1500}}) {
+    add(fmt::format("{}/decode/{}x{}", name, sequences, context), attention, cache, sequences, 1,
+        context);
+  }
+  for (const int tokens : {2048, 8192}) {
+    add(fmt::format("{}/prefill/{}", name, tokens), attention, cache, 1, tokens, tokens);
+  }
+}
+
+void register_benchmarks() {
+  for (const DType weight : {DType::kBF16, DType::kQ8_0, DType::kQ4_K, DType::kQ6_K, DType::kFP8}) {
+    add_matmuls(weight);
+  }
+  add_attention("attention", backend().traits().activations);
+  add_attention("attention_fp8", DType::kE4M3);
   for (auto* const rule :
        {add("sample/greedy", sample, Draw{.sampling = {.temperature = 0}}),
         add("sample/temperature", sample, Draw{}),
