@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <vector>
@@ -14,9 +15,13 @@ namespace lockstep {
 // A block's tile of the product. `tokens` and `rows` pick the instantiation.
 struct MatrixTiling {
   int tokens = 0;
-  int rows = 0;     // of the weight
-  int cluster = 1;  // blocks that share their copies
-  int stages = 0;
+  int rows = 0;     // of the weight: 64 for each warpgroup
+  int cluster = 1;  // blocks with the same tokens, which share their copies of x
+  int stages = 0;   // of x
+  int weight_stages = 0;
+  int token_cluster = 1;  // blocks with the same rows, which share their copies of the weight
+  int out_buffers = 1;    // each holds one part of a tile on its way out
+  int residents = 1;      // blocks on each multiprocessor
 
   auto operator<=>(const MatrixTiling&) const = default;
 };
@@ -27,9 +32,44 @@ constexpr bool needs_matrix_kernel(DType weight, MatmulRole role, const GpuFacts
   return weight == DType::kFP8 && role != MatmulRole::kRouter && gpu.code == GpuCode::kSm90a;
 }
 
-// As vector_tilings().
+// As vector_tilings(). Each runs any number of tokens.
 std::vector<MatrixTiling> matrix_tilings(const MatmulShape& shape, int tokens, const GpuFacts& gpu);
 
 int64_t matrix_workspace_bytes(const MatmulShape& shape, int tokens);
+
+// What follows is shared with the kernel.
+
+inline constexpr int kMatrixGroupRows = 64;
+inline constexpr int kMatrixSlabBytes = 128;  // of a row
+inline constexpr int kMatrixMaxTokens = 256;  // of a tile
+inline constexpr int kMatrixMaxStages = 16;
+inline constexpr int kMatrixBarrierBytes = kMatrixMaxStages * 16;  // of each ring
+
+// A tile too wide for a second accumulator, or for one buffer, is handled in two parts.
+constexpr int matrix_parts(int tile_tokens) { return tile_tokens > 128 ? 2 : 1; }
+
+// Slabs in a stage of x. Few tokens take several, to spend less time at barriers.
+constexpr int matrix_x_slabs(int tile_tokens, DType weight) {
+  return std::clamp(128 / tile_tokens, 1, weight == DType::kFP8 ? 2 : 4);
+}
+
+// Slabs in a stage of a bf16 weight. A blocked weight's stage is one unit deep.
+constexpr int matrix_weight_slabs(int tile_tokens) { return tile_tokens > 128 ? 1 : 2; }
+
+// A block's shared memory, in bytes. The stages of x come first.
+struct MatrixMemory {
+  int x_stage = 0;
+  int out_start = 0;
+  int out_buffer = 0;  // of one warpgroup
+  int weight_start = 0;
+  int weight_half = 0;  // a stage is two halves of the tile's rows: for kSwiGlu, gate and up
+  int barriers_start = 0;
+  int total = 0;
+};
+
+MatrixMemory matrix_memory(const MatmulShape& shape, const MatrixTiling& tiling);
+
+// For FP8 the workspace holds each token's codes, in rows of this many, and then the scales.
+constexpr int quantized_row_bytes(int inputs) { return round_up(inputs, kMatrixSlabBytes); }
 
 }  // namespace lockstep

@@ -1,0 +1,154 @@
+// The matrix kernel on bf16 tensor cores, for bf16 weights and GGUF's. Each sum walks the inputs in
+// order, 16 at a time, and so has the bits of every other kernel's.
+
+#include "kernels/cuda/matrix_kernel.cuh"
+#include "kernels/cuda/packed_unit.cuh"
+
+namespace lockstep {
+namespace {
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int kUnitSlabs = 4;
+constexpr int kSlabSteps = kUnitSteps / kUnitSlabs;
+
+using SlabOperands = uint32_t[kSlabSteps][4];
+
+// A reader gives a warp's operands, slab by slab. Its stages are kStageSlabs deep.
+template <DType kType>
+class PackedReader {
+ public:
+  static constexpr int kStageSlabs = kUnitSlabs;
+
+  __device__ PackedReader(const MatrixJob& job, int warp)
+      : rows_(warp_rows(job, warp, PackedUnit<kType>::kBytes)) {}
+
+  __device__ void open(uint32_t stage) {
+    units_[0].load(stage + rows_.first);
+    units_[1].load(stage + rows_.first + rows_.to_second);
+  }
+
+  __device__ void read(int slab, SlabOperands& operands) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kSlabSteps; ++i) {
+      const StepOperand operand = units_[i % 2].operand(slab * kSlabSteps + i / 2);
+      operands[i / 2][i % 2] = operand.low;
+      operands[i / 2][i % 2 + 2] = operand.high;
+    }
+  }
+
+ private:
+  WarpRows rows_;
+  PackedUnit<kType> units_[2];
+};
+
+template <int kTokens>
+class SlabReader {
+ public:
+  static constexpr int kStageSlabs = matrix_weight_slabs(kTokens);
+
+  __device__ SlabReader(const MatrixJob& job, int warp) : slab_bytes_(job.box_bytes) {
+    const int lane = threadIdx.x % kWarp;
+    const WarpRows rows = warp_rows(job, warp, 8 * kMatrixSlabBytes);
+    offset_ = rows.first + lane / 8 % 2 * rows.to_second + lane % 8 * kMatrixSlabBytes +
+              (lane / 16 ^ lane % 8) * 16;
+  }
+
+  __device__ void open(uint32_t stage) { at_ = stage + offset_; }
+
+  __device__ void read(int slab, SlabOperands& operands) const {
+#pragma unroll
+    for (int step = 0; step < kSlabSteps; ++step) {
+      ptx::load_blocks(operands[step], (at_ ^ step * 32) + slab * slab_bytes_);
+    }
+  }
+
+ private:
+  int slab_bytes_;
+  int offset_;
+  uint32_t at_;
+};
+
+// One slab's operands are prepared while the tensor cores work on the slab before. Nothing is in
+// flight from one unit to the next: the assembler would keep those operands, for every type at
+// once, throughout the kernel.
+template <class Reader, int kBlocks>
+__device__ void sum_slabs(const MatrixJob& job, MatrixRings& rings, int warp,
+                          float (&sums)[kBlocks][4]) {
+  constexpr int kXSlabs = matrix_x_slabs(kBlocks * 8, DType::kBF16);
+  Reader reader(job, warp);
+  SlabOperands operands[2];
+  reader.open(rings.weight.receive());
+  reader.read(0, operands[0]);
+#pragma unroll 1
+  for (int left = job.units; left > 0; --left) {
+    int x_stage = 0;
+#pragma unroll
+    for (int slab = 0; slab < kUnitSlabs; ++slab) {
+      const uint32_t x = slab % kXSlabs == 0 ? rings.x.receive() : rings.x.data();
+      const uint64_t tokens =
+          ptx::wgmma_descriptor(x + slab % kXSlabs * kBlocks * 8 * kMatrixSlabBytes);
+      ptx::pin(operands[slab % 2]);
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int step = 0; step < kSlabSteps; ++step) {
+        ptx::wgmma_bf16(sums, operands[slab % 2][step], tokens + 2 * step, true);
+      }
+      ptx::wgmma_commit();
+      const int next = slab + 1;
+      if (next % Reader::kStageSlabs == 0) rings.weight.release_and_advance();
+      if (slab > 0) ptx::wgmma_wait<1>();
+      if (slab > 0 && slab % kXSlabs == 0) rings.x.release(x_stage);
+      x_stage = rings.x.stage();
+      if (next % kXSlabs == 0) rings.x.advance();
+      if (next % Reader::kStageSlabs == 0) {
+        // After the last unit, what is read goes unused.
+        if (next < kUnitSlabs || left > 1) rings.weight.receive();
+        reader.open(rings.weight.data());
+      }
+      reader.read(next % Reader::kStageSlabs, operands[next % 2]);
+    }
+    ptx::pin(operands[0]);
+    ptx::wgmma_wait<0>();
+    rings.x.release(x_stage);
+  }
+  ptx::pin(sums);
+}
+#endif
+
+struct Bf16Product {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  static constexpr DType kType = DType::kBF16;
+  static constexpr int kSlabColumns = kMatrixSlabBytes / 2;
+
+  template <int kBlocks>
+  __device__ static void multiply(const MatrixJob& job, MatrixRings& rings, TileCorner, int warp,
+                                  float (&sums)[kBlocks][4]) {
+    using enum DType;
+    ptx::pin(sums);
+    // clang-format off
+    switch (job.weight) {
+      case kQ8_0: return sum_slabs<PackedReader<kQ8_0>>(job, rings, warp, sums);
+      case kQ4_0: return sum_slabs<PackedReader<kQ4_0>>(job, rings, warp, sums);
+      case kQ5_0: return sum_slabs<PackedReader<kQ5_0>>(job, rings, warp, sums);
+      case kQ5_1: return sum_slabs<PackedReader<kQ5_1>>(job, rings, warp, sums);
+      case kQ4_K: return sum_slabs<PackedReader<kQ4_K>>(job, rings, warp, sums);
+      case kQ5_K: return sum_slabs<PackedReader<kQ5_K>>(job, rings, warp, sums);
+      case kQ6_K: return sum_slabs<PackedReader<kQ6_K>>(job, rings, warp, sums);
+      default:    return sum_slabs<SlabReader<kBlocks * 8>>(job, rings, warp, sums);
+    }
+    // clang-format on
+  }
+#endif
+};
+
+template <int kTokens, int kGroups>
+constexpr MatrixKernel kBf16 = matrix_instantiation<Bf16Product, kTokens, kGroups>();
+
+}  // namespace
+
+std::span<const MatrixKernel> bf16_matrix_kernels() {
+  static const MatrixKernel kernels[] = {kBf16<32, 2>, kBf16<64, 2>, kBf16<128, 2>, kBf16<256, 2>};
+  return kernels;
+}
+
+}  // namespace lockstep
