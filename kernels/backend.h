@@ -8,7 +8,7 @@
 #include "base/engine.h"
 #include "base/error.h"
 #include "kernels/ops.h"
-#include "kernels/plan/matmul_shape.h"
+#include "kernels/plan/workload.h"
 
 namespace lockstep {
 
@@ -56,11 +56,17 @@ class Backend {
   virtual void copy(void* target, const void* source, int64_t bytes) = 0;
   virtual std::unique_ptr<Fence> fence() = 0;
 
-  // Start-up work for shapes that will run with up to `max_tokens` rows. It may use much memory for
-  // a moment. Matmuls of other shapes give the same bits, perhaps more slowly.
-  virtual Status prepare(std::span<const MatmulShape> shapes, int max_tokens) = 0;
+  // Start-up work for all of a model's matmuls. It may use much memory for a moment. Under exact
+  // numerics, matmuls of other shapes give the same bits, perhaps more slowly.
+  virtual Status prepare(std::span<const MatmulWorkload> matmuls, const KernelPolicy& policy) = 0;
+  // Device memory that the backend holds for its own kernels. It is settled by prepare().
+  virtual int64_t workspace_bytes() const { return 0; }
   // Refuses, by name, a geometry that the backend has no kernel for.
   virtual Status supports(const AttentionShape& shape) const = 0;
+  // Likewise, where the KV cache does not have the activation type.
+  virtual Status supports_cache(const AttentionShape& shape, DType) const {
+    return supports(shape);
+  }
 
   // Returns a function that queues what `work` queues. Neither needs to run `work` itself again,
   // so it must queue the same ops every time, and whatever it refers to must outlive the result.
@@ -93,6 +99,7 @@ class Backend {
   static bool has_work(const SwiGlu& op, DType activations);
   static bool has_work(const RopeCache& op, DType activations);
   static bool has_work(const Attention& op, DType activations);
+  static bool has_work(const RopeAttention& op, DType activations);
   static bool has_work(const Sample& op, DType activations);
   static bool has_work(const Nominate& op, DType activations);
   static bool has_work(const Elect& op, DType activations);
@@ -115,6 +122,7 @@ class Backend {
   // Unless a backend fuses them, these run as their parts.
   virtual void launch(const GatedMatmul& op);
   virtual void launch(const NominatingMatmul& op);
+  virtual void launch(const RopeAttention& op);
 };
 
 }  // namespace lockstep

@@ -1,1 +1,3 @@
-lockstep_library(system PUBLIC base nlohmann_json::nlohmann_json Threads::Threads PRIVATE spdlog::spdlog)
+lockstep_library(system
+  PUBLIC base nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE spdlog::spdlog PkgConfig::xxhash)

@@ -1,15 +1,15 @@
 #include "kernels/cuda/cublaslt.h"
 
-#include <dlfcn.h>
-
 #include <array>
-#include <string>
+#include <bit>
 
+#include "kernels/cuda/cuda_library.h"
 #include "kernels/cuda/memory.h"
 
 #define LS_CUBLASLT_CALLS(X)              \
   X(cublasLtCreate)                       \
   X(cublasLtDestroy)                      \
+  X(cublasLtGetVersion)                   \
   X(cublasLtMatmul)                       \
   X(cublasLtMatmulAlgoGetHeuristic)       \
   X(cublasLtMatmulDescCreate)             \
@@ -23,8 +23,6 @@
 
 namespace lockstep {
 namespace {
-
-constexpr size_t kWorkspaceBytes = 32 << 20;  // what the library asks for on Hopper
 
 Status checked(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return {};
@@ -60,16 +58,10 @@ class CublasLt::Layouts {
 };
 
 Result<CublasLt::Api> CublasLt::load() {
-  const std::string name = fmt::format("libcublasLt.so.{}", CUDART_VERSION / 1000);
-  void* library = nullptr;
-  for (const char* folder : {"", "/usr/local/cuda/lib64/", LOCKSTEP_CUDA_LIBRARIES "/"}) {
-    if (!library) library = dlopen((folder + name).c_str(), RTLD_NOW | RTLD_LOCAL);
-  }
-  if (!library) return not_found("{} was not found; add its folder to LD_LIBRARY_PATH", name);
+  LS_ASSIGN(const CudaLibrary library,
+            CudaLibrary::open(fmt::format("libcublasLt.so.{}", CUDART_VERSION / 1000)));
   Api api;
-#define LS_RESOLVE(call)                                                  \
-  api.call = reinterpret_cast<decltype(api.call)>(dlsym(library, #call)); \
-  if (!api.call) return not_found("{} has no {}", name, #call);
+#define LS_RESOLVE(call) LS_TRY(library.resolve(#call, api.call));
   LS_CUBLASLT_CALLS(LS_RESOLVE)
 #undef LS_RESOLVE
   return api;
@@ -93,8 +85,6 @@ Result<std::unique_ptr<CublasLt>> CublasLt::open() {
   };
   LS_TRY(checked(api->cublasLtMatmulPreferenceCreate(&lt->preference_)));
   LS_TRY(prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes}));
-  LS_TRY(
-      prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_NONE}));
   for (const auto operand :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
@@ -109,28 +99,49 @@ CublasLt::~CublasLt() {
   if (handle_) api_.cublasLtDestroy(handle_);
 }
 
-std::vector<CublasLt::Algorithm> CublasLt::candidates(const Matmul& op) const {
-  const Layouts layouts(api_, op);
+size_t CublasLt::version() const { return api_.cublasLtGetVersion(); }
+
+std::vector<VendorAlgorithm> CublasLt::candidates(const MatmulShape& shape, int tokens,
+                                                  Numerics numerics) const {
+  // Of the ways to sum a split, only this one keeps float32 until the end.
+  const uint32_t splits = numerics == Numerics::kFast ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE
+                                                      : CUBLASLT_REDUCTION_SCHEME_NONE;
+  api_.cublasLtMatmulPreferenceSetAttribute(preference_, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                                            &splits, sizeof splits);
+  const auto dense = [](DType type, int rows, int columns) {
+    return Tensor{nullptr, type, rows, columns, round_up(columns, 8)};
+  };
+  const Layouts layouts(api_, {dense(DType::kBF16, tokens, shape.inputs),
+                               dense(DType::kBF16, shape.outputs, shape.inputs),
+                               dense(shape.out, tokens, shape.outputs)});
   std::array<cublasLtMatmulHeuristicResult_t, 8> found{};
   int count = 0;
   const cublasStatus_t status = api_.cublasLtMatmulAlgoGetHeuristic(
       handle_, product_, layouts.weight.get(), layouts.x.get(), layouts.out.get(),
       layouts.out.get(), preference_, found.size(), found.data(), &count);
-  std::vector<Algorithm> algorithms;
+  std::vector<VendorAlgorithm> algorithms;
   for (int i = 0; status == CUBLAS_STATUS_SUCCESS && i < count; ++i) {
-    if (found[i].state == CUBLAS_STATUS_SUCCESS) algorithms.push_back(found[i].algo);
+    if (found[i].state != CUBLAS_STATUS_SUCCESS) continue;
+    algorithms.push_back(std::bit_cast<VendorAlgorithm>(found[i].algo));
   }
   return algorithms;
 }
 
-bool CublasLt::enqueue(const Matmul& op, const Algorithm& algorithm, cudaStream_t stream) const {
+bool CublasLt::enqueue(const Matmul& op, const VendorAlgorithm& algorithm,
+                       cudaStream_t stream) const {
   const Layouts layouts(api_, op);
   const float one = 1;
   const float zero = 0;
-  return api_.cublasLtMatmul(handle_, product_, &one, op.weight.data, layouts.weight.get(),
-                             op.x.data, layouts.x.get(), &zero, op.out.data, layouts.out.get(),
-                             op.out.data, layouts.out.get(), &algorithm, workspace_.get(),
-                             kWorkspaceBytes, stream) == CUBLAS_STATUS_SUCCESS;
+  const auto pinned = std::bit_cast<cublasLtMatmulAlgo_t>(algorithm);
+  // An algorithm from the cache may load its code here, while a graph is being recorded.
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  const cublasStatus_t status =
+      api_.cublasLtMatmul(handle_, product_, &one, op.weight.data, layouts.weight.get(), op.x.data,
+                          layouts.x.get(), &zero, op.out.data, layouts.out.get(), op.out.data,
+                          layouts.out.get(), &pinned, workspace_.get(), kWorkspaceBytes, stream);
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  return status == CUBLAS_STATUS_SUCCESS;
 }
 
 }  // namespace lockstep

@@ -6,24 +6,28 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/plan/findings.h"
 
 namespace lockstep {
 
 // The few calls of cuBLASLt that we use. The library is loaded at run time.
 class CublasLt {
  public:
-  using Algorithm = cublasLtMatmulAlgo_t;
+  static constexpr int64_t kWorkspaceBytes = 32 << 20;  // what the library asks for on Hopper
 
   // For the current device.
   static Result<std::unique_ptr<CublasLt>> open();
   ~CublasLt();
 
-  // The library's choices among algorithms that do not split K, the fastest first. They take any
-  // operands whose rows start on 16 bytes.
-  std::vector<Algorithm> candidates(const Matmul& op) const;
+  size_t version() const;
+
+  // The library's choices for a plain matmul whose weight has been made bf16, the fastest first.
+  // They take any operands whose rows start on 16 bytes. Only for fast numerics may they split K.
+  std::vector<VendorAlgorithm> candidates(const MatmulShape& shape, int tokens,
+                                          Numerics numerics) const;
 
   // False, with nothing queued, if the algorithm does not take this op.
-  bool enqueue(const Matmul& op, const Algorithm& algorithm, cudaStream_t stream) const;
+  bool enqueue(const Matmul& op, const VendorAlgorithm& algorithm, cudaStream_t stream) const;
 
  private:
   struct Api;

@@ -4,6 +4,8 @@
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/open_queue.h"
 #include "kernels/packed_layout.h"
+#include "kernels/plan/attention_choice.h"
+#include "system/cache_file.h"
 
 namespace lockstep {
 namespace {
@@ -11,7 +13,9 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(OpenQueue opened)
-      : opened_(std::move(opened)), queue_(opened_.queue), matmuls_(queue_) {}
+      : opened_(std::move(opened)),
+        queue_(opened_.queue),
+        matmuls_(queue_, opened_.device.name, cache_folder()) {}
 
   ~CudaBackend() override { cudaStreamSynchronize(stream()); }
 
@@ -54,21 +58,30 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Fence> fence() override { return std::make_unique<EventFence>(*this); }
 
-  Status prepare(std::span<const MatmulShape> shapes, int max_tokens) override {
+  Status prepare(std::span<const MatmulWorkload> matmuls, const KernelPolicy& policy) override {
     bind();
-    return matmuls_.admit(shapes, max_tokens);
+    return matmuls_.prepare(matmuls, policy);
   }
 
+  int64_t workspace_bytes() const override { return matmuls_.workspace_bytes(); }
+
   Status supports(const AttentionShape& shape) const override {
-    if (shape.head_dim % 8 == 0 && shape.head_dim <= kMaxHeadDim) return {};
-    return invalid("head_dim is {}; the CUDA kernels take multiples of 8 up to {}", shape.head_dim,
-                   kMaxHeadDim);
+    return supports_cache(shape, DType::kBF16);
+  }
+
+  Status supports_cache(const AttentionShape& shape, DType cache) const override {
+    for (const AttentionPhase phase : {AttentionPhase::kPrefill, AttentionPhase::kDecode}) {
+      LS_TRY(choose_attention(shape, cache, phase, queue_.gpu));
+    }
+    return {};
   }
 
   Result<std::function<void()>> record(std::function<void()> work) override {
     LS_TRY(
         checked(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "to record"));
+    phase_ = Phase::kDecode;
     work();
+    phase_ = Phase::kPrefill;
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t instance = nullptr;
     note(cudaStreamEndCapture(stream(), &graph), "to record a graph");
@@ -125,6 +138,12 @@ class CudaBackend final : public Backend {
     note(enqueue(queue_, op), doing);
   }
 
+  void multiply(const MatmulTask& task) {
+    bind();
+    Status status = matmuls_.enqueue(task, phase_);
+    if (!status && health_) health_ = std::move(status);
+  }
+
   void launch(const FillDummy& op) override { submit(op, "to launch FillDummy"); }
   void launch(const Quantize& op) override { submit(op, "to launch Quantize"); }
   void launch(const StoreBlocks& op) override { submit(op, "to launch StoreBlocks"); }
@@ -135,17 +154,20 @@ class CudaBackend final : public Backend {
   void launch(const SwiGlu& op) override { submit(op, "to launch SwiGlu"); }
   void launch(const RopeCache& op) override { submit(op, "to launch RopeCache"); }
   void launch(const Attention& op) override { submit(op, "to launch Attention"); }
+  void launch(const RopeAttention& op) override { submit(op, "to launch RopeAttention"); }
   void launch(const Sample& op) override { submit(op, "to launch Sample"); }
   void launch(const Nominate& op) override { submit(op, "to launch Nominate"); }
   void launch(const Elect& op) override { submit(op, "to launch Elect"); }
-  void launch(const Matmul& op) override {
-    bind();
-    note(matmuls_.enqueue(op), "to launch Matmul");
+  void launch(const Matmul& op) override { multiply({op}); }
+  void launch(const GatedMatmul& op) override { multiply({op.product, Epilogue::kSwiGlu, op.out}); }
+  void launch(const NominatingMatmul& op) override {
+    multiply({op.product, Epilogue::kNominate, op.out, op.first_id});
   }
 
   OpenQueue opened_;
   const Queue& queue_;
   MatmulLauncher matmuls_;
+  Phase phase_ = Phase::kPrefill;  // only decode steps are recorded
   Status health_;
 };
 

@@ -11,7 +11,7 @@ namespace lockstep {
 // is an error.
 Result<int> count_cuda_devices();
 
-// Activations and weights are bf16. Needs compute capability 8.0 or later.
+// Activations are bf16, as are weights that are not blocked. Needs compute capability 8.0 or later.
 Result<std::unique_ptr<Backend>> open_cuda_backend(int index);
 
 struct OpenQueue;

@@ -1,42 +1,44 @@
 #pragma once
 
-#include <map>
+#include <filesystem>
 #include <memory>
-#include <optional>
 #include <span>
+#include <string>
 
-#include "kernels/cuda/cublaslt.h"
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/matmul_runner.h"
 
 namespace lockstep {
 
-// Runs each matmul as plan_matmul() says, and keeps the cuBLASLt algorithms that earned their
-// place.
+// A device's matmuls: it tunes them at start-up, keeps what it learns on disk, and then runs each
+// as the planner says.
 class MatmulLauncher {
  public:
-  explicit MatmulLauncher(const Queue& queue) : queue_(queue) {}
+  // Cards of one `device_name` share their findings, in `cache_folder` unless that is empty.
+  MatmulLauncher(const Queue& queue, std::string device_name, std::filesystem::path cache_folder);
+  MatmulLauncher(const MatmulLauncher&) = delete;
+  MatmulLauncher& operator=(const MatmulLauncher&) = delete;
 
-  // For each shape and band of token counts, pins an algorithm whose bits equal our own
-  // kernel's at both ends of the band. Without the library, our kernels do all the work.
-  Status admit(std::span<const MatmulShape> shapes, int max_tokens);
+  // Refuses a workload that no kernel can run. Without cuBLASLt our own kernels do all the work,
+  // unless the policy forces it.
+  Status prepare(std::span<const MatmulWorkload> workloads, const KernelPolicy& policy);
 
-  MatmulPlan plan(const Matmul& op) const;
-  cudaError_t enqueue(const Matmul& op) const;
+  const Result<MatmulPlan>& plan(const MatmulRequest& request) { return runner_.plan(request); }
+  Status enqueue(const MatmulTask& task, Phase phase) { return runner_.run(task, phase); }
+
+  int64_t workspace_bytes() const;
 
  private:
-  struct Pinned {
-    int first_tokens;
-    CublasLt::Algorithm algorithm;
-  };
-  using Bands = std::map<int, Pinned>;  // by the last token count of the band
-
-  Result<Bands> admit(const MatmulShape& shape, int max_tokens) const;
-  const CublasLt::Algorithm* pinned(const Matmul& op) const;
+  Status open_library();
+  std::string cache_key() const;
 
   Queue queue_;
-  std::optional<std::unique_ptr<CublasLt>> library_;  // null inside once it was found missing
-  std::map<MatmulShape, int> tried_;                  // up to how many tokens
-  std::map<MatmulShape, Bands> admitted_;
+  std::string device_name_;
+  std::filesystem::path cache_folder_;
+  KernelPolicy policy_;
+  Findings findings_;
+  bool library_sought_ = false;
+  std::unique_ptr<CublasLt> library_;
+  MatmulRunner runner_;
 };
 
 }  // namespace lockstep

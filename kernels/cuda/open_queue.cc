@@ -1,6 +1,7 @@
 #include "kernels/cuda/open_queue.h"
 
 #include "kernels/cuda/cuda_status.h"
+#include "kernels/cuda/matmul_kernels.h"
 
 namespace lockstep {
 
@@ -17,7 +18,8 @@ Result<OpenQueue> open_queue(int index) {
                .block_shared_bytes = static_cast<int>(card.sharedMemPerBlockOptin),
                .capability = card.major * 10 + card.minor};
   LS_TRY(checked(loaded_code(&gpu.code), "to load this build's kernels"));
-  LS_TRY(checked(configure_matmul(gpu), "to configure the matmul kernels"));
+  LS_TRY(checked(configure_vector(gpu), "to configure the vector kernels"));
+  LS_TRY(checked(configure_matrix(gpu), "to configure the matrix kernels"));
   LS_TRY(checked(configure_attention(), "to configure the attention kernels"));
 
   std::string uuid;

@@ -1,71 +1,139 @@
 #pragma once
 
+#include <compare>
+#include <optional>
+#include <span>
+#include <string>
 #include <vector>
 
-#include "kernels/plan/gpu_facts.h"
-#include "kernels/plan/matmul_shape.h"
+#include "base/error.h"
+#include "kernels/plan/findings.h"
+#include "kernels/plan/matrix_tiling.h"
+#include "kernels/plan/vector_tiling.h"
+#include "kernels/plan/workload.h"
 
-// Which GPU kernel runs a matmul. All of them give the same bits, so this is only about speed.
+// How a GPU runs a matmul. Under exact numerics every answer gives the same bits, so this is only
+// about speed.
 
 namespace lockstep {
 
-// The tensor-core step: 16 outputs by 8 tokens, over 16 inputs.
-inline constexpr int kMmaRows = 16;
-inline constexpr int kMmaTokens = 8;
-inline constexpr int kMmaDepth = 16;
-
-// The stream kernel takes inputs in multiples of this.
-inline constexpr int kSlabColumns = 64;
-
-// A block of the stream kernel has `warps` * 16 outputs and `token_tiles` * 8 tokens, and buffers
-// `stages` chunks of kChunk inputs.
-struct StreamTiling {
-  static constexpr int kChunk = 256;
-  static constexpr int kMaxWarps = 4;
-  static constexpr int kMaxStages = 8;
-  static constexpr int kBarrierBytes = 128;
-
-  int warps = 1;
-  int token_tiles = 1;  // 1, 2 or 4
-  int stages = 2;
-
-  constexpr int stage_bytes() const {
-    return (warps * kMmaRows + token_tiles * kMmaTokens) * kChunk * 2;
-  }
-  constexpr int shared_bytes() const { return stages * stage_bytes() + kBarrierBytes; }
-
-  bool operator==(const StreamTiling&) const = default;
-};
-
-enum class MatmulKernel {
-  kGeneric,  // any geometry, slowly
-  kStream,   // at memory speed for few tokens
-  kVendor,   // cuBLASLt
-};
+// A decode step is replayed from a graph, in which our kernels overlap one another.
+enum class Phase : uint8_t { kDecode, kPrefill };
 
 struct MatmulRequest {
-  MatmulShape shape;
   int tokens = 0;
-  bool inputs_aligned = false;   // rows of x and of the weight start on 16 bytes
-  bool vendor_admitted = false;  // an algorithm was seen to give our bits for this request
+  MatmulShape shape;
+  Phase phase = Phase::kPrefill;
+  bool inputs_aligned = true;  // rows of x and of the weights start on 16 bytes
+  bool output_aligned = true;  // and those of the product
+
+  auto operator<=>(const MatmulRequest&) const = default;
+};
+
+// As a model makes it.
+constexpr MatmulRequest usual_request(const MatmulShape& shape, int tokens,
+                                      Phase phase = Phase::kPrefill) {
+  return {tokens, shape, phase, shape.inputs % 8 == 0};
+}
+
+enum class MatmulKernel : uint8_t {
+  kGeneric,  // any geometry, slowly
+  kVector,
+  kMatrix,
+  kVendor,   // cuBLASLt, after a blocked weight has been expanded to bf16
+  kUnfused,  // each of parts_of() as it is planned by itself, and then the epilogue
+};
+
+struct Execution {
+  MatmulKernel kernel = MatmulKernel::kGeneric;
+  VectorTiling vector;  // of kVector
+  MatrixTiling matrix;  // of kMatrix
+
+  bool operator==(const Execution&) const = default;
+};
+
+struct MatmulCandidate {
+  Execution execution;
+  Admission needs = Admission::kStable;
+};
+
+enum class PlanSource : uint8_t {
+  kFallback,  // what the heuristic wants cannot run it
+  kHeuristic,
+  kPolicy,
+  kMeasuredNow,
+  kMeasuredEarlier,
 };
 
 struct MatmulPlan {
-  MatmulKernel kernel = MatmulKernel::kGeneric;
-  StreamTiling tiling;  // of kStream
+  Execution execution;
+  PlanSource source = PlanSource::kFallback;
+  VendorAlgorithm algorithm{};  // of kVendor
 };
 
-MatmulPlan plan_matmul(const MatmulRequest& request, const GpuFacts& gpu);
+// The largest bf16 copy of a blocked weight that is made for cuBLASLt.
+inline constexpr int64_t kMostExpandedBytes = 256 << 20;
 
-// Token counts that share one cuBLASLt algorithm, both ends included.
-struct TokenBand {
-  int first = 0;
-  int last = 0;
+constexpr int64_t expanded_bytes(const MatmulShape& shape) {
+  return is_blocked(shape.weight) ? shape.outputs * bytes_of(DType::kBF16, shape.inputs) : 0;
+}
+
+// One step less fused: the product without its epilogue, or else the two halves of a pair. None for
+// a plain matmul.
+std::vector<MatmulShape> parts_of(const MatmulShape& shape);
+
+class MatmulPlanner {
+ public:
+  // `findings` must outlive it, and may change.
+  MatmulPlanner(const GpuFacts& gpu, const KernelPolicy& policy, const Findings& findings)
+      : gpu_(gpu), policy_(policy), findings_(findings) {}
+
+  // Refuses, by name, what no kernel can run.
+  Result<MatmulPlan> plan(const MatmulRequest& request) const;
+
+  // All that plan() may answer under the policy, each kernel's likely fastest tiling first. kVendor
+  // is among them even before an algorithm has been admitted.
+  std::vector<MatmulCandidate> candidates(const MatmulRequest& request) const;
+
+  // The candidate that stands for `measured`, which was one at another count of the band: the same,
+  // but for the stages that fewer tokens leave room for.
+  std::optional<Execution> counterpart(const MatmulRequest& request,
+                                       const Execution& measured) const;
+
+  // Whether a plain matmul goes to cuBLASLt unmeasured, once an algorithm is admitted.
+  bool wants_vendor(const MatmulRequest& request) const;
+
+  // Enough for the usual requests of the workloads. Refuses as plan() does.
+  Result<int64_t> workspace_bytes(std::span<const MatmulWorkload> workloads) const;
+
+ private:
+  using Candidates = std::vector<MatmulCandidate>;
+
+  bool vendor_pays(const MatmulRequest& request) const;
+  bool vendor_may_pay(const MatmulRequest& request) const;
+  Result<MatmulPlan> unmeasured(const MatmulRequest& request, const Candidates& all) const;
+  Result<MatmulPlan> unmeasured_plain(const MatmulRequest& request, const Candidates& all) const;
+  std::optional<MatmulPlan> measured(const MatmulRequest& request) const;
+  Result<MatmulPlan> leading_part(const MatmulRequest& request) const;
+  Result<int64_t> band_workspace(const MatmulShape& shape, TokenBand band, bool reached) const;
+
+  GpuFacts gpu_;
+  KernelPolicy policy_;
+  const Findings& findings_;
 };
 
-// The bands, up to `max_tokens`, in which plan_matmul() would use cuBLASLt.
-std::vector<TokenBand> vendor_bands(int max_tokens);
+// The bytes of one launch, not counting the parts of an unfused one.
+int64_t launch_workspace(MatmulKernel kernel, const MatmulShape& shape, int tokens);
 
-constexpr bool vendor_can_take(const MatmulShape& shape) { return shape.inputs % 8 == 0; }
+const char* name_of(MatmulRole role);
+const char* name_of(MatmulKernel kernel);
+const char* name_of(PlanSource source);
+
+// "gate_up 28672 x 4096 q4_k to bf16, then SwiGLU"
+std::string describe(const MatmulShape& shape);
+// "8 tokens x 32 rows, 4 warps, 3 stages, 1 resident". Empty for a kernel that has no tiling.
+std::string describe_tiling(const Execution& execution);
+// The kernel and its tiling. No two executions share it.
+std::string describe(const Execution& execution);
 
 }  // namespace lockstep

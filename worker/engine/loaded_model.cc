@@ -4,6 +4,7 @@
 
 #include "base/byte_size.h"
 #include "base/engine_sizes.h"
+#include "worker/model/workloads.h"
 
 namespace lockstep {
 
@@ -26,15 +27,18 @@ Result<LoadedModel> load_model(const ModelSpec& spec, WeightSource& source,
   model.max_tokens = step_tokens(options, traits.asynchronous);
   model.logit_rows = logit_rows(options, traits.asynchronous);
   model.slice.rank = shard.rank;
-  model.slice.split = options.numerics == Numerics::kFast ? Split::kInputs : Split::kOutputs;
+  model.slice.split = split_for(spec, options.numerics);
   LS_ASSIGN(model.slice.layout, split_model(spec, shard.ranks, shares));
   model.cache_layout = declare_caches(spec, model.slice.layout, shard.rank);
-  for (const AttentionShape& shape : model.cache_layout.groups) LS_TRY(backend.supports(shape));
+  for (const AttentionShape& shape : model.cache_layout.groups) {
+    LS_TRY(backend.supports_cache(shape, options.kv_cache_dtype.value_or(traits.activations)));
+  }
 
   // Before the weights, while there is memory to try things in.
-  const DecoderShapes shapes = matmul_shapes(spec, model.slice, traits.activations);
-  LS_TRY(backend.prepare(shapes.blocks, model.max_tokens));
-  LS_TRY(backend.prepare({&shapes.head, 1}, model.logit_rows));
+  const auto weight_type = [&](DType stored) { return backend.weight_type(stored); };
+  const DecoderShapes shapes = matmul_shapes(spec, model.slice, traits.activations, weight_type);
+  LS_TRY(backend.prepare(workloads_of(shapes, model.max_tokens, model.logit_rows),
+                         policy_of(options)));
 
   auto weights = load_weights(spec, model.slice, source, backend, *model.memory);
   if (!weights && weights.error().code == ErrorCode::kExhausted) {

@@ -6,8 +6,5 @@ if(NOT LOCKSTEP_NCCL_INCLUDE_DIR)
   return()
 endif()
 
-lockstep_library(worker_comm_nccl
-  PUBLIC worker_comm PRIVATE worker_comm_gpu system ${CMAKE_DL_LIBS})
+lockstep_library(worker_comm_nccl PUBLIC worker_comm PRIVATE worker_comm_gpu kernels_cuda system)
 target_include_directories(worker_comm_nccl SYSTEM PRIVATE ${LOCKSTEP_NCCL_INCLUDE_DIR})
-target_compile_definitions(worker_comm_nccl
-  PRIVATE LOCKSTEP_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")

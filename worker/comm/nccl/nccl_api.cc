@@ -1,27 +1,15 @@
 #include "worker/comm/nccl/nccl_api.h"
 
-#include <dlfcn.h>
-
-#include <string>
+#include "kernels/cuda/cuda_library.h"
 
 namespace lockstep {
 namespace {
 
 Result<NcclApi> load() {
-  const std::string name = "libnccl.so.2";
-  void* library = nullptr;
-  for (const char* folder : {"", "/usr/local/cuda/lib64/", LOCKSTEP_CUDA_LIBRARIES "/"}) {
-    if (!library) library = dlopen((folder + name).c_str(), RTLD_NOW | RTLD_LOCAL);
-  }
-  if (!library) {
-    return not_found(
-        "{} was not found; add its folder to LD_LIBRARY_PATH, or use --transport peer or ucx",
-        name);
-  }
+  const Result<CudaLibrary> library = CudaLibrary::open("libnccl.so.2");
+  if (!library) return not_found("{}, or use --transport peer or ucx", library.error().message);
   NcclApi api;
-#define LS_RESOLVE(call)                                                  \
-  api.call = reinterpret_cast<decltype(api.call)>(dlsym(library, #call)); \
-  if (!api.call) return not_found("{} is too old: it has no {}", name, #call);
+#define LS_RESOLVE(call) LS_TRY(library->resolve(#call, api.call));
   LS_NCCL_CALLS(LS_RESOLVE)
 #undef LS_RESOLVE
   return api;
