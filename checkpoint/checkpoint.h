@@ -35,8 +35,8 @@ class Checkpoint {
   virtual CacheScales cache_scales(int /*layer*/) const { return {}; }
 };
 
-// Reads only headers. Fails, naming the tensor or file, unless the model's tensors are exactly
-// those of manifest_of(spec) and every file is whole. `model` is from locate_model().
+// Reads only headers and scales. Fails, naming the tensor or file, unless the model's tensors are
+// exactly those of manifest_of(spec) and every file is whole. `model` is from locate_model().
 Result<std::unique_ptr<Checkpoint>> open_checkpoint(const std::filesystem::path& model,
                                                     const ModelSpec& spec);
 

@@ -5,19 +5,16 @@
 
 #include "checkpoint/config_fields.h"
 #include "checkpoint/family.h"
+#include "checkpoint/gguf_spec.h"
+#include "checkpoint/locate.h"
+#include "checkpoint/model_limits.h"
+#include "checkpoint/quantization_config.h"
 #include "checkpoint/rope_config.h"
 #include "checkpoint/weight_files.h"
 #include "system/log.h"
 
 namespace lockstep {
 namespace {
-
-// Far above any published model, and low enough that no product of two sizes overflows.
-constexpr int kMaxVocabulary = 1 << 22;
-constexpr int kMaxWidth = 1 << 20;
-constexpr int kMaxLayers = 1024;
-constexpr int kMaxHeads = 1024;
-constexpr int kMaxHeadDim = 1024;
 
 Result<const Family*> family_of(const ConfigFields& config) {
   const auto model_type = config.text("model_type");
@@ -41,12 +38,6 @@ void refuse_unimplemented(const ConfigFields& config) {
   if (const auto name = config.text("hidden_act"); name && name != "silu" && name != "swish") {
     config.refuse("hidden_act", fmt::format("is '{}'; only silu is implemented", *name));
   }
-  if (const ConfigFields quantization = config.object("quantization_config");
-      !quantization.empty()) {
-    config.refuse("quantization_config",
-                  fmt::format("asks for {} weights; only bf16, f16 and f32 are implemented",
-                              quantization.text("quant_method").value_or("quantized")));
-  }
   if (config.flag("is_causal") == false) {
     config.refuse("is_causal", "is false; only causal attention is implemented");
   }
@@ -57,17 +48,18 @@ void refuse_unimplemented(const ConfigFields& config) {
 
 Status read_sizes(const ConfigFields& config, const Family& family, ModelSpec& spec) {
   spec.vocab_size = config.integer("vocab_size", 1, kMaxVocabulary).value_or(family.vocab_size);
-  spec.hidden_size = config.integer("hidden_size", 1, kMaxWidth).value_or(4096);
+  spec.hidden_size = config.integer("hidden_size", 1, kMaxModelWidth).value_or(4096);
   spec.intermediate_size =
-      config.integer("intermediate_size", 1, kMaxWidth).value_or(family.intermediate_size);
+      config.integer("intermediate_size", 1, kMaxModelWidth).value_or(family.intermediate_size);
   spec.layers.resize(config.integer("num_hidden_layers", 1, kMaxLayers).value_or(32));
   spec.max_positions = config.integer("max_position_embeddings", 1, kMaxModelPositions)
                            .value_or(family.max_positions);
-  spec.heads = config.integer("num_attention_heads", 1, kMaxHeads).value_or(32);
+  spec.heads = config.integer("num_attention_heads", 1, kMaxModelHeads).value_or(32);
   // Here null differs from absent: it means one KV head for each head.
-  spec.kv_heads = config.mentions("num_key_value_heads")
-                      ? config.integer("num_key_value_heads", 1, kMaxHeads).value_or(spec.heads)
-                      : family.kv_heads.value_or(spec.heads);
+  spec.kv_heads =
+      config.mentions("num_key_value_heads")
+          ? config.integer("num_key_value_heads", 1, kMaxModelHeads).value_or(spec.heads)
+          : family.kv_heads.value_or(spec.heads);
   if (spec.heads % spec.kv_heads != 0) {
     config.refuse("num_key_value_heads",
                   fmt::format("is {}, which does not divide the {} attention heads", spec.kv_heads,
@@ -77,11 +69,11 @@ Status read_sizes(const ConfigFields& config, const Family& family, ModelSpec& s
     config.refuse("hidden_size", fmt::format("is {}, which {} attention heads do not divide",
                                              spec.hidden_size, spec.heads));
   }
-  spec.head_dim = config.integer("head_dim", 2, kMaxHeadDim)
+  spec.head_dim = config.integer("head_dim", 2, kMaxModelHeadDim)
                       .value_or(family.head_dim.value_or(spec.hidden_size / spec.heads));
-  if (spec.head_dim % 2 != 0 || spec.head_dim > kMaxHeadDim) {
-    config.refuse("head_dim",
-                  fmt::format("is {}; it must be even and at most {}", spec.head_dim, kMaxHeadDim));
+  if (spec.head_dim % 2 != 0 || spec.head_dim > kMaxModelHeadDim) {
+    config.refuse("head_dim", fmt::format("is {}; it must be even and at most {}", spec.head_dim,
+                                          kMaxModelHeadDim));
   }
   return config.status();
 }
@@ -92,7 +84,7 @@ int window_size(const ConfigFields& config, const Family& family) {
     return 0;
   }
   if (!config.mentions("sliding_window")) return 4096;
-  return config.integer("sliding_window", 1, 1 << 30).value_or(0);
+  return config.integer("sliding_window", 1, kMaxWindow).value_or(0);
 }
 
 void read_windows(const ConfigFields& config, const Family& family, std::span<LayerSpec> layers) {
@@ -155,9 +147,7 @@ Status read_eos_ids(const std::filesystem::path& folder, const ConfigFields& con
   return {};
 }
 
-}  // namespace
-
-Result<ModelSpec> read_model_spec(const std::filesystem::path& folder) {
+Result<ModelSpec> read_folder_spec(const std::filesystem::path& folder) {
   LS_ASSIGN(const ConfigFields config, ConfigFields::read(folder / "config.json"));
   LS_ASSIGN(const Family* family, family_of(config));
   refuse_unimplemented(config);
@@ -182,7 +172,14 @@ Result<ModelSpec> read_model_spec(const std::filesystem::path& folder) {
                 folder.string());
     spec.tied_embeddings = false;
   }
+  LS_TRY(read_quantization(config, spec));
   return spec;
+}
+
+}  // namespace
+
+Result<ModelSpec> read_model_spec(const std::filesystem::path& model) {
+  return is_gguf(model) ? read_gguf_spec(model) : read_folder_spec(model);
 }
 
 }  // namespace lockstep

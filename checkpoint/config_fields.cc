@@ -41,6 +41,13 @@ bool ConfigFields::mentions(const char* key) const { return object_ && object_->
 
 bool ConfigFields::empty() const { return !object_ || object_->empty(); }
 
+std::vector<std::string> ConfigFields::keys() const {
+  std::vector<std::string> keys;
+  if (!object_) return keys;
+  for (const auto& [key, value] : object_->get_ref<const json::object_t&>()) keys.push_back(key);
+  return keys;
+}
+
 std::optional<int> ConfigFields::integer(const char* key, int least, int most) const {
   const json* value = find(key);
   if (!value) return std::nullopt;

@@ -21,6 +21,7 @@ class ConfigFields {
   bool mentions(const char* key) const;  // even as null
   bool has(const char* key) const { return find(key) != nullptr; }
   bool empty() const;
+  std::vector<std::string> keys() const;
 
   std::optional<int> integer(const char* key, int least, int most) const;
   std::optional<double> number(const char* key, double least, double most) const;

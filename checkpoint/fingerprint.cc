@@ -31,14 +31,19 @@ Result<std::string> fingerprint_of(const ModelSpec& spec, const Checkpoint* chec
   };
   absorb(describe(spec));
   for (const TensorSpec& tensor : manifest_of(spec).all()) {
-    absorb(fmt::format("{} {}", tensor.name, fmt::join(tensor.shape, " ")));
+    absorb(
+        fmt::format("{} {} {}", tensor.name, fmt::join(tensor.shape, " "), name_of(tensor.dtype)));
     if (!checkpoint) continue;
     for (const Range& rows : sampled_rows(tensor)) {
-      std::vector<std::byte> bytes(rows.size() * tensor.columns() *
-                                   size_of(checkpoint->dtype(tensor)));
+      std::vector<std::byte> bytes(rows.size() *
+                                   bytes_of(checkpoint->dtype(tensor), tensor.columns()));
       LS_TRY(checkpoint->read_rows(tensor, rows, bytes));
       absorb(bytes);
     }
+  }
+  for (int layer = 0; checkpoint && layer < std::ssize(spec.layers); ++layer) {
+    const CacheScales scales = checkpoint->cache_scales(layer);
+    absorb(fmt::format("{} {}", scales.key, scales.value));
   }
   return fmt::format("{:016x}", hash);
 }

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "checkpoint/model_limits.h"
+
 // An error in a frequency is multiplied by the position, so the float arithmetic here keeps the
 // order of transformers' float32 tensor operations, where `number / tensor` is a reciprocal and
 // then a product. Doubles stand where it computes with Python numbers.
@@ -12,8 +14,6 @@ namespace lockstep {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
-constexpr double kLeastFactor = 1e-6;
-constexpr double kMostFactor = 1e6;
 
 struct RopeConfig {
   ConfigFields fields;
@@ -21,7 +21,7 @@ struct RopeConfig {
   int original_positions;  // the context before scaling
 
   std::optional<double> factor(const char* key) const {
-    return fields.number(key, kLeastFactor, kMostFactor);
+    return fields.number(key, kLeastRopeFactor, kMostRopeFactor);
   }
 
   double required(const char* key) const {
@@ -31,7 +31,7 @@ struct RopeConfig {
 
   // For fields where the reference reads zero as "not set".
   std::optional<double> nonzero(const char* key) const {
-    return fields.number(key, 0, kMostFactor) == 0.0 ? std::nullopt : factor(key);
+    return fields.number(key, 0, kMostRopeFactor) == 0.0 ? std::nullopt : factor(key);
   }
 };
 
@@ -66,23 +66,21 @@ void scale_llama3(const RopeConfig& rope, ModelSpec& spec) {
 
 double yarn_amplitude(const RopeConfig& rope, double factor) {
   if (const auto given = rope.factor("attention_factor")) return *given;
-  const auto gain = [&](double weight) {
-    return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
-  };
   const auto numerator = rope.nonzero("mscale");
   const auto denominator = rope.nonzero("mscale_all_dim");
-  return numerator && denominator ? gain(*numerator) / gain(*denominator) : gain(1);
+  if (!numerator || !denominator) return yarn_gain(factor);
+  return yarn_gain(factor, *numerator) / yarn_gain(factor, *denominator);
 }
 
 // The pairs between which YaRN blends from unscaled to scaled frequencies.
-std::pair<double, double> yarn_ramp(const RopeConfig& rope, int head_dim) {
+std::pair<double, double> yarn_ramp(const Yarn& yarn, int head_dim) {
   const auto pair_turning = [&](double turns) {
-    return head_dim * std::log(rope.original_positions / (turns * kTurn)) /
-           (2 * std::log(rope.theta));
+    return head_dim * std::log(yarn.original_positions / (turns * kTurn)) /
+           (2 * std::log(yarn.theta));
   };
-  double first = pair_turning(rope.nonzero("beta_fast").value_or(32));
-  double last = pair_turning(rope.nonzero("beta_slow").value_or(1));
-  if (rope.fields.flag("truncate").value_or(true)) {
+  double first = pair_turning(yarn.beta_fast);
+  double last = pair_turning(yarn.beta_slow);
+  if (yarn.truncate) {
     first = std::floor(first);
     last = std::ceil(last);
   }
@@ -94,19 +92,12 @@ std::pair<double, double> yarn_ramp(const RopeConfig& rope, int head_dim) {
 void scale_yarn(const RopeConfig& rope, ModelSpec& spec) {
   const double context = rope.original_positions;
   const double factor = rope.factor("factor").value_or(spec.max_positions / context);
-  const auto [first, last] = yarn_ramp(rope, spec.head_dim);
-  for (int pair = 0; pair < spec.head_dim / 2; ++pair) {
-    const float along =
-        (static_cast<float>(pair) - static_cast<float>(first)) / static_cast<float>(last - first);
-    const float kept = 1 - std::clamp(along, 0.0f, 1.0f);
-    const float scaled = 1 / (static_cast<float>(factor) * period(rope.theta, pair, spec.head_dim));
-    float& frequency = spec.rope.inverse_frequencies[pair];
-    frequency = scaled * (1 - kept) + frequency * kept;
-  }
-  spec.rope.amplitude = static_cast<float>(yarn_amplitude(rope, factor));
-  // Qwen's instructions for long contexts add YaRN and leave max_position_embeddings as it was.
-  spec.max_positions = static_cast<int>(
-      std::clamp<double>(context * factor, spec.max_positions, kMaxModelPositions));
+  Yarn yarn{.theta = rope.theta, .factor = factor, .original_positions = rope.original_positions};
+  yarn.beta_fast = rope.nonzero("beta_fast").value_or(yarn.beta_fast);
+  yarn.beta_slow = rope.nonzero("beta_slow").value_or(yarn.beta_slow);
+  yarn.truncate = rope.fields.flag("truncate").value_or(yarn.truncate);
+  yarn.amplitude = yarn_amplitude(rope, factor);
+  apply_yarn(yarn, spec);
 }
 
 RopeConfig rope_config_of(const ConfigFields& config, int max_positions) {
@@ -133,11 +124,38 @@ RopeConfig rope_config_of(const ConfigFields& config, int max_positions) {
 
 }  // namespace
 
+RopeSpec unscaled_rope(double theta, int head_dim) {
+  RopeSpec rope;
+  for (int pair = 0; pair < head_dim / 2; ++pair) {
+    rope.inverse_frequencies.push_back(1 / period(theta, pair, head_dim));
+  }
+  return rope;
+}
+
+double yarn_gain(double factor, double weight) {
+  return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
+}
+
+void apply_yarn(const Yarn& yarn, ModelSpec& spec) {
+  const auto [first, last] = yarn_ramp(yarn, spec.head_dim);
+  for (int pair = 0; pair < spec.head_dim / 2; ++pair) {
+    const float along =
+        (static_cast<float>(pair) - static_cast<float>(first)) / static_cast<float>(last - first);
+    const float kept = 1 - std::clamp(along, 0.0f, 1.0f);
+    const float scaled =
+        1 / (static_cast<float>(yarn.factor) * period(yarn.theta, pair, spec.head_dim));
+    float& frequency = spec.rope.inverse_frequencies[pair];
+    frequency = scaled * (1 - kept) + frequency * kept;
+  }
+  spec.rope.amplitude = static_cast<float>(yarn.amplitude);
+  // Qwen's instructions for long contexts add YaRN and leave max_position_embeddings as it was.
+  spec.max_positions = static_cast<int>(std::clamp<double>(yarn.original_positions * yarn.factor,
+                                                           spec.max_positions, kMaxModelPositions));
+}
+
 Status read_rope(const ConfigFields& config, ModelSpec& spec) {
   const RopeConfig rope = rope_config_of(config, spec.max_positions);
-  for (int pair = 0; pair < spec.head_dim / 2; ++pair) {
-    spec.rope.inverse_frequencies.push_back(1 / period(rope.theta, pair, spec.head_dim));
-  }
+  spec.rope = unscaled_rope(rope.theta, spec.head_dim);
   const char* key = rope.fields.has("rope_type") ? "rope_type" : "type";
   const std::string type = rope.fields.text(key).value_or("default");
   if (type == "linear") {

@@ -6,8 +6,26 @@
 
 namespace lockstep {
 
-// The longest context that a config may claim.
-inline constexpr int kMaxModelPositions = 1 << 24;
+inline constexpr double kLeastRopeFactor = 1e-6;
+inline constexpr double kMostRopeFactor = 1e6;
+
+struct Yarn {
+  double theta = 0;
+  double factor = 1;
+  int original_positions = 0;  // the context before scaling
+  double beta_fast = 32;
+  double beta_slow = 1;
+  bool truncate = true;
+  double amplitude = 1;
+};
+
+RopeSpec unscaled_rope(double theta, int head_dim);
+
+// YaRN's usual amplitude.
+double yarn_gain(double factor, double weight = 1);
+
+// Scales spec.rope, and raises spec.max_positions to the extended context.
+void apply_yarn(const Yarn& yarn, ModelSpec& spec);
 
 // Sets spec.rope from spec.head_dim and spec.max_positions, and raises the latter if YaRN extends
 // it.

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "checkpoint/hub/model_id.h"
 #include "system/text_file.h"
 
 namespace lockstep {
@@ -56,7 +57,8 @@ Result<DType> dtype_in(const json& entry) {
   if (name == "BF16") return DType::kBF16;
   if (name == "F16") return DType::kF16;
   if (name == "F32") return DType::kF32;
-  return invalid("its type is {}; only BF16, F16 and F32 are implemented", name);
+  if (name == "F8_E4M3") return DType::kE4M3;
+  return invalid("its type is {}; only BF16, F16, F32 and F8_E4M3 are implemented", name);
 }
 
 Result<StoredTensor> parse_tensor(const json& entry, int64_t data_start) {
@@ -95,15 +97,13 @@ Status check_coverage(const std::vector<StoredTensor>& tensors, Range data) {
   return {};
 }
 
-bool stays_inside_folder(const std::string& name) {
-  const std::filesystem::path path = name;
-  return !name.empty() && path.is_relative() &&
-         std::ranges::none_of(name, [](unsigned char c) { return c < ' '; }) &&
-         std::none_of(path.begin(), path.end(),
-                      [](const auto& part) { return part == ".." || part.empty(); });
-}
-
 }  // namespace
+
+bool names_safetensors(std::span<const std::string> names) {
+  return std::ranges::any_of(names, [](const std::string& name) {
+    return name == kSingleWeightsFile || name == kShardIndexFile;
+  });
+}
 
 Result<std::vector<StoredTensor>> read_safetensors(const std::filesystem::path& path) {
   LS_ASSIGN(BinaryFile opened, BinaryFile::open(path));

@@ -1,28 +1,20 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
-#include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "base/dtype.h"
 #include "base/error.h"
-#include "base/range.h"
-#include "system/binary_file.h"
+#include "checkpoint/stored_tensor.h"
 
 namespace lockstep {
 
 inline constexpr char kSingleWeightsFile[] = "model.safetensors";
 inline constexpr char kShardIndexFile[] = "model.safetensors.index.json";
 
-struct StoredTensor {
-  std::string name;
-  DType dtype = DType::kF32;
-  std::vector<int64_t> shape;
-  std::shared_ptr<const BinaryFile> file;
-  Range bytes;  // from the start of the file
-};
+// Whether the files of a folder or repository include one of those two.
+bool names_safetensors(std::span<const std::string> names);
 
 // Reads the header of a safetensors file. Its tensors must cover the rest of the file exactly.
 Result<std::vector<StoredTensor>> read_safetensors(const std::filesystem::path& path);

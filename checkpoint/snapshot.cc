@@ -3,6 +3,7 @@
 #include <thread>
 #include <vector>
 
+#include "checkpoint/gguf/file_names.h"
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/download.h"
 #include "checkpoint/hub/remote.h"
@@ -38,9 +39,24 @@ Status check_complete(const HubCache& cache, const std::string& commit, ModelFil
   return {};
 }
 
+// Of a GGUF model, the path of its first part.
+Result<fs::path> cached_gguf(const HubCache& cache, const std::string& commit,
+                             std::span<const std::string> models, const std::string& tag) {
+  LS_ASSIGN(const std::string first, choose_gguf(models, tag));
+  for (const std::string& part : gguf_parts(first)) {
+    if (!cache.has(commit, part)) return not_found("it lacks {}", part);
+  }
+  return cache.snapshot(commit) / first;
+}
+
 Result<fs::path> cached_snapshot(const HubCache& cache, const ModelId& id, ModelFiles files) {
   const auto commit = cache.commit_of(id.revision);
   if (!commit) return not_found("there is no such folder, and the hub cache has no such model");
+  const std::vector<std::string> models = gguf_models(cache.names(*commit));
+  if (!id.tag.empty() || (!models.empty() && !cache.has(*commit, kConfig))) {
+    Result<fs::path> first = cached_gguf(cache, *commit, models, id.tag);
+    return first ? first : within("its copy in the hub cache will not do", first.error());
+  }
   if (const Status complete = check_complete(cache, *commit, files); !complete) {
     return within("its copy in the hub cache is incomplete", complete.error());
   }
@@ -57,44 +73,87 @@ class SnapshotFetch {
 
   // Fixes the commit. With a cached copy to fall back on, a failing hub is not worth waiting for.
   Status resolve(bool patient) {
-    LS_ASSIGN(const Lookup config, look_up(id_.revision, kConfig, patient ? kTries : 1));
-    if (config.commit.empty()) {
-      return not_found("there is no such folder, and no such model at {}", settings_.endpoint);
+    const int tries = patient ? kTries : 1;
+    if (id_.tag.empty()) {
+      LS_ASSIGN(const Lookup config, look_up(id_.revision, kConfig, tries));
+      commit_ = config.commit;
+      config_ = config.file;
+      if (config_) return {};
     }
-    commit_ = config.commit;
-    config_ = config.file;
-    return {};
+    if (const Result<RemoteListing> listing = list(id_.revision, tries)) {
+      commit_ = listing->commit;
+      models_ = gguf_models(listing->names);
+    } else if (!id_.tag.empty() || listing.error().code == ErrorCode::kUnavailable) {
+      return Failure(listing.error());
+    }
+    if (!commit_.empty()) return {};
+    return not_found("there is no such folder, and no such model at {}", settings_.endpoint);
   }
 
   fs::path folder() const { return cache_.snapshot(commit_); }
+  bool is_gguf() const { return !id_.tag.empty() || !models_.empty(); }
 
-  Status fetch(ModelFiles files) {
+  Result<fs::path> fetch_gguf() {
+    LS_ASSIGN(const std::string first, choose_gguf(models_, id_.tag));
+    for (const std::string& part : gguf_parts(first)) {
+      LS_ASSIGN(const bool found, want(part));
+      if (!found) return not_found("it lacks {}", part);
+    }
+    LS_TRY(bring_wanted());
+    return folder() / first;
+  }
+
+  Result<fs::path> fetch_folder(ModelFiles files) {
     // A repository may hold only a tokenizer.
     if (!config_ && files != ModelFiles::kText) return not_found("it has no {}", kConfig);
     LS_TRY(want("generation_config.json"));
     if (files >= ModelFiles::kText) {
       for (const char* name : kTextExtras) LS_TRY(want(name));
-      LS_TRY(want(kTokenizer));
+      LS_ASSIGN(const bool has_tokenizer, want(kTokenizer));
+      if (config_ && !has_tokenizer) LS_TRY(refuse_untagged_gguf());
     }
     if (files == ModelFiles::kWeights) LS_TRY(want_weights());
     if (!config_) cache_.mark_absent(commit_, kConfig);
     if (config_ && !cache_.has(commit_, kConfig)) wanted_.push_back(*config_);
-
-    for (const RemoteFile& file : wanted_) LS_TRY(download(file));
-    for (const RemoteFile& file : wanted_) LS_TRY(cache_.link(commit_, file.name, file.hash));
-    return cache_.set_commit(id_.revision, commit_);
+    LS_TRY(bring_wanted());
+    return folder();
   }
 
  private:
   static constexpr int kTries = 3;
 
-  Result<Lookup> look_up(const std::string& revision, const std::string& name, int tries = kTries) {
+  template <class Ask>
+  static std::invoke_result_t<Ask> retried(int tries, const Ask& ask) {
     for (int tried = 1;; ++tried) {
-      auto lookup = remote_.look_up(revision, name);
-      if (lookup || lookup.error().code != ErrorCode::kUnavailable) return lookup;
-      if (tried == tries) return within("cannot reach the hub", lookup.error());
+      auto answer = ask();
+      if (answer || answer.error().code != ErrorCode::kUnavailable) return answer;
+      if (tried == tries) return within("cannot reach the hub", answer.error());
       std::this_thread::sleep_for(std::chrono::milliseconds(250) * tried);
     }
+  }
+
+  Result<Lookup> look_up(const std::string& revision, const std::string& name, int tries = kTries) {
+    return retried(tries, [&] { return remote_.look_up(revision, name); });
+  }
+
+  Result<RemoteListing> list(const std::string& revision, int tries) {
+    return retried(tries, [&] { return remote_.list(revision); });
+  }
+
+  // Some GGUF repositories also hold the original's config.json. A caller that wants only that has
+  // been given the folder, so another that wants more must not be given a different model.
+  Status refuse_untagged_gguf() {
+    const Result<RemoteListing> listing = list(commit_, 1);
+    if (!listing || names_safetensors(listing->names)) return {};
+    const std::vector<std::string> models = gguf_models(listing->names);
+    if (models.empty()) return {};
+    return invalid("its weights are GGUF; end the name with one of {}", gguf_tags(models));
+  }
+
+  Status bring_wanted() {
+    for (const RemoteFile& file : wanted_) LS_TRY(download(file));
+    for (const RemoteFile& file : wanted_) LS_TRY(cache_.link(commit_, file.name, file.hash));
+    return cache_.set_commit(id_.revision, commit_);
   }
 
   // Whether the commit has this file. If so, and the cache lacks it, it joins wanted_.
@@ -116,7 +175,8 @@ class SnapshotFetch {
     const size_t earlier = wanted_.size();
     LS_ASSIGN(const bool sharded, want(kShardIndexFile));
     if (!sharded) {
-      return not_found("it has neither {} nor {}; PyTorch .bin and GGUF weights cannot be loaded",
+      LS_TRY(refuse_untagged_gguf());
+      return not_found("it has neither {} nor {}; PyTorch .bin weights cannot be loaded",
                        kSingleWeightsFile, kShardIndexFile);
     }
     fs::path index = folder() / kShardIndexFile;
@@ -142,7 +202,8 @@ class SnapshotFetch {
   Remote remote_;
   std::string commit_;
   std::optional<RemoteFile> config_;
-  std::vector<RemoteFile> wanted_;  // in the order of linking
+  std::vector<std::string> models_;  // GGUF; listed only if there is a tag, or no config
+  std::vector<RemoteFile> wanted_;   // in the order of linking
 };
 
 }  // namespace
@@ -156,10 +217,11 @@ Result<fs::path> obtain_snapshot(const HubSettings& settings, const ModelId& id,
   SnapshotFetch fetch(settings, id, cache);
   Status status = fetch.resolve(/*patient=*/!cached);
   if (status) {
-    status = fetch.fetch(files);
-    if (status) return fetch.folder();
-    // Serving an older commit than the hub has just named would be a surprise.
-    if (cached && *cached != fetch.folder()) return Failure(status.error());
+    Result<fs::path> fetched = fetch.is_gguf() ? fetch.fetch_gguf() : fetch.fetch_folder(files);
+    // It would be a surprise to serve an older commit than the hub has just named, or whichever of
+    // several GGUF models happens to be cached.
+    if (fetched || fetch.is_gguf() || cached != fetch.folder()) return fetched;
+    status = Failure(fetched.error());
   } else if (!cached && status.error().code == ErrorCode::kUnavailable) {
     return within(cached.error().message, status.error());
   }

@@ -9,8 +9,9 @@
 
 namespace lockstep {
 
-// The cache's folder for the revision's current commit, with what `files` needs in it. If the hub
-// cannot be asked, a cached commit that has those files is used.
+// The cache's folder for the revision's current commit, with what `files` needs in it, or for a
+// GGUF model its first part there. If the hub cannot be asked, a cached commit that has those files
+// is used.
 Result<std::filesystem::path> obtain_snapshot(const HubSettings& settings, const ModelId& id,
                                               ModelFiles files);
 

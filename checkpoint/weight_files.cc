@@ -21,33 +21,24 @@ Failure explain_missing_weights(const fs::path& folder) {
   for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error)) {
     by_extension[at->path().extension()] = at->path().filename().string();
   }
-  for (const char* extension : {".safetensors", ".bin", ".pth", ".gguf"}) {
+  for (const char* extension : {".safetensors", ".bin", ".pth"}) {
     if (!by_extension.contains(extension)) continue;
     return not_found(
         "{} has {} but neither {} nor {}; only safetensors in the layout of transformers' "
-        "save_pretrained can be loaded",
+        "save_pretrained, and GGUF, can be loaded",
         folder.string(), by_extension[extension], kSingleWeightsFile, kShardIndexFile);
   }
   return not_found("{} has no weights: neither {} nor {} exists", folder.string(),
                    kSingleWeightsFile, kShardIndexFile);
 }
 
-Result<std::vector<float>> read_values(const StoredTensor& tensor, Range values) {
-  const Range bytes = values.scaled(size_of(tensor.dtype));
-  std::vector<std::byte> stored(bytes.size());
-  LS_TRY(tensor.file->read(tensor.bytes.begin + bytes.begin, stored));
-  std::vector<float> floats(values.size());
-  convert(tensor.dtype, stored.data(), DType::kF32, floats.data(), values.size());
-  return floats;
-}
-
 Result<bool> values_differ(const StoredTensor& a, const StoredTensor& b) {
   constexpr int64_t kChunk = 1 << 14;
-  const int64_t count = a.bytes.size() / size_of(a.dtype);
+  const int64_t count = a.values();
   for (int64_t begin = 0; begin < count; begin += kChunk) {
     const Range chunk{begin, std::min(count, begin + kChunk)};
-    LS_ASSIGN(const std::vector<float> from_a, read_values(a, chunk));
-    LS_ASSIGN(const std::vector<float> from_b, read_values(b, chunk));
+    LS_ASSIGN(const std::vector<float> from_a, a.read_values(chunk));
+    LS_ASSIGN(const std::vector<float> from_b, b.read_values(chunk));
     if (from_a != from_b) return true;
   }
   return false;
@@ -76,12 +67,7 @@ Result<StoredTensors> read_stored_tensors(const fs::path& folder) {
   StoredTensors all;
   for (const fs::path& file : files) {
     LS_ASSIGN(const std::vector<StoredTensor> tensors, read_safetensors(file));
-    for (const StoredTensor& tensor : tensors) {
-      const auto [first, added] = all.emplace(tensor.name, tensor);
-      if (added) continue;
-      return invalid("tensor {} is in both {} and {}", tensor.name,
-                     first->second.file->path().string(), file.string());
-    }
+    LS_TRY(add_tensors(all, tensors));
   }
   return all;
 }

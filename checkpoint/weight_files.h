@@ -1,16 +1,12 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
-#include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "checkpoint/safetensors.h"
 
 namespace lockstep {
-
-using StoredTensors = std::map<std::string, StoredTensor>;
 
 // The files that hold a folder's weights: model.safetensors, or else those that its index names.
 // All of them exist. Other files, such as Mistral's consolidated.safetensors, are not weights.

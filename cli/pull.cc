@@ -5,8 +5,8 @@
 namespace lockstep {
 
 Status run_pull(const PullOptions& options) {
-  LS_ASSIGN(const std::filesystem::path folder, locate_model(options.model, ModelFiles::kWeights));
-  fmt::print("{}\n", folder.string());
+  LS_ASSIGN(const std::filesystem::path path, locate_model(options.model, ModelFiles::kWeights));
+  fmt::print("{}\n", path.string());
   return {};
 }
 

@@ -120,12 +120,14 @@ std::vector<std::string> gguf_models(std::span<const std::string> names) {
   return models;
 }
 
+std::string gguf_tags(std::span<const std::string> models) { return tags_of(models, models); }
+
 Result<std::string> choose_gguf(std::span<const std::string> models, std::string_view tag) {
   if (models.empty()) return not_found("it has no GGUF model");
   const std::vector<std::string> named = named_by(models, tag);
   if (named.size() == 1) return named[0];
   if (named.empty()) {
-    return not_found("it has no GGUF model tagged :{}; it has {}", tag, tags_of(models, models));
+    return not_found("it has no GGUF model tagged :{}; it has {}", tag, gguf_tags(models));
   }
   return invalid("that could be any of {} GGUF models; end the name with one of {}", named.size(),
                  tags_of(named, models));

@@ -68,6 +68,18 @@ bool HubCache::has(const std::string& commit, const std::string& name) const {
   return fs::is_regular_file(snapshot(commit) / name, ignored);
 }
 
+std::vector<std::string> HubCache::names(const std::string& commit) const {
+  const fs::path folder = snapshot(commit);
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::recursive_directory_iterator at(folder, error), end; !error && at != end;
+       at.increment(error)) {
+    std::string name = at->path().lexically_relative(folder).string();
+    if (has(commit, name)) names.push_back(std::move(name));
+  }
+  return names;
+}
+
 bool HubCache::known_absent(const std::string& commit, const std::string& name) const {
   std::error_code ignored;
   return fs::exists(folder_ / ".no_exist" / commit / name, ignored);

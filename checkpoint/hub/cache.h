@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "checkpoint/hub/model_id.h"
@@ -26,6 +27,7 @@ class HubCache {
 
   std::optional<std::string> commit_of(const std::string& revision) const;
   bool has(const std::string& commit, const std::string& name) const;
+  std::vector<std::string> names(const std::string& commit) const;  // all that it has
   bool known_absent(const std::string& commit, const std::string& name) const;
 
   Status set_commit(const std::string& revision, const std::string& commit) const;

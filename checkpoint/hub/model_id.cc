@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <filesystem>
 
 namespace lockstep {
 namespace {
@@ -30,15 +31,32 @@ bool is_hex(std::string_view text) {
 }  // namespace
 
 std::optional<ModelId> parse_model_id(std::string_view text) {
-  const size_t at = text.find('@');
-  const std::string_view repository = text.substr(0, at);
+  // Either suffix may come first, since Git allows no colon in a revision.
+  const auto suffix = [&](char mark, char other) -> std::optional<std::string> {
+    const size_t at = text.find(mark);
+    if (at == kNowhere) return std::nullopt;
+    const std::string_view rest = text.substr(at + 1);
+    return std::string(rest.substr(0, rest.find(other)));
+  };
+  const std::optional<std::string> tag = suffix(':', '@');
+  if (tag && !is_revision(*tag)) return std::nullopt;
+  const std::string_view repository = text.substr(0, text.find_first_of(":@"));
   const size_t slash = repository.find('/');
   if (slash == kNowhere) return std::nullopt;
   ModelId id{.owner = std::string(repository.substr(0, slash)),
              .name = std::string(repository.substr(slash + 1)),
-             .revision = std::string(at == kNowhere ? "main" : text.substr(at + 1))};
+             .revision = suffix('@', ':').value_or("main"),
+             .tag = tag.value_or("")};
   if (!is_name(id.owner) || !is_name(id.name) || !is_revision(id.revision)) return std::nullopt;
   return id;
+}
+
+bool stays_inside_folder(const std::string& name) {
+  const std::filesystem::path path = name;
+  return !name.empty() && path.is_relative() &&
+         std::ranges::none_of(name, [](unsigned char c) { return c < ' '; }) &&
+         std::none_of(path.begin(), path.end(),
+                      [](const auto& part) { return part == ".." || part.empty(); });
 }
 
 bool is_sha1(std::string_view text) { return text.size() == 40 && is_hex(text); }

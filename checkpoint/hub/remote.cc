@@ -1,11 +1,13 @@
 #include "checkpoint/hub/remote.h"
 
 #include <charconv>
+#include <nlohmann/json.hpp>
 
 namespace lockstep {
 namespace {
 
 constexpr int kMaxRedirects = 10;
+constexpr size_t kMaxListingBytes = 16 << 20;
 
 // Repeats `request` along redirects, until a response has none.
 Result<HttpResponse> follow(
@@ -39,6 +41,12 @@ int64_t body_offset(const HttpResponse& response) {
   if (response.status != 206) return 0;
   const std::string range = response.header("content-range");  // "bytes 100-199/200"
   return size_in(std::string_view(range).substr(range.find(' ') + 1));
+}
+
+// Empty if `object` has no such string.
+std::string text_in(const nlohmann::json& object, const char* key) {
+  const auto field = object.find(key);
+  return field != object.end() && field->is_string() ? field->get<std::string>() : "";
 }
 
 }  // namespace
@@ -78,6 +86,32 @@ Result<Lookup> Remote::look_up(const std::string& revision, const std::string& n
                    settings_.endpoint, name);
   }
   return Lookup{.file = file, .commit = file.commit};
+}
+
+Result<RemoteListing> Remote::list(const std::string& revision) {
+  std::string body;
+  const BodySink sink = [&](const HttpResponse&, std::span<const std::byte> bytes) -> Status {
+    body.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    if (body.size() <= kMaxListingBytes) return {};
+    return invalid("its list of files is over the limit of {} bytes", kMaxListingBytes);
+  };
+  const auto get = [&](const std::string& url) { return http_.get(url, 0, sink); };
+  LS_ASSIGN(const HttpResponse response,
+            follow(fmt::format("{}/api/models/{}/revision/{}", settings_.endpoint, id_.repository(),
+                               url_encode(revision)),
+                   get));
+  if (!response.ok()) return refusal(response);
+  const auto model = nlohmann::json::parse(body, nullptr, false);
+  RemoteListing listing{.commit = is_sha1(revision) ? revision : text_in(model, "sha")};
+  const auto files = model.find("siblings");
+  if (!is_sha1(listing.commit) || files == model.end() || !files->is_array()) {
+    return invalid("{} gave no valid list of files; is it a Hugging Face hub?", settings_.endpoint);
+  }
+  for (const nlohmann::json& file : *files) {
+    std::string name = text_in(file, "rfilename");
+    if (stays_inside_folder(name)) listing.names.push_back(std::move(name));
+  }
+  return listing;
 }
 
 Status Remote::continue_download(const RemoteFile& file, const BinaryFile& target,

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "checkpoint/hub/http_client.h"
@@ -27,12 +28,19 @@ struct Lookup {
   std::string commit;  // a SHA-1, or empty
 };
 
-// One repository on the hub. It uses only the /resolve/ route, which mirrors serve too.
+struct RemoteListing {
+  std::string commit;              // a SHA-1
+  std::vector<std::string> names;  // all stay inside a folder
+};
+
+// One repository on the hub. All but list() use only the /resolve/ route, which every mirror
+// serves.
 class Remote {
  public:
   Remote(const HubSettings& settings, ModelId id);
 
   Result<Lookup> look_up(const std::string& revision, const std::string& name);
+  Result<RemoteListing> list(const std::string& revision);
 
   // Tries once to append what `target` lacks of `file`, reporting each new size.
   Status continue_download(const RemoteFile& file, const BinaryFile& target,

@@ -31,3 +31,13 @@ def write_json(path, value):
 
 def spec_of(folder):
     return json.loads(output_of(probe("spec", folder)))
+
+
+def facts_of(model):
+    return json.loads(output_of(probe("facts", model)))
+
+
+def tensors_of(model, form="values"):
+    """Each tensor's type, and its bytes as stored ("weights") or in float32 ("values")."""
+    lines = map(str.split, output_of(probe(form, model)).splitlines())
+    return {name: (dtype, bytes.fromhex(digits)) for name, dtype, digits in lines}

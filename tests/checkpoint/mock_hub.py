@@ -1,12 +1,14 @@
 """A Hugging Face hub on loopback. As on the real one, large files come from another origin."""
 
 import hashlib
+import json
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 REPOSITORY = "owner/model"
+LISTING = ""  # stands for a file's name in a request for the list of files
 
 
 @dataclass
@@ -18,7 +20,7 @@ class Request:
 
 
 def is_large(name):
-    return name.endswith(".safetensors")
+    return name.endswith((".safetensors", ".gguf"))
 
 
 def hash_of(name, contents):
@@ -33,8 +35,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, origin = self.server.hub, self.server.origin
-        repository, _, rest = self.path[1:].partition("/resolve/")
-        revision, name = map(unquote, rest.split("/", 1))
+        if self.path.startswith("/api/models/"):
+            repository, _, rest = self.path.removeprefix("/api/models/").partition("/revision/")
+            revision, name = unquote(rest), LISTING
+        else:
+            repository, _, rest = self.path[1:].partition("/resolve/")
+            revision, name = map(unquote, rest.split("/", 1))
         request = Request(origin, self.command, name, dict(self.headers))
         hub.requests.append(request)
         status, headers, body = hub.intercept(request, hub.answer(request, repository, revision))
@@ -86,7 +92,7 @@ class MockHub:
 
     def downloads(self):
         """The requests that were for a file's contents."""
-        gets = (request for request in self.requests if request.method == "GET")
+        gets = (get for get in self.requests if get.method == "GET" and get.name != LISTING)
         return [get for get in gets if is_large(get.name) == (get.origin == "storage")]
 
     def answer(self, request, repository, revision):
@@ -95,6 +101,9 @@ class MockHub:
             return 401, {"X-Error-Code": "RepoNotFound"}, b""
         if commit not in self.commits:
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
+        if request.name == LISTING:
+            siblings = [{"rfilename": name} for name in self.commits[commit]]
+            return 200, {}, json.dumps({"sha": commit, "siblings": siblings}).encode()
         contents = self.commits[commit].get(request.name)
         if contents is None:
             return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}, b""

@@ -243,6 +243,9 @@ def test_names_from_the_server_stay_in_the_cache(hub, client, header):
         (f"{REPOSITORY}@v9", "no revision 'v9'"),
         (f"{REPOSITORY}@../../x", "neither a folder nor a Hugging Face id"),
         ("./typo", "neither a folder nor a Hugging Face id"),
+        (f"{REPOSITORY}:", "neither a folder nor a Hugging Face id"),
+        (f"{REPOSITORY}:Q8_0", "it has no GGUF model"),
+        ("./typo.gguf", "./typo.gguf does not exist"),
         ("a/b/c", "neither a folder nor a Hugging Face id"),
         ("", "neither a folder nor a Hugging Face id"),
         (__file__, "is a file"),
@@ -255,13 +258,57 @@ def test_a_wrong_name_is_explained(client, model, message):
 
 def test_a_model_that_cannot_be_had_is_explained(hub, client):
     hub.publish({**TEXT, **UNNEEDED})
-    assert ".bin and GGUF weights cannot be loaded" in error_of(client.locate())
+    assert ".bin weights cannot be loaded" in error_of(client.locate())
     hub.publish(sharded("a.safetensors"))
     assert "names a.safetensors, which it lacks" in error_of(client.locate())
     hub.intercept = lambda *_: (401, {"X-Error-Code": "GatedRepo"}, b"")
     assert f"terms at {hub.url}/{REPOSITORY}, and set HF_TOKEN" in error_of(client.locate())
     hub.intercept = lambda *_: (302, {"Location": "/a/resolve/b/c"}, b"")
     assert "redirected more than" in error_of(client.locate())
+
+
+SPLIT = [f"Q8_0/m-Q8_0-0000{part}-of-00002.gguf" for part in (1, 2)]
+SINGLES = ["m-Q4_K_M.gguf", "m-Q4_K.gguf", "m.BF16.gguf", "m.f16.gguf", "m-UD-Q4_K_XL.gguf"]
+COMPANIONS = {"README.md": b"#", "mmproj-m-f16.gguf": b"p", "imatrix.gguf": b"i"}
+GGUFS = {name: name.encode() for name in SPLIT + SINGLES} | COMPANIONS
+
+
+@pytest.mark.parametrize(
+    ("suffix", "names"),
+    [
+        (":Q4_K_M", ["m-Q4_K_M.gguf"]),
+        (":q4_k@main", ["m-Q4_K.gguf"]),
+        ("@main:F16", ["m.f16.gguf"]),
+        (":UD-Q4_K_XL", ["m-UD-Q4_K_XL.gguf"]),
+        (":m.BF16.gguf", ["m.BF16.gguf"]),
+        (":Q8_0", SPLIT),
+    ],
+)
+def test_a_tag_downloads_one_gguf_model(hub, client, suffix, names):
+    hub.publish(GGUFS | CONFIG)
+    for level, env in [("config", {}), ("weights", {}), ("text", {"HF_HUB_OFFLINE": "1"})]:
+        path = Path(output_of(client.locate(level, REPOSITORY + suffix, **env)).strip())
+        assert path.read_bytes() == GGUFS[names[0]]
+    assert [get.name for get in hub.downloads()] == names
+
+
+def test_a_repository_with_one_gguf_model_needs_no_tag(hub, client):
+    hub.publish({name: GGUFS[name] for name in [*SPLIT, *COMPANIONS]} | {"../x.gguf": b"x"})
+    path = output_of(client.locate("text")).strip()
+    assert path.endswith(SPLIT[0]) and [get.name for get in hub.downloads()] == SPLIT
+    hub.intercept = lambda *_: (503, {}, b"busy")
+    assert output_of(client.locate()).strip() == path
+    Path(path.replace(*SPLIT)).unlink()
+    assert f"it lacks {SPLIT[1]}" in error_of(client.locate(HF_HUB_OFFLINE="1"))
+
+
+@pytest.mark.parametrize("config", [{}, CONFIG])
+def test_the_tags_are_listed_when_one_is_needed(hub, client, config):
+    hub.publish(GGUFS | config)
+    output_of(client.locate(model=f"{REPOSITORY}:F16"))
+    for level, suffix in [("text", ""), ("weights", ""), ("weights", ":Q2_K")]:
+        result = client.locate(level, REPOSITORY + suffix)
+        assert ":Q8_0 :Q4_K :Q4_K_M :Q4_K_XL :BF16 :f16" in error_of(result)
 
 
 def test_progress_is_a_bar_only_on_a_terminal(client):

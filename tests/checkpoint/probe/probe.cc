@@ -1,8 +1,10 @@
 // Shows Python tests what the checkpoint library sees, so that they can compare it with
 // transformers and huggingface_hub.
-//   checkpoint_probe spec FOLDER               the ModelSpec, as JSON
-//   checkpoint_probe weights FOLDER            each tensor's name, type and bytes in hexadecimal
-//   checkpoint_probe locate MODEL LEVEL        the folder; LEVEL is config, text or weights
+//   checkpoint_probe spec MODEL [q8_0|fp8]  the ModelSpec, as JSON, after --quantization
+//   checkpoint_probe weights MODEL          each tensor's name, type and bytes in hexadecimal
+//   checkpoint_probe values MODEL           the same, with the bytes of its values in float32
+//   checkpoint_probe facts MODEL            the fingerprint and the cache's scales, as JSON
+//   checkpoint_probe locate MODEL LEVEL     the path; LEVEL is config, text or weights
 
 #include <fmt/format.h>
 
@@ -10,44 +12,83 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/config.h"
+#include "checkpoint/fingerprint.h"
 #include "checkpoint/locate.h"
 
 namespace lockstep {
 namespace {
 
-Status print_spec(std::string_view folder) {
-  LS_ASSIGN(const ModelSpec spec, read_model_spec(folder));
+Status print_spec(std::string_view model, std::optional<DType> quantization) {
+  LS_ASSIGN(const ModelSpec stored, read_model_spec(model));
+  LS_ASSIGN(const ModelSpec spec, with_quantization(stored, quantization));
   std::vector<int> windows;
   for (const LayerSpec& layer : spec.layers) windows.push_back(layer.window);
   std::vector<std::string> shapes;
+  std::vector<std::string> types;
   for (const TensorSpec& tensor : manifest_of(spec).all()) {
     shapes.push_back(fmt::format(R"("{}": [{}])", tensor.name, fmt::join(tensor.shape, ",")));
+    if (tensor.is_matrix())
+      types.push_back(fmt::format(R"("{}": "{}")", tensor.name, name_of(tensor.dtype)));
   }
   fmt::print(R"({{"heads": {}, "kv_heads": {}, "head_dim": {}, "max_positions": {},
     "norm_epsilon": {}, "frequencies": [{}], "amplitude": {}, "windows": [{}], "tied": {},
-    "dtype": "{}", "eos_ids": [{}], "shapes": {{{}}}}})",
+    "dtype": "{}", "eos_ids": [{}], "shapes": {{{}}}, "types": {{{}}}}})",
              spec.heads, spec.kv_heads, spec.head_dim, spec.max_positions, spec.norm_epsilon,
              fmt::join(spec.rope.inverse_frequencies, ","), spec.rope.amplitude,
              fmt::join(windows, ","), spec.tied_embeddings, name_of(spec.dtype),
-             fmt::join(spec.eos_ids, ","), fmt::join(shapes, ","));
+             fmt::join(spec.eos_ids, ","), fmt::join(shapes, ","), fmt::join(types, ","));
   return {};
 }
 
+std::vector<std::byte> floats_of(std::span<const std::byte> rows, DType dtype, int64_t columns) {
+  const int64_t row_bytes = bytes_of(dtype, columns);
+  const int64_t float_bytes = bytes_of(DType::kF32, columns);
+  std::vector<std::byte> floats(std::ssize(rows) / row_bytes * float_bytes);
+  for (int64_t row = 0; row * row_bytes < std::ssize(rows); ++row) {
+    convert(dtype, &rows[row * row_bytes], DType::kF32, &floats[row * float_bytes], columns);
+  }
+  return floats;
+}
+
+std::string hex_of(std::span<const std::byte> bytes) {
+  std::string text(2 * bytes.size(), '0');
+  char* digit = text.data();
+  for (const std::byte byte : bytes) {
+    *digit++ = "0123456789abcdef"[static_cast<int>(byte) / 16];
+    *digit++ = "0123456789abcdef"[static_cast<int>(byte) % 16];
+  }
+  return text;
+}
+
 // Reads each tensor as two ranges of rows, as ranks do.
-Status print_weights(std::string_view folder) {
-  LS_ASSIGN(const ModelSpec spec, read_model_spec(folder));
-  LS_ASSIGN(const auto checkpoint, open_checkpoint(folder, spec));
+Status print_weights(std::string_view model, bool as_floats) {
+  LS_ASSIGN(const ModelSpec spec, read_model_spec(model));
+  LS_ASSIGN(const auto checkpoint, open_checkpoint(model, spec));
   for (const TensorSpec& tensor : manifest_of(spec).all()) {
     const DType dtype = checkpoint->dtype(tensor);
     fmt::print("{} {} ", tensor.name, name_of(dtype));
     const int64_t border = tensor.rows() / 3;
     for (const Range rows : {Range{0, border}, Range{border, tensor.rows()}}) {
-      std::vector<uint8_t> bytes(rows.size() * tensor.columns() * size_of(dtype));
-      LS_TRY(checkpoint->read_rows(tensor, rows, std::as_writable_bytes(std::span(bytes))));
-      fmt::print("{:02x}", fmt::join(bytes, ""));
+      std::vector<std::byte> bytes(rows.size() * bytes_of(dtype, tensor.columns()), std::byte{255});
+      LS_TRY(checkpoint->read_rows(tensor, rows, bytes));
+      fmt::print("{}", hex_of(as_floats ? floats_of(bytes, dtype, tensor.columns()) : bytes));
     }
     fmt::print("\n");
   }
+  return {};
+}
+
+Status print_facts(std::string_view model) {
+  LS_ASSIGN(const ModelSpec spec, read_model_spec(model));
+  LS_ASSIGN(const auto checkpoint, open_checkpoint(model, spec));
+  LS_ASSIGN(const std::string fingerprint, fingerprint_of(spec, checkpoint.get()));
+  std::vector<std::string> scales;
+  for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
+    const auto [key, value] = checkpoint->cache_scales(layer);
+    scales.push_back(fmt::format("[{}, {}]", key, value));
+  }
+  fmt::print(R"({{"fingerprint": "{}", "cache_scales": [{}]}})", fingerprint,
+             fmt::join(scales, ","));
   return {};
 }
 
@@ -61,10 +102,14 @@ Status print_location(std::string_view model, std::string_view level) {
 }
 
 Status run(const std::vector<std::string_view>& words) {
-  if (words.size() == 2 && words[0] == "spec") return print_spec(words[1]);
-  if (words.size() == 2 && words[0] == "weights") return print_weights(words[1]);
+  if (words.size() == 2 && words[0] == "spec") return print_spec(words[1], {});
+  if (words.size() == 3 && words[0] == "spec")
+    return print_spec(words[1], words[2] == "fp8" ? DType::kFP8 : DType::kQ8_0);
+  if (words.size() == 2 && words[0] == "weights") return print_weights(words[1], false);
+  if (words.size() == 2 && words[0] == "values") return print_weights(words[1], true);
+  if (words.size() == 2 && words[0] == "facts") return print_facts(words[1]);
   if (words.size() == 3 && words[0] == "locate") return print_location(words[1], words[2]);
-  return invalid("usage: checkpoint_probe spec FOLDER | weights FOLDER | locate MODEL LEVEL");
+  return invalid("usage: checkpoint_probe spec|weights|values|facts MODEL, or locate MODEL LEVEL");
 }
 
 }  // namespace

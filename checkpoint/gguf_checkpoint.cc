@@ -1,0 +1,85 @@
+#include "checkpoint/gguf_checkpoint.h"
+
+#include <algorithm>
+
+#include "base/check.h"
+#include "checkpoint/gguf_model.h"
+
+namespace lockstep {
+namespace {
+
+class GgufCheckpoint final : public Checkpoint {
+ public:
+  GgufCheckpoint(GgufModel model, int head_dim)
+      : tensors_(std::move(model.tensors)),
+        interleaved_(model.architecture == "llama"),
+        head_dim_(head_dim) {}
+
+  DType dtype(const TensorSpec& tensor) const override { return find(tensor).dtype; }
+
+  Status read_rows(const TensorSpec& tensor, Range rows, std::span<std::byte> out) const override {
+    const StoredTensor& stored = find(tensor);
+    const auto has = [&](const char* part) { return stored.name.find(part) != std::string::npos; };
+    if (interleaved_ && (has(".attn_q.") || has(".attn_k.")))
+      return read_rotated(stored, rows, out);
+    return stored.read_rows(rows, out);
+  }
+
+ private:
+  const StoredTensor& find(const TensorSpec& tensor) const {
+    const auto found = tensors_.find(gguf_name(tensor));
+    LS_CHECK(found != tensors_.end());
+    return found->second;
+  }
+
+  // In these files RoPE turns dimensions 2i and 2i + 1 of a head together, which are our i and
+  // i + head_dim / 2.
+  Status read_rotated(const StoredTensor& stored, Range rows, std::span<std::byte> out) const {
+    const int64_t row_bytes = stored.row_bytes();
+    LS_CHECK(rows.size() * row_bytes == std::ssize(out));
+    const int64_t half = head_dim_ / 2;
+    std::vector<std::byte> head(head_dim_ * row_bytes);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const int64_t i = row % head_dim_;
+      if (i == 0 || row == rows.begin) {
+        LS_TRY(stored.read_rows({row - i, row - i + head_dim_}, head));
+      }
+      std::copy_n(&head[(i % half * 2 + i / half) * row_bytes], row_bytes,
+                  &out[(row - rows.begin) * row_bytes]);
+    }
+    return {};
+  }
+
+  const StoredTensors tensors_;
+  const bool interleaved_;
+  const int64_t head_dim_;
+};
+
+Status check_whole(const StoredTensors& tensors) {
+  std::map<const BinaryFile*, int64_t> ends;
+  for (const auto& [name, tensor] : tensors) {
+    int64_t& end = ends[tensor.file.get()];
+    end = std::max(end, tensor.bytes.end);
+  }
+  for (const auto& [file, end] : ends) {
+    if (file->size() >= end) continue;
+    return invalid("{} is truncated: it has {} of {} bytes", file->path().string(), file->size(),
+                   end);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Checkpoint>> open_gguf_checkpoint(const std::filesystem::path& path,
+                                                         const ModelSpec& spec) {
+  LS_ASSIGN(GgufModel model, read_gguf_model(path));
+  model.tensors.erase(kRopeFactorsName);  // it is in the spec
+  std::vector<TensorSpec> wanted = manifest_of(spec).all();
+  for (TensorSpec& tensor : wanted) tensor.name = gguf_name(tensor);
+  LS_TRY(check_tensors(model.tensors, wanted, path, "its metadata"));
+  LS_TRY(check_whole(model.tensors));
+  return std::make_unique<GgufCheckpoint>(std::move(model), spec.head_dim);
+}
+
+}  // namespace lockstep

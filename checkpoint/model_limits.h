@@ -1,0 +1,15 @@
+#pragma once
+
+namespace lockstep {
+
+// The sizes that a model may claim. They are far above any published model's, and low enough that
+// no product of two overflows.
+inline constexpr int kMaxVocabulary = 1 << 22;
+inline constexpr int kMaxModelWidth = 1 << 20;
+inline constexpr int kMaxLayers = 1024;
+inline constexpr int kMaxModelHeads = 1024;
+inline constexpr int kMaxModelHeadDim = 1024;
+inline constexpr int kMaxModelPositions = 1 << 24;
+inline constexpr int kMaxWindow = 1 << 30;
+
+}  // namespace lockstep

@@ -1,0 +1,78 @@
+#include "checkpoint/stored_tensor.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "base/check.h"
+
+namespace lockstep {
+namespace {
+
+std::string first_and_count(const std::string& first, size_t count) {
+  return count == 1 ? first : fmt::format("{} (and {} more)", first, count - 1);
+}
+
+}  // namespace
+
+Status StoredTensor::read_rows(Range rows, std::span<std::byte> out) const {
+  const Range part = rows.scaled(row_bytes());
+  LS_CHECK(rows.begin >= 0 && rows.end <= shape[0] && part.size() == std::ssize(out));
+  return file->read(bytes.begin + part.begin, out);
+}
+
+Result<std::vector<float>> StoredTensor::read_values(Range values) const {
+  const Range part = values.scaled(size_of(dtype));
+  std::vector<std::byte> stored(part.size());
+  LS_TRY(file->read(bytes.begin + part.begin, stored));
+  std::vector<float> floats(values.size());
+  convert(dtype, stored.data(), DType::kF32, floats.data(), values.size());
+  return floats;
+}
+
+Failure StoredTensor::refuse(std::string_view why) const {
+  return invalid("{}: tensor {} {}", file->path().string(), name, why);
+}
+
+Status add_tensors(StoredTensors& all, std::span<const StoredTensor> tensors) {
+  for (const StoredTensor& tensor : tensors) {
+    const auto [first, added] = all.emplace(tensor.name, tensor);
+    if (added) continue;
+    if (first->second.file == tensor.file) return tensor.refuse("is there twice");
+    return invalid("tensor {} is in both {} and {}", tensor.name,
+                   first->second.file->path().string(), tensor.file->path().string());
+  }
+  return {};
+}
+
+Status check_shape(const StoredTensor& stored, const TensorSpec& wanted,
+                   std::string_view described_by) {
+  if (stored.shape == wanted.shape) return {};
+  return stored.refuse(fmt::format("has shape [{}], but {} implies [{}]",
+                                   fmt::join(stored.shape, ", "), described_by,
+                                   fmt::join(wanted.shape, ", ")));
+}
+
+Status check_tensors(const StoredTensors& stored, std::span<const TensorSpec> wanted,
+                     const std::filesystem::path& model, std::string_view described_by) {
+  std::set<std::string> unused;
+  for (const auto& [name, tensor] : stored) unused.insert(name);
+  std::vector<std::string> missing;
+  for (const TensorSpec& tensor : wanted) {
+    if (unused.erase(tensor.name) > 0) {
+      LS_TRY(check_shape(stored.at(tensor.name), tensor, described_by));
+    } else {
+      missing.push_back(tensor.name);
+    }
+  }
+  if (!missing.empty()) {
+    return invalid("{} lacks tensor {}", model.string(),
+                   first_and_count(missing[0], missing.size()));
+  }
+  if (unused.empty()) return {};
+  return invalid("{} has tensor {}, which the model that {} describes does not use",
+                 stored.at(*unused.begin()).file->path().string(),
+                 first_and_count(*unused.begin(), unused.size()), described_by);
+}
+
+}  // namespace lockstep
