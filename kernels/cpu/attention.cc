@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "kernels/cpu/vector_kernels.h"
 
@@ -105,14 +106,30 @@ void attend_tile(const float* query, const Tile& tile, Softmax& softmax, float* 
   for (; c < width; c += kLanes) add_values<1>(tile, scores, shrink, c, width - c, sum);
 }
 
+// The page that starts at `row`, as floats. An e4m3 page is widened into a place of the thread's,
+// which holds it until the same `place` is asked for again.
+const float* read_page(const Tensor& half, float scale, int64_t row, int place) {
+  if (half.dtype != DType::kE4M3) return half.row<float>(row);
+  static_assert(kPageTokens % kLanes == 0);
+  thread_local std::vector<float> places[2 * kTile / kPageTokens];
+  const int count = kPageTokens * half.columns;
+  places[place].resize(count);
+  float* const page = places[place].data();
+  const std::byte* const codes = half.row<std::byte>(row);
+  for (int i = 0; i < count; i += kLanes)
+    store(hn::Mul(load_e4m3(codes + i), splat(scale)), page + i);
+  return page;
+}
+
 Tile find_pages(const Attention& op, const AttentionItem& item, int kv_head, int start) {
   Tile tile{.head_dim = op.shape.head_dim};
   const int end = ceil_div(std::min(item.key_end, start + kTile), kPageTokens);
   for (int page = std::max(item.key_begin, start) / kPageTokens; page < end; ++page) {
     const int slot = op.plan[item.table + page] * kPageTokens;
     const int64_t row = cache_row(slot, kv_head, op.shape.kv_heads);
-    tile.keys[page - start / kPageTokens] = op.cache.keys.row<float>(row);
-    tile.values[page - start / kPageTokens] = op.cache.values.row<float>(row);
+    const int i = page - start / kPageTokens;
+    tile.keys[i] = read_page(op.cache.keys, op.cache.key_scale, row, 2 * i);
+    tile.values[i] = read_page(op.cache.values, op.cache.value_scale, row, 2 * i + 1);
   }
   return tile;
 }

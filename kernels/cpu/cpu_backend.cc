@@ -9,6 +9,7 @@
 #include "kernels/cpu/host.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/thread_pool.h"
+#include "kernels/cpu/tiled_layout.h"
 #include "kernels/cpu/vector_kernels.h"
 #include "kernels/quantize.h"
 #include "kernels/random.h"
@@ -58,13 +59,13 @@ void quantize_row(const Quantize& op, int row) {
 }
 
 void store_row(const StoreBlocks& op, int row) {
-  std::memcpy(op.weight.data + (op.first_row + row) * op.weight.row_bytes(),
-              row_bytes(op.blocks, row), bytes_of(op.blocks.dtype, op.blocks.columns));
+  cpu::store_tiled_row(op.weight, op.first_row + row, row_bytes(op.blocks, row));
 }
 
 void embed_row(const Embed& op, int row) {
-  convert(op.table.dtype, row_bytes(op.table, op.id(row)), DType::kF32, op.out.row<float>(row),
-          op.out.columns);
+  float* const out = op.out.row<float>(row);
+  if (is_blocked(op.table.dtype)) return cpu::load_tiled_row(op.table, op.id(row), out);
+  convert(op.table.dtype, row_bytes(op.table, op.id(row)), DType::kF32, out, op.out.columns);
 }
 
 void gather_row(const GatherRows& op, int row) {
@@ -87,7 +88,9 @@ class CpuBackend final : public Backend {
     return {processor_name(), family_name(), host_memory().value_or(HostMemory{}).total, "cpu"};
   }
 
-  BackendTraits traits() const override { return {.activations = DType::kF32}; }
+  BackendTraits traits() const override {
+    return {.activations = DType::kF32, .block_tile = {.rows = cpu::kTileRows}};
+  }
   DType weight_type(DType stored) const override { return stored; }
 
   Result<int64_t> free_bytes() const override {
@@ -112,7 +115,7 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Fence> fence() override { return std::make_unique<PassedFence>(); }
-  Status prepare(std::span<const MatmulShape>, int) override { return {}; }
+  Status prepare(std::span<const MatmulWorkload>, const KernelPolicy&) override { return {}; }
 
   Status supports(const AttentionShape& shape) const override {
     if (shape.head_dim > 0 && shape.head_dim % 2 == 0) return {};
@@ -142,8 +145,10 @@ class CpuBackend final : public Backend {
           Matmul{op.x, op.paired, op.out.slice_columns({op.weight.rows, op.out.columns})});
     }
     const int64_t cost = int64_t{op.x.rows} * op.x.columns;
-    each_range(op.out.columns, cost, cpu::kOutputGrain,
-               [&](Range outputs) { cpu::matmul_outputs(op, outputs); });
+    const bool blocked = is_blocked(op.weight.dtype);
+    const auto kernel = blocked ? cpu::blocked_matmul_outputs : cpu::matmul_outputs;
+    each_range(op.out.columns, cost, blocked ? cpu::kBlockedOutputGrain : cpu::kOutputGrain,
+               [&](Range outputs) { kernel(op, outputs); });
   }
 
   void launch(const Attention& op) override {

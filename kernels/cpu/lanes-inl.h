@@ -9,6 +9,7 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -21,6 +22,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 inline constexpr int kLanes = HWY_LANES(float);
+inline constexpr bool kManyRegisters = kLanes == 16 || HWY_ARCH_ARM_A64;  // 32, or else 16
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
 HWY_INLINE float sum_of(Vector v) { return hn::GetLane(hn::SumOfLanes(Floats(), v)); }
@@ -33,6 +35,18 @@ HWY_INLINE Vector load(const T* values) {
   } else {
     return hn::PromoteTo(Floats(), hn::LoadU(hn::Rebind<T, Floats>(), values));
   }
+}
+
+// Goes through f16, which has the same fields but for one more bit of exponent. That bit is set
+// only for NaN, whose magnitude carries into it when one is added.
+HWY_INLINE Vector load_e4m3(const std::byte* codes) {
+  const hn::Rebind<int16_t, Floats> halves;
+  const auto bytes =
+      hn::LoadU(hn::Rebind<int8_t, Floats>(), reinterpret_cast<const int8_t*>(codes));
+  const auto moved = hn::ShiftLeft<7>(hn::PromoteTo(halves, bytes));  // the sign is in two bits
+  const auto fix = hn::And(hn::Add(moved, hn::Set(halves, 0x80)), hn::Set(halves, 0x4000));
+  const auto f16 = hn::BitCast(hn::Rebind<hwy::float16_t, Floats>(), hn::Xor(moved, fix));
+  return hn::Mul(hn::PromoteTo(Floats(), f16), splat(256));
 }
 
 // With fewer than kLanes values `left`, pads with zeros. A row's tail thus runs through the same

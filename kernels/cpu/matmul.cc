@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <vector>
 
 #include "kernels/cpu/vector_kernels.h"
 
@@ -13,8 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-// The sums, one vector of each weight row and one of x fill the registers: 32 or 16 of them.
-constexpr bool kManyRegisters = kLanes == 16 || HWY_ARCH_ARM_A64;
+// The sums, one vector of each weight row and one of x fill the registers.
 constexpr int kTileTokens = kManyRegisters ? 6 : 4;
 constexpr int kTileOutputs = kManyRegisters ? 4 : 3;
 static_assert(kOutputGrain % kTileOutputs == 0);
@@ -58,23 +56,10 @@ void multiply(const Matmul& op, Range outputs) {
 }  // namespace
 
 void matmul_outputs(const Matmul& op, Range outputs) {
-  switch (op.weight.dtype) {
-    case DType::kF32:
-      return multiply<float>(op, outputs);
-    case DType::kBF16:
-      return multiply<hwy::bfloat16_t>(op, outputs);
-    case DType::kF16:
-      return multiply<hwy::float16_t>(op, outputs);
-    default:
-      std::vector<float> row(op.x.columns);
-      const ConstTensor weight{reinterpret_cast<std::byte*>(row.data()), DType::kF32, 1,
-                               op.x.columns, op.x.columns};
-      for (int64_t o = outputs.begin; o < outputs.end; ++o) {
-        convert(op.weight.dtype, op.weight.slice_rows({o, o + 1}).data, DType::kF32, row.data(),
-                op.x.columns);
-        multiply<float>({op.x, weight, op.out.slice_columns({o, o + 1})}, {0, 1});
-      }
-  }
+  if (op.weight.dtype == DType::kBF16) return multiply<hwy::bfloat16_t>(op, outputs);
+  if (op.weight.dtype == DType::kF16) return multiply<hwy::float16_t>(op, outputs);
+  LS_CHECK(op.weight.dtype == DType::kF32);
+  multiply<float>(op, outputs);
 }
 
 const char* instruction_set() { return hwy::TargetName(HWY_TARGET); }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <vector>
 
 #include "kernels/cpu/vector_kernels.h"
 
@@ -52,6 +53,15 @@ void rotate_head(const RopeCache& op, const float* head, const float* norm, cons
   }
 }
 
+void write_cache(const float* head, float scale, const Tensor& half, int64_t row) {
+  if (half.dtype == DType::kE4M3) {
+    uint8_t* const codes = half.row<uint8_t>(row);
+    for (int i = 0; i < half.columns; ++i) codes[i] = float_to_e4m3(head[i] / scale);
+  } else {
+    std::copy_n(head, half.columns, half.row<float>(row));
+  }
+}
+
 // As clean_logit(), but for the sign of zero. Lanes past the row's end are -inf.
 HWY_INLINE Vector load_logits(const float* logits, int left) {
   const Vector v = load(logits, left);
@@ -91,12 +101,14 @@ void rope_cache_row(const RopeCache& op, int row) {
   const float* rotation = op.rotations.row<float>(op.positions[row]);
   for (int h = 0; h < shape.heads; ++h)
     rotate_head(op, heads[h], op.query_norm, rotation, heads[h]);
+  thread_local std::vector<float> key;
+  key.resize(shape.head_dim);
   for (int h = 0; h < shape.kv_heads; ++h) {
     const int64_t target = cache_row(op.slots[row], h, shape.kv_heads);
-    rotate_head(op, heads[shape.heads + h], op.key_norm, rotation,
-                op.cache.keys.row<float>(target));
-    std::copy_n(heads[shape.heads + shape.kv_heads + h], shape.head_dim,
-                op.cache.values.row<float>(target));
+    rotate_head(op, heads[shape.heads + h], op.key_norm, rotation, key.data());
+    write_cache(key.data(), op.cache.key_scale, op.cache.keys, target);
+    write_cache(heads[shape.heads + shape.kv_heads + h], op.cache.value_scale, op.cache.values,
+                target);
   }
 }
 

@@ -13,10 +13,14 @@ namespace lockstep::cpu {
 // The name that Highway gives the instruction set in use.
 const char* instruction_set();
 
-// A multiple of every instruction set's tile of outputs.
+// Multiples of every instruction set's tile of outputs.
 inline constexpr int kOutputGrain = 12;
+inline constexpr int kBlockedOutputGrain = 32;
 
+// These ignore `op.paired`.
 void matmul_outputs(const Matmul& op, Range outputs);
+void blocked_matmul_outputs(const Matmul& op, Range outputs);
+
 void attend(const Attention& op, const AttentionItem& item, int kv_head);
 
 void add_norm_row(const AddNorm& op, int row);

@@ -150,8 +150,8 @@ TEST_P(MatmulOp, PreparingChangesNoBit) {
   for (const Case& c : kFresh) {
     const Product product(backend(), c);
     const Matrix before = product.run({0, kMostTokens});
-    const MatmulShape shape{c.outputs, c.inputs, product.out_type()};
-    must(backend().prepare({&shape, 1}, kMostTokens));
+    const MatmulWorkload workload{{c.outputs, c.inputs, product.out_type()}, kMostTokens};
+    must(backend().prepare({&workload, 1}, {}));
     EXPECT_TRUE(same_bits(at_every_token_count([&](Range t) { return product.run(t); }), before));
     EXPECT_TRUE(product.matches_reference(before));
   }

@@ -10,7 +10,7 @@
 #include "kernels/cpu/host.h"
 #include "kernels/cpu/thread_pool.h"
 #include "tests/kernels/matrix/attention_batch.h"
-#include "tests/kernels/matrix/on_device.h"
+#include "tests/kernels/matrix/weight.h"
 #include "tests/support/temp_folder.h"
 
 namespace lockstep {
@@ -18,10 +18,11 @@ namespace {
 
 // Norm, matmul and SwiGLU in a row, with tails in every loop.
 Matrix feed_forward(Backend& backend, DType stored, Range tokens) {
-  const Matrix all = random_matrix(kMostTokens, 211, DType::kF32, 1);
+  const int inputs = is_blocked(stored) && stored != DType::kFP8 ? 256 : 211;
+  const Matrix all = random_matrix(kMostTokens, inputs, DType::kF32, 1);
   const DeviceMatrix x(backend, all.slice_rows(tokens), DType::kF32);
-  const DeviceArray<float> norm(backend, random_matrix(1, 211, DType::kF32, 2).values);
-  const DeviceMatrix weight(backend, random_matrix(202, 211, stored, 3, 0.2f), stored);
+  const DeviceArray<float> norm(backend, random_matrix(1, inputs, DType::kF32, 2).values);
+  const DeviceWeight weight(backend, {stored, random_matrix(202, inputs, DType::kF32, 3, 0.2f)});
   const DeviceMatrix gate_up(backend, Matrix(x.tensor().rows, 202), DType::kF32);
   const DeviceMatrix out(backend, Matrix(x.tensor().rows, 101), DType::kF32);
   backend.run(AddNorm{x.tensor(), x.tensor(), norm.data(), 1e-5f, x.tensor()});
@@ -39,8 +40,12 @@ TEST(CpuBackend, TheThreadCountChangesNoBit) {
   const auto one = open_cpu_backend(1);
   for (const int threads : {2, 7}) {
     const auto many = open_cpu_backend(threads);
-    EXPECT_TRUE(same_bits(feed_forward(*many, DType::kBF16, {0, kMostTokens}),
-                          feed_forward(*one, DType::kBF16, {0, kMostTokens})));
+    for (const DType stored : {DType::kBF16, DType::kQ8_0}) {
+      for (const Range tokens : {Range{0, 1}, Range{0, kMostTokens}}) {
+        EXPECT_TRUE(
+            same_bits(feed_forward(*many, stored, tokens), feed_forward(*one, stored, tokens)));
+      }
+    }
     EXPECT_TRUE(same_bits(attention(*many, context), attention(*one, context)));
   }
 }
@@ -64,7 +69,9 @@ void check_instruction_set(Backend& backend, const Matrix& expected, DType store
 TEST(CpuBackend, EveryInstructionSetAgreesAndHasItsOwnFamily) {
   const auto backend = open_cpu_backend();
   std::set<std::string> families;
-  for (const DType stored : {DType::kF32, DType::kBF16, DType::kF16}) {
+  std::vector<DType> types = {DType::kF32, DType::kBF16, DType::kF16};
+  types.insert(types.end(), std::begin(kBlockedTypes), std::end(kBlockedTypes));
+  for (const DType stored : types) {
     const Matrix expected = feed_forward(*backend, stored, {0, kMostTokens});
     for (int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
       hwy::SetSupportedTargetsForTest(targets);
