@@ -44,6 +44,11 @@ LS_ANY_DEVICE TokenId id_of_key(uint64_t key) {
   return static_cast<TokenId>(~static_cast<uint32_t>(key));
 }
 
+LS_ANY_DEVICE float value_of_key(uint64_t key) {
+  const auto ordered = static_cast<uint32_t>(key >> 32);
+  return std::bit_cast<float>(ordered >> 31 ? ordered & 0x7fffffffu : ~ordered);
+}
+
 // The best of `count` (logit, id) pairs.
 LS_ANY_DEVICE TokenId elect(const float* nominations, int count) {
   uint64_t best = 0;

@@ -3,6 +3,7 @@
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/swiglu.cuh"
 #include "kernels/cuda/values.cuh"
+#include "kernels/packed_layout.h"
 #include "kernels/random.h"
 
 namespace lockstep {
@@ -51,8 +52,15 @@ static __device__ void visit(const FillDummy& op, int row, int column, int left)
 }
 
 static __device__ void visit(const Embed& op, int row, int column, int left) {
-  store_octet(op.out.row<bf16>(row) + column, left,
-              load_octet(op.table.row<bf16>(op.id(row)) + column, left));
+  Octet values;
+  if (is_blocked(op.table.dtype)) {
+#pragma unroll
+    for (int i = 0; i < Octet::kSize; ++i)
+      values[i] = packed_value(op.table, op.id(row), column + i);
+  } else {
+    values = load_octet(op.table.row<bf16>(op.id(row)) + column, left);
+  }
+  store_octet(op.out.row<bf16>(row) + column, left, values);
 }
 
 static __device__ void visit(const GatherRows& op, int row, int column, int left) {
@@ -117,7 +125,7 @@ cudaError_t enqueue(const Queue& queue, const FillDummy& op) {
 }
 
 cudaError_t enqueue(const Queue& queue, const Embed& op) {
-  LS_CHECK(op.table.dtype == DType::kBF16);
+  LS_CHECK(op.table.dtype == DType::kBF16 || is_blocked(op.table.dtype));
   return over(queue, op, op.out.rows, op.out.columns);
 }
 

@@ -3,7 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/ops.h"
-#include "kernels/plan/matmul_plan.h"
+#include "kernels/plan/gpu_facts.h"
 
 // The launchers of our kernels. They take ops whose shapes have been checked.
 
@@ -21,7 +21,6 @@ struct Queue {
 cudaError_t loaded_code(GpuCode* code);
 
 // Raise the kernels' shared-memory limits, once per device.
-cudaError_t configure_matmul(const GpuFacts& gpu);
 cudaError_t configure_attention();
 
 cudaError_t enqueue(const Queue& queue, const FillDummy& op);
@@ -34,12 +33,10 @@ cudaError_t enqueue(const Queue& queue, const AddBias& op);
 cudaError_t enqueue(const Queue& queue, const SwiGlu& op);
 cudaError_t enqueue(const Queue& queue, const RopeCache& op);
 cudaError_t enqueue(const Queue& queue, const Attention& op);
+cudaError_t enqueue(const Queue& queue, const RopeAttention& op);
 cudaError_t enqueue(const Queue& queue, const Sample& op);
 cudaError_t enqueue(const Queue& queue, const Nominate& op);
 cudaError_t enqueue(const Queue& queue, const Elect& op);
-
-cudaError_t enqueue_generic(const Queue& queue, const Matmul& op);
-cudaError_t enqueue_stream(const Queue& queue, const Matmul& op, const StreamTiling& tiling);
 
 // Copies the first half of each row over the second, negated in every `negate_every`-th row (0: in
 // none). An odd last column stays.

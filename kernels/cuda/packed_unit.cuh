@@ -5,6 +5,8 @@
 
 #include <cuda_fp16.h>
 
+#include <iterator>
+
 #include "kernels/cuda/ptx/shared_load.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/values.cuh"
@@ -17,7 +19,8 @@ struct StepOperand {
   uint32_t low, high;
 };
 
-// A lane's share of a unit. `step` must be a constant once loops are unrolled.
+// A lane's share of a unit, in a block whose z size is 1. `step` must be a constant once loops are
+// unrolled.
 template <DType kType>
 class PackedUnit {
  public:
@@ -109,7 +112,10 @@ class PackedUnit {
   template <int kZero>
   __device__ static float raised(uint32_t bytes, int i) {
     const int place = kZero < 128 ? 0x7044 | i << 8 : 0x7404 | i << 4;
-    return __uint_as_float(__byte_perm(bytes, __float_as_uint(kRaise<kZero>), place));
+    // The instruction has one immediate. Hiding this constant leaves it to the selector, which
+    // would otherwise be moved into a register for each use.
+    const uint32_t raise = __float_as_uint(kRaise<kZero>) * blockDim.z;
+    return __uint_as_float(__byte_perm(bytes, raise, place));
   }
 
   // (Byte `i` - kZero) * scale. Both products fit a float, so nothing rounds.
@@ -129,5 +135,15 @@ class PackedUnit {
   uint32_t high_[4];
   uint32_t header_[8];
 };
+
+// Calls visit.operator()<type>() if `type` is blocked.
+#pragma nv_exec_check_disable
+template <size_t kIndex = 0, class Visit>
+__host__ __device__ void with_blocked_type(DType type, Visit visit) {
+  if constexpr (kIndex < std::size(kBlockedTypes)) {
+    constexpr DType kType = kBlockedTypes[kIndex];
+    type == kType ? visit.template operator()<kType>() : with_blocked_type<kIndex + 1>(type, visit);
+  }
+}
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 #include "kernels/cuda/ptx/barrier.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/tile_source.h"
+#include "kernels/packed_layout.h"
 
 namespace lockstep {
 
@@ -15,13 +16,12 @@ __device__ inline int slab_offset(int row, int piece) {
   return row * kSlabRowBytes + (piece ^ (row & 7)) * 16;
 }
 
-// Stages of shared memory that one warp fills and other warps read. Whole warps make every call.
+// Stages of shared memory that some warps fill and others read. Whole warps make every call.
 // sm_90 moves a tile with one instruction, and sm_80 with 16-byte copies.
 class Ring {
  public:
-  static constexpr int kMaxStages = 8;
-  static constexpr int kBarrierBytes = 2 * kMaxStages * 8;  // they follow the stages
-  static constexpr int kAlignment = 1024;                   // of the memory and of every tile in it
+  static constexpr int kMaxStages = VectorTiling::kMaxStages;
+  static constexpr int kAlignment = 1024;  // of the memory and of every bf16 tile in it
 
   // One use of one stage.
   struct Turn {
@@ -30,19 +30,18 @@ class Ring {
   };
 
   // The whole block constructs it together.
-  __device__ Ring(uint32_t memory, int stages, int stage_bytes, int reading_warps)
+  __device__ Ring(uint32_t memory, int stages, int stage_bytes, int writing_warps,
+                  int reading_warps)
       : memory_(memory),
         barriers_(memory + stages * stage_bytes),
         stages_(stages),
         stage_bytes_(stage_bytes) {
     if (const Turn turn{static_cast<int>(threadIdx.x)}; turn.stage < stages) {
-      ptx::init_barrier(filled(turn), kBulk ? 1 : kWarp);
-      ptx::init_barrier(emptied(turn), reading_warps * kWarp);
+      ptx::init_barrier(filled(turn), writing_warps * (kBulk ? 1 : kWarp));
+      ptx::init_barrier(emptied(turn), reading_warps);
     }
     __syncthreads();
   }
-
-  __device__ int stages() const { return stages_; }
 
   __device__ void advance(Turn& turn) const {
     if (++turn.stage == stages_) turn = {0, turn.lap + 1};
@@ -55,35 +54,27 @@ class Ring {
 #endif
   }
 
-  // The writer opens a stage for `bytes`, sends exactly that many, and closes it.
+  // Each writer opens a stage for `bytes`, sends exactly that many, and closes it.
   __device__ void open(Turn turn, [[maybe_unused]] int bytes) const {
     if (turn.lap > 0) ptx::await(emptied(turn), turn.lap - 1);
 #if __CUDA_ARCH__ >= 900
     if (lane() == 0) ptx::arrive_expecting(filled(turn), bytes);
-
 #endif
   }
 
-  // The tile from `first_row` and `first_slab` goes to `offset` in the stage.
-  __device__ void send(Turn turn, int offset, const TileSource& source, int first_row,
-                       int first_slab, [[maybe_unused]] bool read_once) const {
+  // A chunk of the rows from `first_row` goes to `offset` in the stage.
+  __device__ void send(Turn turn, int offset, const TileSource& source, int first_row, int chunk,
+                       [[maybe_unused]] bool read_once) const {
     const uint32_t target = data(turn) + offset;
 #if __CUDA_ARCH__ >= 900
     if (lane() != 0) return;
-    ptx::copy_box(target, &source.map, first_row, first_slab, filled(turn),
+    const bool packed = source.pieces > 0;
+    ptx::copy_box(target, &source.map, packed ? chunk * source.pieces : first_row,
+                  packed ? first_row / kUnitRows : chunk * kChunkSlabs, filled(turn),
                   ptx::cache_policy(read_once));
 #else
-    const ConstTensor& matrix = source.matrix;
-    const int piece = lane() % 8;
-    for (int slab = lane() / 8; slab < source.slabs; slab += kWarp / 8) {
-      const int column = (first_slab + slab) * kSlabColumns + piece * 8;
-      for (int row = 0; row < source.rows; ++row) {
-        const bool inside = first_row + row < matrix.rows && column < matrix.columns;
-        ptx::copy_or_zero(
-            target + slab_offset(slab * source.rows + row, piece),
-            matrix.row<uint16_t>(inside ? first_row + row : 0) + (inside ? column : 0), inside);
-      }
-    }
+    source.pieces > 0 ? copy_units(target, source, first_row, chunk)
+                      : copy_slabs(target, source, first_row, chunk);
 #endif
   }
 
@@ -91,7 +82,7 @@ class Ring {
     if (!kBulk) ptx::arrive_after_copies(filled(turn));
   }
 
-  // The writer's last call.
+  // A writer's last call.
   __device__ void drain() const {
     if (kBulk) return;
     ptx::close_copy_group();
@@ -106,7 +97,13 @@ class Ring {
 
   __device__ void release(Turn turn) const {
     ptx::fence_bulk_copies();  // the warp's last loads may still be on their way
-    ptx::arrive(emptied(turn));
+    release_used(turn);
+  }
+
+  // Quicker, once every value loaded from the stage has been used. A negative stage is none.
+  __device__ void release_used(Turn turn) const {
+    __syncwarp();
+    if (lane() == 0 && turn.stage >= 0) ptx::arrive(emptied(turn));
   }
 
  private:
@@ -114,6 +111,32 @@ class Ring {
   static constexpr bool kBulk = true;
 #else
   static constexpr bool kBulk = false;
+
+  __device__ static void copy_slabs(uint32_t target, const TileSource& source, int first_row,
+                                    int chunk) {
+    const ConstTensor& matrix = source.matrix;
+    const int slab = lane() / 8;
+    const int column = chunk * kChunkColumns + lane() * 8;
+    for (int row = 0; row < source.rows; ++row) {
+      const bool inside = first_row + row < matrix.rows && column < matrix.columns;
+      ptx::copy_or_zero(target + slab_offset(slab * source.rows + row, lane() % 8),
+                        matrix.row<uint16_t>(inside ? first_row + row : 0) + (inside ? column : 0),
+                        inside);
+    }
+  }
+
+  __device__ static void copy_units(uint32_t target, const TileSource& source, int first_row,
+                                    int chunk) {
+    const int unit_bytes = source.bytes / (source.rows / kUnitRows);
+    for (int row = first_row; row < first_row + source.rows; row += kUnitRows) {
+      const bool inside = row < source.matrix.rows;
+      const std::byte* const unit = unit_at(source.matrix, inside ? row : 0, chunk * kChunkColumns);
+      for (int at = lane() * 16; at < unit_bytes; at += kWarp * 16) {
+        ptx::copy_or_zero(target + at, unit + at, inside);
+      }
+      target += unit_bytes;
+    }
+  }
 #endif
 
   __device__ static int lane() { return threadIdx.x % kWarp; }

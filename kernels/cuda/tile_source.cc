@@ -1,37 +1,36 @@
 #include "kernels/cuda/tile_source.h"
 
+#include "kernels/cuda/tensor_map.h"
+#include "kernels/packed_layout.h"
+
 namespace lockstep {
-namespace {
 
-// From the runtime, so that nothing links against the driver.
-decltype(&cuTensorMapEncodeTiled) find_encoder() {
-  void* function = nullptr;
-  cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
-  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-}
-
-}  // namespace
-
-cudaError_t describe_tiles(const Queue& queue, ConstTensor matrix, int rows, int slabs,
-                           TileSource* source) {
-  LS_CHECK(matrix.dtype == DType::kBF16 && matrix.columns % kSlabColumns == 0);
-  *source = {.matrix = matrix, .rows = rows, .slabs = slabs};
+cudaError_t describe_tiles(const Queue& queue, ConstTensor matrix, int rows, TileSource* source) {
+  const bool packed = is_blocked(matrix.dtype);
+  LS_CHECK(packed ? rows % kUnitRows == 0
+                  : matrix.dtype == DType::kBF16 && matrix.columns % kSlabColumns == 0);
+  constexpr int kLongestBoxRow = 256 * 8;
+  const auto chunk_bytes = static_cast<int>(bytes_of(matrix.dtype, kChunkColumns));
+  const int unit_bytes = kUnitRows * chunk_bytes;
+  const int pieces = packed ? ceil_div(unit_bytes, kLongestBoxRow) : 0;
+  *source = {.matrix = matrix, .rows = rows, .bytes = rows * chunk_bytes, .pieces = pieces};
   if (!queue.overlap) return cudaSuccess;  // sm_80's code has no use for a map
 
-  static const auto encode = find_encoder();
-  if (!encode) return cudaErrorSymbolNotFound;
+  if (packed) {
+    const int piece_bytes = unit_bytes / pieces;
+    return encode_tensor_map(
+        &source->map, matrix.data, 8,
+        {{piece_bytes / 8, 0, piece_bytes / 8},
+         {ceil_div(int64_t{matrix.columns}, kUnitColumns) * pieces, piece_bytes, pieces},
+         {ceil_div(matrix.rows, kUnitRows), kUnitRows * matrix.row_bytes(), rows / kUnitRows}},
+        0);
+  }
   // Slabs are the outermost dimension, so that one instruction copies several.
-  const cuuint64_t sizes[] = {kSlabColumns, static_cast<cuuint64_t>(matrix.rows),
-                              static_cast<cuuint64_t>(matrix.columns / kSlabColumns)};
-  const cuuint64_t strides[] = {static_cast<cuuint64_t>(matrix.stride * 2), kSlabRowBytes};
-  const cuuint32_t box[] = {kSlabColumns, static_cast<cuuint32_t>(rows),
-                            static_cast<cuuint32_t>(slabs)};
-  const cuuint32_t steps[] = {1, 1, 1};
-  const CUresult result =
-      encode(&source->map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 3, const_cast<std::byte*>(matrix.data),
-             sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-             CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+  return encode_tensor_map(&source->map, matrix.data, 2,
+                           {{kSlabColumns, 0, kSlabColumns},
+                            {matrix.rows, matrix.row_bytes(), rows},
+                            {matrix.columns / kSlabColumns, kSlabRowBytes, kChunkSlabs}},
+                           kSlabRowBytes);
 }
 
 }  // namespace lockstep

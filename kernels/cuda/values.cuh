@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "kernels/tensor.h"
+
 // Moving bf16 values between memory and float registers.
 
 namespace lockstep {
@@ -27,6 +29,15 @@ __device__ inline uint32_t load_pair(const bf16* at) {
 }
 __device__ inline void store_pair(bf16* at, uint32_t pair) {
   *reinterpret_cast<uint32_t*>(at) = pair;
+}
+
+// Into a float32 or bf16 tensor.
+__device__ inline void store_element(const Tensor& out, int row, int column, float value) {
+  if (out.dtype == DType::kF32) {
+    out.row<float>(row)[column] = value;
+  } else {
+    out.row<bf16>(row)[column] = __float2bfloat16(value);
+  }
 }
 
 // Eight neighbours in a row. Alignment and a row's end change how they are moved, never which

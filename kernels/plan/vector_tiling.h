@@ -11,16 +11,46 @@
 
 namespace lockstep {
 
-// A block takes `tokens` tokens and warps * units * 8 rows of the weight, and buffers `stages` runs
-// of 256 inputs. `tokens` and `units` pick the instantiation.
+// The tensor-core step: 16 by 8 elements of the product, over 16 inputs.
+inline constexpr int kMmaDepth = 16;
+
+// The kernel takes inputs in multiples of a slab, and buffers them in chunks.
+inline constexpr int kSlabColumns = 64;
+inline constexpr int kChunkColumns = 256;
+
+// A tile is `tokens` tokens by warps * units * 8 rows of the weight. `tokens` and `units` pick the
+// instantiation.
 struct VectorTiling {
+  static constexpr int kMaxWarps = 8;
+  static constexpr int kMaxStages = 32;
+
   int tokens = 8;
   int units = 1;
   int warps = 1;
-  int stages = 3;
+  int stages = 3;    // chunks that a block buffers
+  int resident = 1;  // blocks for each multiprocessor, which take the tiles in turn
 
   auto operator<=>(const VectorTiling&) const = default;
 };
+
+// Warps with one unit work in fours, with wgmma. An epilogue needs two rows in a thread.
+constexpr bool takes_single_units(const MatmulShape& shape, const GpuFacts& gpu) {
+  return gpu.code == GpuCode::kSm90a && shape.epilogue == Epilogue::kStore;
+}
+
+// A stage holds one chunk of the tokens, and then of `units` runs of the weight's rows.
+struct VectorStage {
+  int token_bytes = 0;
+  int run_bytes = 0;
+  int bytes = 0;
+};
+
+VectorStage vector_stage(const MatmulShape& shape, int tokens, const VectorTiling& tiling);
+
+// The ring's barriers follow its stages.
+constexpr int vector_shared_bytes(const VectorStage& stage, int stages) {
+  return stages * stage.bytes + 2 * VectorTiling::kMaxStages * 8;
+}
 
 // The tilings that run all of `shape` in one launch, its pair and epilogue included, the likely
 // fastest first. None if the kernel cannot. Rows of x and of the weights must start on 16 bytes.

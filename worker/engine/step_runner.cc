@@ -47,7 +47,7 @@ Status StepRunner::start(Arena& device, Arena& host) {
   }
   if (!backend_.traits().asynchronous || !communicator_.capturable()) return {};
   LS_TRY(record_graphs(false));
-  return decoder_.has_greedy_form() ? record_graphs(true) : Status();
+  return record_graphs(true);
 }
 
 Status StepRunner::record_graphs(bool plain_greedy) {
@@ -70,8 +70,7 @@ void StepRunner::launch(const StepPlan& plan) {
     tokens += static_cast<int>(sequence.tokens.size());
     single_tokens &= sequence.tokens.size() <= 1;
   }
-  const bool plain_greedy =
-      decoder_.has_greedy_form() && std::ranges::all_of(plan.draws, is_plain_greedy);
+  const bool plain_greedy = std::ranges::all_of(plan.draws, is_plain_greedy);
   const auto& graphs = graphs_[plain_greedy];
   if (const auto graph = graphs.lower_bound(tokens);
       tokens > 0 && single_tokens && graph != graphs.end()) {
@@ -91,6 +90,7 @@ void StepRunner::compute(const Step& step) const {
 }
 
 void StepRunner::download(const StepPlan& plan, Flight& flight) {
+  flight.step = plan.id;
   flight.logprobs.clear();
   bool scored = false;
   for (const StepDraw& draw : plan.draws) {

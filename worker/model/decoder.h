@@ -25,9 +25,6 @@ class Decoder {
   // same ids and scores.
   void draw(const Step& step, TokenId* ids, DrawScores* scores) const;
 
-  // Whether Step::plain_greedy changes what draw() queues.
-  bool has_greedy_form() const { return slice_.ranks() > 1; }
-
  private:
   // These three rewrite x.
   void norm(const float* weight, Tensor x, Tensor residual) const;
@@ -35,11 +32,11 @@ class Decoder {
                  const Step& step, Tensor x) const;
   void mlp(const MlpWeights& weights, Tensor x) const;
 
-  void linear(const LinearWeights& weights, ConstTensor x, Tensor out) const;
+  void linear(const LinearWeights& weights, MatmulRole role, ConstTensor x, Tensor out) const;
   // Rank r has made columns[r] of `x`. Every rank gets the whole product.
-  void close(const LinearWeights& weights, Tensor x, std::span<const Range> columns,
-             Tensor out) const;
-  void elect(ConstTensor own_logits, TokenId* ids) const;
+  void close(const LinearWeights& weights, MatmulRole role, Tensor x,
+             std::span<const Range> columns, Tensor out) const;
+  void elect(const Matmul& head, TokenId* ids) const;
 
   float epsilon_;
   Slice slice_;

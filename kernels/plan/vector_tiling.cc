@@ -1,0 +1,92 @@
+#include "kernels/plan/vector_tiling.h"
+
+#include <algorithm>
+
+namespace lockstep {
+namespace {
+
+constexpr int kRunRows = 8;  // of each warp
+
+bool takes(const MatmulShape& shape) {
+  const auto held = [](DType type) { return type == DType::kBF16 || is_blocked(type); };
+  const bool paired = shape.paired_outputs > 0;
+  if (shape.inputs % kSlabColumns != 0 || !held(shape.weight)) return false;
+  if (shape.epilogue == Epilogue::kStore) return !paired || held(shape.paired_weight);
+  if (paired || input_segments(shape) > 1) return false;
+  return shape.epilogue == Epilogue::kNominate ||
+         (shape.out == DType::kBF16 && shape.outputs % (2 * kRunRows) == 0);
+}
+
+// As many stages as are wanted and fit. Two blocks of one launch on a multiprocessor, while another
+// has none, halve its speed, so a block that should be alone takes over half of the memory. It
+// takes little more, so that it can start loading while the small kernels before it still run.
+int choose_stages(const VectorStage& stage, const VectorTiling& tiling, const GpuFacts& gpu) {
+  constexpr int kReservedBytes = 1024;  // by the driver, for each block
+  const auto fitting = [&](int blocks) {
+    const int bytes = (gpu.block_shared_bytes + kReservedBytes) / blocks - kReservedBytes;
+    return (bytes - vector_shared_bytes(stage, 0)) / stage.bytes;
+  };
+  const int wanted = std::max(fitting(2) + 1, tiling.tokens > 8 ? 8 : 4);
+  return std::min({wanted, fitting(tiling.resident), VectorTiling::kMaxStages});
+}
+
+}  // namespace
+
+VectorStage vector_stage(const MatmulShape& shape, int tokens, const VectorTiling& tiling) {
+  constexpr int kSwizzleBytes = 1024;  // where a bf16 tile may start
+  constexpr int kCopyBytes = 128;      // and a packed one
+  const auto run_bytes = [&](DType type) {
+    return static_cast<int>(bytes_of(type, kChunkColumns)) * kRunRows * tiling.warps;
+  };
+  VectorStage stage;
+  stage.token_bytes = round_up(std::min(tokens, tiling.tokens) * kChunkColumns * 2, kSwizzleBytes);
+  stage.run_bytes = round_up(run_bytes(shape.weight), kCopyBytes);
+  if (shape.paired_outputs > 0) {
+    stage.run_bytes =
+        std::max(stage.run_bytes, round_up(run_bytes(shape.paired_weight), kCopyBytes));
+  }
+  stage.bytes = round_up(stage.token_bytes + tiling.units * stage.run_bytes, kSwizzleBytes);
+  return stage;
+}
+
+std::vector<VectorTiling> vector_tilings(const MatmulShape& shape, int tokens,
+                                         const GpuFacts& gpu) {
+  std::vector<VectorTiling> tilings;
+  if (!takes(shape)) return tilings;
+  const auto offer = [&](int units, int warps, int resident = 1) {
+    if (units == 1 && !takes_single_units(shape, gpu)) return;
+    VectorTiling tiling{tokens <= 8 ? 8 : tokens <= 16 ? 16 : 32, units, warps, 0, resident};
+    tiling.stages = choose_stages(vector_stage(shape, tokens, tiling), tiling, gpu);
+    if (tiling.stages > resident && std::ranges::count(tilings, tiling) == 0) {
+      tilings.push_back(tiling);
+    }
+  };
+  // For each multiprocessor, which has four schedulers.
+  const int units =
+      ceil_div(ceil_div(shape.outputs + shape.paired_outputs, kRunRows) * input_segments(shape),
+               gpu.multiprocessors);
+  const int pairs = ceil_div(units, 2);
+  const int turns = ceil_div(pairs, VectorTiling::kMaxWarps);
+  const int balanced = ceil_div(pairs, turns);
+  const bool blocked = is_blocked(shape.weight);
+  if (units <= 4) offer(1, 4);
+  if (units <= 8 && tokens > 8) offer(1, 8);
+  if (units <= 8 && blocked) offer(2, 4);
+  if (turns > 1 && blocked && tokens <= 8) offer(2, balanced, 2);
+  offer(2, balanced);
+  offer(2, 4);
+  if (tilings.empty()) offer(2, 1);
+  return tilings;
+}
+
+int64_t vector_workspace_bytes(const MatmulShape& shape, int tokens) {
+  if (shape.epilogue == Epilogue::kNominate) {
+    // A key from each warp of each tile, the last of which may reach past the weight.
+    const int keys = ceil_div(shape.outputs, 2 * kRunRows) + VectorTiling::kMaxWarps;
+    return int64_t{tokens} * keys * 8;
+  }
+  const int segments = input_segments(shape);
+  return segments > 1 ? int64_t{segments} * tokens * shape.outputs * 4 : 0;
+}
+
+}  // namespace lockstep
