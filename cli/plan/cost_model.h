@@ -6,7 +6,6 @@
 #include "base/engine.h"
 #include "checkpoint/shard_layout.h"
 #include "cli/plan/hardware.h"
-#include "worker/model/weights.h"
 
 // Arithmetic on paper, with nothing measured. A step takes the slowest rank's time at the card's
 // ceiling, plus every exchange in turn with no overlap.
@@ -36,10 +35,11 @@ struct StepSeconds {
 };
 
 // `cards` has a GPU for each rank.
-StepSeconds time_step(const ModelSpec& spec, const ShardLayout& layout, Numerics numerics,
-                      std::span<const Card* const> cards, Interconnect link, ModelledStep step);
+StepSeconds time_step(const ModelSpec& spec, const ShardLayout& layout,
+                      const EngineOptions& options, std::span<const Card* const> cards,
+                      Interconnect link, ModelledStep step);
 
-DecoderShapes gpu_matmul_shapes(const ModelSpec& spec, const ShardLayout& layout, int rank,
-                                Numerics numerics);
+// As the CUDA backend holds weights.
+constexpr DType gpu_weight_type(DType stored) { return is_blocked(stored) ? stored : DType::kBF16; }
 
 }  // namespace lockstep

@@ -19,12 +19,32 @@ constexpr Interconnect kNvlink4{360e9, 5e-6};
 constexpr Interconnect kNvlink3{240e9, 5e-6};
 constexpr Interconnect kPcie4{25e9, 10e-6};
 
+constexpr GpuFacts kHopper{132, 227 << 10, 90, GpuCode::kSm90a};
+
 constexpr Card kCards[] = {
-    {"H100", "sm_90", 79, {132, 227 << 10}, 3.15e12, 716e12, kNvlink4},
-    {"H200", "sm_90", 139, {132, 227 << 10}, 4.8e12 * kReadShare, 716e12, kNvlink4},
-    {"A100", "sm_80", 79, {108, 163 << 10}, 2.04e12 * kReadShare, 312e12 * kMatmulShare, kNvlink3},
-    {"L40S", "sm_89", 44, {142, 99 << 10}, 0.864e12 * kReadShare, 362e12 * kMatmulShare, kPcie4},
-    {"RTX4090", "sm_89", 23, {128, 99 << 10}, 1.01e12 * kReadShare, 165e12 * kMatmulShare, kPcie4},
+    {"H100", "sm_90", 79, kHopper, 3.15e12, 716e12, kNvlink4},
+    {"H200", "sm_90", 139, kHopper, 4.8e12 * kReadShare, 716e12, kNvlink4},
+    {"A100",
+     "sm_80",
+     79,
+     {108, 163 << 10, 80, GpuCode::kSm80},
+     2.04e12 * kReadShare,
+     312e12 * kMatmulShare,
+     kNvlink3},
+    {"L40S",
+     "sm_89",
+     44,
+     {142, 99 << 10, 89, GpuCode::kSm80},
+     0.864e12 * kReadShare,
+     362e12 * kMatmulShare,
+     kPcie4},
+    {"RTX4090",
+     "sm_89",
+     23,
+     {128, 99 << 10, 89, GpuCode::kSm80},
+     1.01e12 * kReadShare,
+     165e12 * kMatmulShare,
+     kPcie4},
     {"cpu", "cpu"},
 };
 

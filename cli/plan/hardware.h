@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "coordinator/core/placement.h"
-#include "kernels/plan/matmul_plan.h"
+#include "kernels/plan/gpu_facts.h"
 
 namespace lockstep {
 

@@ -16,8 +16,9 @@ Status run_plan(const PlanOptions& options) {
   if (options.hardware.workers.empty()) {
     return invalid("`lockstep plan` needs --hardware, such as --hardware 8xH100");
   }
-  LS_ASSIGN(const auto folder, locate_model(options.model, ModelFiles::kConfig));
-  LS_ASSIGN(const ModelSpec spec, read_model_spec(folder));
+  LS_ASSIGN(const auto located, locate_model(options.model, ModelFiles::kConfig));
+  LS_ASSIGN(ModelSpec spec, read_model_spec(located));
+  LS_ASSIGN(spec, with_quantization(std::move(spec), options.engine.quantization));
   if (options.engine.max_model_len > spec.max_positions) {
     return invalid("--max-model-len is {}; the model's limit is {}", *options.engine.max_model_len,
                    spec.max_positions);

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <tuple>
 #include <utility>
 
-#include "base/engine_sizes.h"
 #include "cli/plan/cost_model.h"
+#include "cli/plan/kernel_report.h"
 #include "coordinator/core/shard_sizer.h"
 
 namespace lockstep {
@@ -18,34 +20,6 @@ constexpr int kModelledContext = 2048;
 constexpr int kModelledBatch = 64;
 constexpr std::pair<const char*, Numerics> kNumerics[] = {{"exact", Numerics::kExact},
                                                           {"fast", Numerics::kFast}};
-
-const char* name_of(MatmulKernel kernel) {
-  switch (kernel) {
-    case MatmulKernel::kGeneric:
-      return "generic";
-    case MatmulKernel::kStream:
-      return "stream";
-    case MatmulKernel::kVendor:
-      return "cuBLASLt";
-  }
-  return "";
-}
-
-// The kernel for each run of token counts, supposing that cuBLASLt is seen to give our bits.
-Json kernel_bands(const MatmulShape& shape, int most_tokens, const GpuFacts& gpu) {
-  Json bands = Json::array();
-  MatmulRequest request{.shape = shape,
-                        .inputs_aligned = shape.inputs % 8 == 0,
-                        .vendor_admitted = vendor_can_take(shape)};
-  std::optional<MatmulKernel> previous;
-  for (request.tokens = most_tokens; request.tokens > 0; --request.tokens) {
-    const MatmulKernel kernel = plan_matmul(request, gpu).kernel;
-    if (std::exchange(previous, kernel) == kernel) continue;
-    bands.insert(bands.begin(),
-                 Json{{"up_to_tokens", request.tokens}, {"kernel", name_of(kernel)}});
-  }
-  return bands;
-}
 
 class ReplicaReport {
  public:
@@ -83,11 +57,22 @@ class ReplicaReport {
     }
     json["kv_cache_tokens"] = tokens;
     for (const auto& [name, numerics] : kNumerics) json["traffic"][name] = traffic(numerics);
-    if (gpu_) {
-      json["matmuls"] = matmuls();
-      json["modelled"] = modelled();
-    }
     return json;
+  }
+
+  // The kernels and modelled times, which are slow to work out.
+  Result<Json> gpu_json() const {
+    if (!gpu_) return Json::object();
+    LS_ASSIGN(Json json, kernel_report(spec_, layout_, options_.engine, cards_[0]->facts));
+    json["modelled"] = modelled();
+    return json;
+  }
+
+  // All that gpu_json() depends on.
+  using Build = std::tuple<std::vector<const Card*>, std::vector<int>, int, double, double>;
+  Build build() const {
+    const Interconnect link = slowest_link();
+    return {cards_, replica_.shares, context(), link.bytes_per_second, link.latency};
   }
 
  private:
@@ -124,24 +109,6 @@ class ReplicaReport {
             {"bytes_per_greedy_draw", traffic.greedy_bytes}};
   }
 
-  // Of rank 0.
-  Json matmuls() const {
-    const EngineOptions& engine = options_.engine;
-    const DecoderShapes shapes = gpu_matmul_shapes(spec_, layout_, 0, engine.numerics);
-    Json all = Json::array();
-    const auto add = [&](const char* name, const MatmulShape& shape, int most_tokens) {
-      all.push_back({{"name", name},
-                     {"outputs", shape.outputs},
-                     {"inputs", shape.inputs},
-                     {"kernels", kernel_bands(shape, most_tokens, cards_[0]->facts)}});
-    };
-    for (int index = 0; const char* name : {"qkv", "output", "gate_up", "down"}) {
-      add(name, shapes.blocks[index++], step_tokens(engine, true));
-    }
-    add("head", shapes.head, logit_rows(engine, true));
-    return all;
-  }
-
   Interconnect slowest_link() const {
     Interconnect slowest = cards_[0]->within_host;
     const auto include = [&](Interconnect link) {
@@ -165,7 +132,9 @@ class ReplicaReport {
          {ModelledStep{1, 1, length}, {kModelledBatch, 1, length}, {1, length, length}}) {
       Json row{{"sequences", step.sequences}, {"tokens", step.tokens}, {"context", step.context}};
       for (const auto& [name, numerics] : kNumerics) {
-        const StepSeconds seconds = time_step(spec_, layout_, numerics, cards_, link, step);
+        EngineOptions engine = options_.engine;
+        engine.numerics = numerics;
+        const StepSeconds seconds = time_step(spec_, layout_, engine, cards_, link, step);
         row[name] = {{"compute_ms", seconds.compute * 1e3},
                      {"exchange_ms", seconds.exchange * 1e3}};
       }
@@ -192,10 +161,15 @@ Json plan_report(const ModelSpec& spec, const PlanOptions& options) {
   const std::vector<CandidateWorker>& workers = options.hardware.workers;
   Placement placement = place(spec, options.engine, options.ranks, options.replicas, workers);
   Json replicas = Json::array();
+  std::map<ReplicaReport::Build, Result<Json>> builds;
   for (const PlacedReplica& replica : placement.replicas) {
     const ReplicaReport report(spec, options, replica);
-    if (std::string refusal = report.refusal(); refusal.empty()) {
-      replicas.push_back(report.json());
+    const auto [like, is_new] = builds.try_emplace(report.build());
+    if (is_new) like->second = report.gpu_json();
+    const Result<Json>& gpu_json = like->second;
+    if (std::string refusal = gpu_json ? report.refusal() : gpu_json.error().message;
+        refusal.empty()) {
+      replicas.emplace_back(report.json()).update(*gpu_json);
     } else {
       placement.shortfall = std::move(refusal);
       for (const PlacedRank& rank : replica.ranks) placement.spares.push_back(rank.candidate);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/byte_size.h"
 #include "cli/plan/report.h"
@@ -59,17 +60,29 @@ void print_ranks(const Json& replica) {
              text(replica["kv_cache_tokens"]), text(replica["max_model_len"]));
 }
 
-void print_matmuls(const Json& matmuls) {
-  TextTable table{{"matmul of rank 0", "outputs", "inputs", "kernel, by tokens"}};
-  for (const Json& matmul : matmuls) {
-    std::string bands;
-    for (const Json& band : matmul["kernels"]) {
-      bands += fmt::format("{}{} to {}", bands.empty() ? "" : ", ", text(band["kernel"]),
-                           text(band["up_to_tokens"]));
+void print_kernels(const Json& replica) {
+  TextTable table{{"matmul of rank 0", "phase", "tokens", "execution", "tiling", "source"}};
+  for (const Json& matmul : replica["matmuls"]) {
+    std::string name = text(matmul["shape"]);
+    for (const Json& plan : matmul["plans"]) {
+      for (bool first = true; const Json& launch : plan["launches"]) {
+        const bool leads = std::exchange(first, false);
+        table.push_back({std::exchange(name, ""), leads ? text(plan["phase"]) : "",
+                         leads ? text(plan["tokens"]) : "",
+                         text(launch["execution"]) + (plan["fused"] == true ? "" : ", unfused"),
+                         text(launch["tiling"]), text(launch["source"])});
+      }
     }
-    table.push_back({text(matmul["name"]), text(matmul["outputs"]), text(matmul["inputs"]), bands});
   }
-  fmt::print("\n{}", format_table(table));
+  fmt::print("\n{}A worker may measure its way to other choices as it starts.\n",
+             format_table(table));
+  TextTable forms{{"attention of rank 0", "heads", "KV heads", "prefill", "decode"}};
+  for (const Json& group : replica["attention"]) {
+    forms.push_back({group["window"] == 0 ? "full" : "window of " + text(group["window"]),
+                     text(group["heads"]), text(group["kv_heads"]), text(group["prefill"]),
+                     text(group["decode"])});
+  }
+  fmt::print("\n{}", format_table(forms));
 }
 
 void print_traffic(const Json& all) {
@@ -111,7 +124,7 @@ void print_steps(const Json& modelled, bool linked) {
 void print_replica(const Json& replica) {
   const bool linked = replica["ranks"].size() > 1;
   print_ranks(replica);
-  if (replica.contains("matmuls")) print_matmuls(replica["matmuls"]);
+  if (replica.contains("matmuls")) print_kernels(replica);
   if (linked) print_traffic(replica["traffic"]);
   if (replica.contains("modelled")) print_steps(replica["modelled"], linked);
   fmt::print("\n");

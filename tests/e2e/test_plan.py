@@ -60,6 +60,49 @@ def test_traffic_and_modelled_time_of_eight_ranks():
     assert decode["compute_ms"] == pytest.approx(read / 3.15e9, rel=1e-3)
 
 
+def executions(replica, name):
+    """By token count, the first launch of the first matmul in that role."""
+    matmul = next(m for m in replica["matmuls"] if m["name"] == name)
+    return {
+        p["tokens"]: (p["launches"][0]["execution"], p["launches"][0]["source"], p["fused"])
+        for p in matmul["plans"]
+    }
+
+
+@pytest.mark.parametrize(
+    ("flags", "one", "many"),
+    [
+        ("H100", ("vector", "heuristic", True), ("cuBLASLt", "heuristic", False)),
+        ("H100 --quantization fp8", ("matrix", "heuristic", True), ("matrix", "heuristic", True)),
+        (
+            "A100 --quantization fp8",
+            ("vector", "heuristic", False),
+            ("cuBLASLt", "heuristic", False),
+        ),
+        (
+            "A100 --admission experimental --vendor-library off",
+            ("vector", "heuristic", True),
+            ("vector", "explicit policy", True),
+        ),
+    ],
+)
+def test_kernels_follow_the_card_the_format_and_the_policies(flags, one, many):
+    (replica,) = plan(LLAMA_8B, f"--hardware {flags}")["replicas"]
+    chosen = executions(replica, "gate_up")
+    assert (chosen[1], chosen[2048]) == (one, many)
+    assert ("wgmma" in replica["attention"][0]["prefill"]) == flags.startswith("H100")
+
+
+def test_modelled_time_counts_quantised_bytes():
+    flags = "--hardware H100 --quantization q8_0 --kv-cache-dtype fp8"
+    (replica,) = plan(LLAMA_8B, flags)["replicas"]
+    matrices = 8_030_261_248 - 128256 * 4096 - 65 * 4096
+    read = matrices * 34 / 32 + 2048 * 32 * 2 * 8 * 128
+    decode = replica["modelled"]["steps"][0]["exact"]
+    assert decode["compute_ms"] == pytest.approx(read / 3.15e9, rel=1e-6)
+    assert replica["attention"][0]["decode"].endswith("e4m3")
+
+
 def test_hardware_may_be_repeated_and_mixed():
     flags = "--hardware 2x1xh100 --hardware H200+H100:48GiB,cpu:1T --tensor-parallel-size 2"
     report = plan(LLAMA_70B, flags)

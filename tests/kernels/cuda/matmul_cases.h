@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/plan/matmul_plan.h"
+
+namespace lockstep {
+
+// Elements before the first row, and between rows.
+struct RowSpacing {
+  int lead = 0;
+  int gap = 0;
+
+  bool aligns(DType type, int columns) const {
+    return lead * size_of(type) % 16 == 0 && (columns + gap) * size_of(type) % 16 == 0;
+  }
+};
+
+// At each token count, every candidate of the planner is run.
+struct MatmulCase {
+  MatmulShape shape;
+  std::vector<int> tokens;  // ascending
+  RowSpacing out;
+  RowSpacing x;
+  bool vendor = false;  // cuBLASLt too, which needs a trial first
+
+  MatmulRequest request(int count) const {
+    return {count, shape, Phase::kPrefill, x.aligns(DType::kBF16, shape.inputs),
+            out.aligns(shape.out, shape.outputs + shape.paired_outputs)};
+  }
+};
+
+std::vector<DType> gpu_weight_types();
+
+// Those whose first weight has this type.
+std::vector<MatmulCase> matmul_cases(DType weight);
+
+}  // namespace lockstep
