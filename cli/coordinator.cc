@@ -17,6 +17,7 @@
 #include "cli/version.h"
 #include "cli/worker.h"
 #include "coordinator/rpc/cluster_server.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
 #include "system/log.h"
 
 namespace lockstep {
@@ -34,24 +35,24 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-bool is_folder(const std::string& name) {
+bool is_local(const fs::path& name) {
   std::error_code ignored;
-  return fs::is_directory(name, ignored);
+  return fs::exists(name, ignored);
 }
 
 Result<std::optional<fs::path>> locate_tokenizer(const CoordinatorOptions& options,
-                                                 const fs::path& model_folder) {
+                                                 const fs::path& model) {
   if (options.tokenizer) {
-    if (is_folder(*options.tokenizer)) return fs::path(*options.tokenizer);
-    const auto folder = locate_model(*options.tokenizer, ModelFiles::kText);
-    if (!folder) return within("--tokenizer", folder.error());
-    return *folder;
+    const fs::path named = *options.tokenizer;
+    if (is_local(named / "tokenizer.json")) return named;
+    const auto found = locate_model(*options.tokenizer, ModelFiles::kText);
+    if (!found) return within("--tokenizer", found.error());
+    return *found;
   }
-  // A dangling link counts as present, so that reading it reports the damage.
-  std::error_code ignored;
-  if (fs::exists(fs::symlink_status(model_folder / "tokenizer.json", ignored))) return model_folder;
-  log_warning("{} has no tokenizer.json: only token-id prompts are served without --tokenizer",
-              options.model);
+  LS_ASSIGN(const bool present, Tokenizer::exists_in(model));
+  if (present) return model;
+  log_warning("{} has no {}: only token-id prompts are served without --tokenizer", options.model,
+              is_gguf(model) ? "vocabulary" : "tokenizer.json");
   return std::optional<fs::path>();
 }
 
@@ -125,17 +126,19 @@ class CoordinatorProcess {
   // Workers hear of the model last, so a cluster that is ready implies an API that is.
   Status prepare_model() {
     const auto files = options_.tokenizer ? ModelFiles::kConfig : ModelFiles::kText;
-    LS_ASSIGN(const fs::path folder, locate_model(options_.model, files));
+    LS_ASSIGN(const fs::path path, locate_model(options_.model, files));
     ApiModel model{.chat_template = options_.chat_template};
-    LS_ASSIGN(model.spec, read_model_spec(folder));
+    LS_ASSIGN(model.spec, read_model_spec(path));
+    LS_TRY(with_quantization(model.spec, options_.cluster.engine.quantization));
     if (const auto split = split_model(model.spec, options_.cluster.ranks); !split) {
       return within("--tensor-parallel-size", split.error());
     }
-    LS_ASSIGN(model.tokenizer_folder, locate_tokenizer(options_, folder));
+    LS_ASSIGN(model.tokenizer_path, locate_tokenizer(options_, path));
     LS_TRY(api_->serve_model(model));
     // A worker has a working directory, and perhaps a hub cache, of its own.
-    dispatcher_.set_model(
-        is_folder(options_.model) ? fs::absolute(folder).string() : options_.model, model.spec);
+    const std::string& name = options_.model;
+    const bool local = is_local(name) || is_local(name.substr(0, name.rfind(':')));
+    dispatcher_.set_model(local ? fs::absolute(path).string() : name, model.spec);
     return {};
   }
 

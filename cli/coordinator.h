@@ -14,7 +14,7 @@ namespace lockstep {
 
 struct CoordinatorOptions {
   std::string model;
-  std::optional<std::string> tokenizer;  // a folder or a hub id; unset: the model's own
+  std::optional<std::string> tokenizer;  // named as a model is; unset: the model's own
   std::string chat_template;             // as in ApiModel
   ApiOptions api;
   ClusterOptions cluster;

@@ -10,7 +10,7 @@
 namespace lockstep {
 
 inline constexpr char kApiKeyVariable[] = "LOCKSTEP_API_KEY";
-inline constexpr char kModelHelp[] = "a checkpoint folder, or a Hugging Face id";
+inline constexpr char kModelHelp[] = "a checkpoint folder, a GGUF file, or a Hugging Face id";
 
 // Stores parse(text, limits...).
 template <class Target, class Parser, class... Limits>

@@ -28,8 +28,8 @@ Result<std::string> read_standard_input(size_t limit) {
 }  // namespace
 
 Status run_tokenize(const TokenizeOptions& options) {
-  LS_ASSIGN(const auto folder, locate_model(options.model, ModelFiles::kText));
-  LS_ASSIGN(const Tokenizer tokenizer, Tokenizer::load(folder));
+  LS_ASSIGN(const auto path, locate_model(options.model, ModelFiles::kText));
+  LS_ASSIGN(const Tokenizer tokenizer, Tokenizer::load(path));
   LS_ASSIGN(const std::string text, read_standard_input(Tokenizer::kMaxTextBytes));
   const bool special = !options.no_special;
   LS_ASSIGN(const auto ids,

@@ -38,7 +38,7 @@ class TwoPortServer final : public ApiServer {
 
   Status serve_model(const ApiModel& model) override {
     LS_ASSIGN(auto served,
-              ServedModel::load(model.spec, model.tokenizer_folder, model.chat_template));
+              ServedModel::load(model.spec, model.tokenizer_path, model.chat_template));
     generator_.set_model(std::move(served));
     return {};
   }

@@ -25,8 +25,8 @@ struct ApiOptions {
 
 struct ApiModel {
   ModelSpec spec;
-  // Holds tokenizer.json and the chat template. Unset: only token-id prompts are served.
-  std::optional<std::filesystem::path> tokenizer_folder;
+  // A folder or GGUF file with the tokenizer and chat template. Unset: only token ids are served.
+  std::optional<std::filesystem::path> tokenizer_path;
   std::string chat_template;  // --chat-template: a file or a template. Empty: the model's own.
 };
 

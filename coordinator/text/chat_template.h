@@ -36,8 +36,8 @@ struct ChatPrompt {
 class ChatTemplate {
  public:
   // The template that `flag` gives (the value of --chat-template: a file, or the template's text),
-  // or the one in the model's folder when `flag` is empty. nullopt: the model has none.
-  static Result<std::optional<ChatTemplate>> load(const std::filesystem::path& folder,
+  // or that of `model`, a folder or a GGUF file, when `flag` is empty. nullopt: the model has none.
+  static Result<std::optional<ChatTemplate>> load(const std::filesystem::path& model,
                                                   std::string_view flag = {});
 
   // A syntax error names its line.

@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/gguf/metadata.h"
+#include "checkpoint/locate.h"
 #include "coordinator/text/chat_template.h"
 #include "coordinator/text/jinja/template.h"
 #include "system/text_file.h"
@@ -24,6 +26,10 @@ bool is_present(const fs::path& path) {
 }
 
 bool is_blank(std::string_view text) { return text.find_first_not_of(" \t\r\n") == text.npos; }
+
+bool has_jinja(std::string_view text) {
+  return text.find("{{") != text.npos || text.find("{%") != text.npos;
+}
 
 Result<Source> read_source(const fs::path& path) {
   LS_ASSIGN(std::string text, read_text_file(path));
@@ -83,7 +89,32 @@ Result<Sources> read_folder(const fs::path& folder) {
   return sources;
 }
 
-Result<Sources> read_flag(const fs::path& folder, const std::string& flag) {
+Result<Sources> read_gguf(const fs::path& file) {
+  constexpr char kDefaultKey[] = "tokenizer.chat_template";
+  constexpr char kNamesKey[] = "tokenizer.chat_templates";
+  LS_ASSIGN(const GgufMetadata metadata, GgufMetadata::read(file));
+  std::map<std::string, std::string> keys;
+  if (metadata.has(kDefaultKey)) keys["default"] = kDefaultKey;
+  if (metadata.has(kNamesKey)) {
+    LS_ASSIGN(const auto names, metadata.texts(kNamesKey));
+    for (const std::string& name : names)
+      keys.emplace(name, fmt::format("{}.{}", kDefaultKey, name));
+  }
+  Sources sources;
+  for (const auto& [name, key] : keys) {
+    LS_ASSIGN(std::string text, metadata.text(key));
+    // Some files hold only a word, such as "chatml", that names a format built into llama.cpp.
+    if (has_jinja(text))
+      sources[name] = {fmt::format("{} ({})", file.string(), key), std::move(text)};
+  }
+  return sources;
+}
+
+Result<Sources> read_model(const fs::path& model) {
+  return is_gguf(model) ? read_gguf(model) : read_folder(model);
+}
+
+Result<Sources> read_flag(const fs::path& model, const std::string& flag) {
   if (is_present(flag)) {
     if (fs::path(flag).extension() != ".json") {
       LS_ASSIGN(Source source, read_source(flag));
@@ -93,10 +124,8 @@ Result<Sources> read_flag(const fs::path& folder, const std::string& flag) {
     if (sources.contains("default") || sources.contains("tool_use")) return sources;
     return invalid("{} has no default chat_template", flag);
   }
-  if (flag.find("{{") != flag.npos || flag.find("{%") != flag.npos) {
-    return Sources{{"default", {"--chat-template", flag}}};
-  }
-  LS_ASSIGN(Sources named, read_folder(folder));
+  if (has_jinja(flag)) return Sources{{"default", {"--chat-template", flag}}};
+  LS_ASSIGN(Sources named, read_model(model));
   if (named.contains(flag)) return Sources{{"default", std::move(named[flag])}};
   return not_found("--chat-template '{}' is not a file, a template or the name of one", flag);
 }
@@ -113,10 +142,10 @@ Result<std::shared_ptr<const jinja::Template>> compile(const Sources& sources,
 
 }  // namespace
 
-Result<std::optional<ChatTemplate>> ChatTemplate::load(const fs::path& folder,
+Result<std::optional<ChatTemplate>> ChatTemplate::load(const fs::path& model,
                                                        std::string_view flag) {
   LS_ASSIGN(const Sources sources,
-            flag.empty() ? read_folder(folder) : read_flag(folder, std::string(flag)));
+            flag.empty() ? read_model(model) : read_flag(model, std::string(flag)));
   ChatTemplate result;
   LS_ASSIGN(result.default_, compile(sources, "default"));
   LS_ASSIGN(result.tool_use_, compile(sources, "tool_use"));

@@ -22,11 +22,11 @@ std::optional<TokenId> find_added_bos(const Tokenizer& tokenizer) {
 }  // namespace
 
 Result<ServedModel> ServedModel::load(const ModelSpec& spec,
-                                      const std::optional<std::filesystem::path>& tokenizer_folder,
+                                      const std::optional<std::filesystem::path>& tokenizer_path,
                                       std::string_view chat_template_flag) {
-  if (!tokenizer_folder) return ServedModel(spec, std::nullopt, std::nullopt);
-  LS_ASSIGN(auto tokenizer, Tokenizer::load(*tokenizer_folder));
-  LS_ASSIGN(auto chat_template, ChatTemplate::load(*tokenizer_folder, chat_template_flag));
+  if (!tokenizer_path) return ServedModel(spec, std::nullopt, std::nullopt);
+  LS_ASSIGN(auto tokenizer, Tokenizer::load(*tokenizer_path));
+  LS_ASSIGN(auto chat_template, ChatTemplate::load(*tokenizer_path, chat_template_flag));
   return ServedModel(spec, std::move(tokenizer), std::move(chat_template));
 }
 

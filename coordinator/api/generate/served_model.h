@@ -18,7 +18,7 @@ namespace lockstep {
 class ServedModel {
  public:
   static Result<ServedModel> load(const ModelSpec& spec,
-                                  const std::optional<std::filesystem::path>& tokenizer_folder,
+                                  const std::optional<std::filesystem::path>& tokenizer_path,
                                   std::string_view chat_template_flag);
 
   ServedModel(const ModelSpec& spec, std::optional<Tokenizer> tokenizer,

@@ -1,1 +1,1 @@
-lockstep_library(text_tokenizer PUBLIC base PRIVATE system PkgConfig::pcre2 PkgConfig::utf8proc)
+lockstep_library(text_tokenizer PUBLIC base PRIVATE gguf system PkgConfig::pcre2 PkgConfig::utf8proc)

@@ -41,16 +41,17 @@ Result<Model> Model::create(const ModelSpec& spec) {
 
 Status Model::add_merges(const ModelSpec& spec) {
   merges_.reserve(spec.merges.size());
-  for (int32_t rank = 0; rank < std::ssize(spec.merges); ++rank) {
-    const auto& [left, right] = spec.merges[rank];
+  for (int32_t index = 0; index < std::ssize(spec.merges); ++index) {
+    const auto& [left, right] = spec.merges[index];
     const auto left_id = find(left);
     const auto right_id = find(right);
     const auto result = find(left + right);
     if (!left_id || !right_id || !result) {
       const std::string missing = !left_id ? left : !right_id ? right : left + right;
-      return invalid("merge {} needs '{}', which is not in the vocabulary", rank, missing);
+      return invalid("merge {} needs '{}', which is not in the vocabulary", index, missing);
     }
-    merges_[pair_key(*left_id, *right_id)] = {rank, *result};
+    merges_[pair_key(*left_id, *right_id)] = {spec.ranks.empty() ? index : spec.ranks[index],
+                                              *result};
   }
   return {};
 }

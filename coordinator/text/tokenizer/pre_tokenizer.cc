@@ -5,14 +5,12 @@
 
 #include "coordinator/text/tokenizer/byte_alphabet.h"
 #include "coordinator/text/tokenizer/regex.h"
+#include "coordinator/text/tokenizer/word_patterns.h"
 
 namespace lockstep::bpe {
 namespace {
 
 using Stages = std::vector<PreTokenizer::Stage>;
-
-constexpr const char* kGpt2Words =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 // Takes a piece's stretches in order, each a delimiter or not, and emits the parts that they form.
 class Cutter {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -84,6 +85,8 @@ struct MergeRules {
 struct ModelSpec {
   std::vector<std::string> tokens;                          // by id; empty where there is none
   std::vector<std::pair<std::string, std::string>> merges;  // by rank
+  // One for each merge, where some are equal. Empty: a merge's rank is its index.
+  std::vector<int32_t> ranks;
   MergeRules rules;
 };
 
@@ -95,6 +98,7 @@ struct AddedToken {
   bool lstrip = false;       // take the white space before it
   bool rstrip = false;       // and after it
   bool single_word = false;  // not next to a word character
+  bool verbatim = false;     // decodes to `content`, whatever the decoder would make of that
 };
 
 }  // namespace bpe

@@ -1,9 +1,11 @@
 #include "coordinator/text/tokenizer/tokenizer.h"
 
+#include "checkpoint/locate.h"
 #include "coordinator/text/tokenizer/added_tokens.h"
 #include "coordinator/text/tokenizer/decoder.h"
 #include "coordinator/text/tokenizer/detokenizer.h"
 #include "coordinator/text/tokenizer/folder_reader.h"
+#include "coordinator/text/tokenizer/gguf_reader.h"
 #include "coordinator/text/tokenizer/model.h"
 #include "coordinator/text/tokenizer/normalizer.h"
 #include "coordinator/text/tokenizer/pre_tokenizer.h"
@@ -95,9 +97,19 @@ Result<T> in_section(std::string_view section, Result<T> result) {
 
 Tokenizer::Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
 
-Result<Tokenizer> Tokenizer::load(const std::filesystem::path& folder) {
-  LS_ASSIGN(TokenizerSpec spec, bpe::read_tokenizer_folder(folder));
-  return in_section((folder / "tokenizer.json").string(), create(std::move(spec)));
+Result<Tokenizer> Tokenizer::load(const std::filesystem::path& model) {
+  const bool gguf = is_gguf(model);
+  LS_ASSIGN(TokenizerSpec spec,
+            gguf ? bpe::read_gguf_tokenizer(model) : bpe::read_tokenizer_folder(model));
+  return in_section((gguf ? model : model / "tokenizer.json").string(), create(std::move(spec)));
+}
+
+Result<bool> Tokenizer::exists_in(const std::filesystem::path& model) {
+  if (is_gguf(model)) return bpe::gguf_has_tokenizer(model);
+  // A dangling link counts, so that reading it reports the damage.
+  std::error_code ignored;
+  return std::filesystem::exists(
+      std::filesystem::symlink_status(model / "tokenizer.json", ignored));
 }
 
 Result<Tokenizer> Tokenizer::create(TokenizerSpec spec) {
@@ -109,6 +121,10 @@ Result<Tokenizer> Tokenizer::create(TokenizerSpec spec) {
   std::vector<std::string> spellings = std::move(spec.model.tokens);
   LS_TRY(in_section("added_tokens", parts->add_tokens(spec.added_tokens, spellings)));
   LS_ASSIGN(parts->bytes, in_section("decoder", bpe::decode_vocabulary(spellings, spec.decoder)));
+  for (const bpe::AddedToken& token : spec.added_tokens) {
+    const std::optional<TokenId> id = parts->find(token.content);
+    if (id && token.verbatim) parts->bytes[*id] = {token.content, token.content};
+  }
   for (const auto* ids : {&spec.prefix, &spec.suffix}) {
     for (const TokenId id : *ids) {
       if (!parts->has(id)) return invalid("post_processor: id {} is not in the vocabulary", id);

@@ -33,9 +33,11 @@ class Tokenizer {
  public:
   static constexpr size_t kMaxTextBytes = size_t{64} << 20;
 
-  // Reads tokenizer.json and, where they exist, tokenizer_config.json, special_tokens_map.json and
-  // config.json.
-  static Result<Tokenizer> load(const std::filesystem::path& folder);
+  // `model` is a GGUF file, or a folder with tokenizer.json and perhaps tokenizer_config.json,
+  // special_tokens_map.json and config.json.
+  static Result<Tokenizer> load(const std::filesystem::path& model);
+  // Whether `model` has anything for load() to read, sound or not.
+  static Result<bool> exists_in(const std::filesystem::path& model);
   static Result<Tokenizer> create(TokenizerSpec spec);
 
   // Text that is not UTF-8, or is longer than kMaxTextBytes, is an error.

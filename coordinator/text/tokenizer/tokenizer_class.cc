@@ -5,14 +5,12 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "coordinator/text/tokenizer/word_patterns.h"
+
 namespace lockstep::bpe {
 namespace {
 
 enum class TokenizerClass { kFile, kGpt2, kLlama, kQwen2 };
-
-constexpr const char* kQwen2Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
-    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 // The order in which named tokens that the vocabulary lacks are given ids.
 constexpr std::array<std::string_view, 7> kStandardNames{

@@ -116,6 +116,17 @@ FAMILIES = {
     ),
 }
 
+# By tokenizer.ggml.pre.
+GGUF_NAMES = {
+    "gpt-2": FAMILIES["gpt2"],
+    "smollm": FAMILIES["smollm2"],
+    "llama-bpe": FAMILIES["llama3"],
+    "glm4": replace(FAMILIES["llama3"], template=None),
+    "tekken": replace(FAMILIES["tekken"], model={"ignore_merges": True}),
+    "qwen2": replace(QWEN, added=[]),
+    "deepseek-v3": replace(FAMILIES["deepseek3"], config=config("LlamaTokenizerFast")),
+}
+
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
 
 VARIATIONS = {

@@ -1,4 +1,4 @@
-// Lets the Python tests use a tokenizer. Takes its folder, and answers each line of JSON on
+// Lets the Python tests use a tokenizer. Takes its path, and answers each line of JSON on
 // standard input with one on standard output:
 //   {"text", "add_special", "parse_special"} -> ids
 //   {"prompt", "ids", "skip_special"}        -> the streamed pieces, the flush last
@@ -39,7 +39,7 @@ json answer(const Tokenizer& tokenizer, const json& request) {
 
 int main(int argc, char** argv) {
   if (argc != 2) {
-    std::cerr << "usage: tokenizer_driver FOLDER\n";
+    std::cerr << "usage: tokenizer_driver MODEL\n";
     return 2;
   }
   const auto tokenizer = lockstep::Tokenizer::load(argv[1]);
