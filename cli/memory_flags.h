@@ -1,15 +1,17 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "base/engine.h"
 #include "cli/flags.h"
+#include "cli/kernel_flags.h"
 
 namespace lockstep {
 
-// The engine's flags that decide what a worker's memory holds.
+// The engine's flags that decide what a worker's memory holds, kernel_flags() among them.
 inline std::vector<Flag> memory_flags(EngineOptions& o) {
-  return {
+  std::vector<Flag> flags{
       {"numerics", "exact|fast", "fast gives up the promise of the same bits [exact]",
        one_of(o.numerics, {"exact", "fast"})},
       {"max-model-len", "SIZE", "tokens of prompt and output [the model's, or what fits]",
@@ -23,6 +25,8 @@ inline std::vector<Flag> memory_flags(EngineOptions& o) {
       {"kv-cache-memory-bytes", "SIZE", "of each worker's KV cache, such as 4G",
        parsed(o.kv_cache_memory_bytes, parse_size, int64_t{1} << 50)},
   };
+  for (Flag& flag : kernel_flags(o)) flags.push_back(std::move(flag));
+  return flags;
 }
 
 }  // namespace lockstep

@@ -25,6 +25,10 @@ Error read(const wire::Error& in) {
 void write(const EngineOptions& value, wire::EngineOptions& out) {
   out.set_load_format(static_cast<uint32_t>(value.load_format));
   out.set_numerics(static_cast<uint32_t>(value.numerics));
+  out.set_admission(static_cast<uint32_t>(value.admission));
+  out.set_vendor(static_cast<uint32_t>(value.vendor));
+  if (value.quantization) out.set_quantization(static_cast<uint32_t>(*value.quantization));
+  if (value.kv_cache_dtype) out.set_kv_cache_dtype(static_cast<uint32_t>(*value.kv_cache_dtype));
   if (value.max_model_len) out.set_max_model_len(*value.max_model_len);
   out.set_max_num_seqs(value.max_num_seqs);
   if (value.max_num_batched_tokens) out.set_max_num_batched_tokens(*value.max_num_batched_tokens);
@@ -39,6 +43,14 @@ Result<EngineOptions> read(const wire::EngineOptions& in) {
   EngineOptions value;
   LS_ASSIGN(value.load_format, read_enum(in.load_format(), LoadFormat::kDummy, "load format"));
   LS_ASSIGN(value.numerics, read_enum(in.numerics(), Numerics::kFast, "numerics"));
+  LS_ASSIGN(value.admission, read_enum(in.admission(), Admission::kExperimental, "admission"));
+  LS_ASSIGN(value.vendor, read_enum(in.vendor(), VendorUse::kForced, "use of the vendor library"));
+  if (in.has_quantization()) {
+    LS_ASSIGN(value.quantization, read_enum(in.quantization(), DType::kQ8_0, "quantization"));
+  }
+  if (in.has_kv_cache_dtype()) {
+    LS_ASSIGN(value.kv_cache_dtype, read_enum(in.kv_cache_dtype(), DType::kE4M3, "cache type"));
+  }
   if (in.has_max_model_len()) value.max_model_len = in.max_model_len();
   value.max_num_seqs = in.max_num_seqs();
   if (in.has_max_num_batched_tokens()) value.max_num_batched_tokens = in.max_num_batched_tokens();

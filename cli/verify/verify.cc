@@ -10,6 +10,7 @@
 #include "checkpoint/locate.h"
 #include "checkpoint/shard_layout.h"
 #include "cli/flags.h"
+#include "cli/kernel_flags.h"
 #include "cli/verify/checks.h"
 #include "cli/watched_process.h"
 
@@ -27,6 +28,7 @@ struct VerifyOptions {
   std::string device = "auto";  // as `serve` takes it
   LoadFormat load_format = LoadFormat::kAuto;
   Numerics numerics = Numerics::kExact;
+  EngineOptions kernels;    // only what kernel_flags() sets
   double tolerance = 0.25;  // of a logprob, with Numerics::kFast
   std::chrono::milliseconds start_timeout = std::chrono::minutes(10);
 };
@@ -73,22 +75,25 @@ std::vector<std::string> serve_arguments(const VerifyOptions& options, const Mod
   // The cache is no larger than the cases need, so that servers start quickly on any device.
   const int64_t cache_bytes = kCacheTokens * std::ssize(spec.layers) * 2 * spec.kv_heads *
                               spec.head_dim * size_of(DType::kF32);
-  return {"serve",
-          "--port=0",
-          "--grpc-port=0",
-          "--cluster-port=0",
-          "--device=" + options.device,
-          options.load_format == LoadFormat::kDummy ? "--load-format=dummy" : "--load-format=auto",
-          fmt::format("--tensor-parallel-size={}", setup.ranks),
-          fmt::format("--transport={}", name_of(setup.transport)),
-          fmt::format("--numerics={}", setup.numerics_name()),
-          fmt::format("--max-num-batched-tokens={}", setup.chunk),
-          fmt::format("--max-model-len={}", context_for(spec)),
-          fmt::format("--kv-cache-memory-bytes={}", cache_bytes),
-          "--max-num-seqs=8",
-          "--failover-timeout=0",  // a worker that dies is a failure, not something to hide
-          "--",
-          options.model};
+  std::vector<std::string> arguments{
+      "serve",
+      "--port=0",
+      "--grpc-port=0",
+      "--cluster-port=0",
+      "--device=" + options.device,
+      options.load_format == LoadFormat::kDummy ? "--load-format=dummy" : "--load-format=auto",
+      fmt::format("--tensor-parallel-size={}", setup.ranks),
+      fmt::format("--transport={}", name_of(setup.transport)),
+      fmt::format("--numerics={}", setup.numerics_name()),
+      fmt::format("--max-num-batched-tokens={}", setup.chunk),
+      fmt::format("--max-model-len={}", context_for(spec)),
+      fmt::format("--kv-cache-memory-bytes={}", cache_bytes),
+      "--max-num-seqs=8",
+      "--failover-timeout=0",  // a worker that dies is a failure, not something to hide
+  };
+  for (std::string& word : kernel_arguments(options.kernels)) arguments.push_back(std::move(word));
+  arguments.insert(arguments.end(), {"--", options.model});
+  return arguments;
 }
 
 Result<CheckResults> check_server(std::vector<std::string> arguments, Checker& checker,
@@ -136,8 +141,9 @@ Status first_difference(const Setup& setup, const CheckResults& results) {
 }
 
 Result<ModelSpec> prepare_model(const VerifyOptions& options) {
-  LS_ASSIGN(const auto folder, locate_model(options.model, ModelFiles::kConfig));
-  LS_ASSIGN(ModelSpec spec, read_model_spec(folder));
+  LS_ASSIGN(const auto path, locate_model(options.model, ModelFiles::kConfig));
+  LS_ASSIGN(ModelSpec spec, read_model_spec(path));
+  LS_TRY(with_quantization(spec, options.kernels.quantization));
   if (const auto layout = split_model(spec, std::ranges::max(options.ranks)); !layout) {
     return within("--ranks", layout.error());
   }
@@ -220,6 +226,7 @@ Command verify_command() {
       {"start-timeout", "SECONDS", "for each server to load [600]",
        parsed(o->start_timeout, parse_seconds, 0.0)},
   };
+  for (Flag& flag : kernel_flags(o->kernels)) flags.push_back(std::move(flag));
   return {"verify", "Check that every way to compute a token gives the same bits", flags,
           [o] { return run_verify(*o); }};
 }

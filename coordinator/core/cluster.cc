@@ -4,6 +4,16 @@
 #include <utility>
 
 namespace lockstep {
+namespace {
+
+std::string arithmetic_of(const EngineOptions& options) {
+  std::string name = options.numerics == Numerics::kExact ? "exact" : "fast";
+  if (options.quantization) name += fmt::format("-{}", name_of(*options.quantization));
+  if (options.kv_cache_dtype) name += fmt::format("-kv_{}", name_of(*options.kv_cache_dtype));
+  return name;
+}
+
+}  // namespace
 
 Cluster::Cluster(ClusterOptions options)
     : options_(std::move(options)),
@@ -68,7 +78,8 @@ void Cluster::tick(Instant now) {
 Commands Cluster::take_commands() { return std::exchange(commands_, {}); }
 
 ClusterView Cluster::view() const {
-  ClusterView view{.ready = ready(), .build = options_.build};
+  ClusterView view{
+      .ready = ready(), .build = options_.build, .arithmetic = arithmetic_of(options_.engine)};
   membership_.describe(view);
   view.phase = phase(view);
   view.queued = router_.queued();

@@ -11,11 +11,14 @@
 namespace lockstep {
 
 struct ClusterView {
-  bool ready = false;         // a request submitted now would be served
-  std::string phase;          // "waiting for workers", "loading weights", "serving", "draining"
-  int max_model_len = 0;      // 0 until a replica has been ready
-  std::string build;          // with the device family, what the bits depend on
+  bool ready = false;     // a request submitted now would be served
+  std::string phase;      // "waiting for workers", "loading weights", "serving", "draining"
+  int max_model_len = 0;  // 0 until a replica has been ready
+  // These four are what the bits depend on.
+  std::string build;
   std::string device_family;  // empty until a replica has been ready
+  std::string arithmetic;     // "exact", "fast-q8_0-kv_e4m3"
+  std::string checkpoint;     // its fingerprint; empty until a replica has loaded
   int workers = 0;
   int spares = 0;
   int ready_replicas = 0;

@@ -127,6 +127,7 @@ std::vector<Epoch> Membership::take_voided() { return std::exchange(voided_, {})
 
 void Membership::describe(ClusterView& view) const {
   table_.describe(view);
+  view.checkpoint = fingerprint_.value_or("");
   view.workers = roster_.joined();
   view.spares = roster_.count(WorkerState::kSpare);
   view.shortfall = recruiter_.shortfall();

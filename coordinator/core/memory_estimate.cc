@@ -5,12 +5,19 @@
 
 #include "base/cache_group.h"
 #include "base/engine_sizes.h"
+#include "kernels/packed_layout.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int kLeastUsefulContext = 1024;
 constexpr int64_t kFloat = sizeof(float);
+constexpr int64_t kVendorWorkspaceBytes = 32 << 20;
+
+// A quantization that the model refuses is reported by whoever reads the model.
+TensorManifest tensors_of(const ModelSpec& spec, const EngineOptions& options) {
+  return manifest_of(with_quantization(spec, options.quantization).value_or(spec));
+}
 
 }  // namespace
 
@@ -25,15 +32,18 @@ int64_t usable_bytes(const DeviceInfo& device, int sharers, const EngineOptions&
 MemoryEstimate::MemoryEstimate(const ModelSpec& spec, const EngineOptions& options, bool gpu)
     : spec_(spec),
       options_(options),
+      tensors_(tensors_of(spec, options)),
+      blocked_(std::ranges::any_of(tensors_.all(), is_blocked, &TensorSpec::dtype)),
       gpu_(gpu),
       step_tokens_(step_tokens(options, gpu)),
-      activation_size_(size_of(gpu ? DType::kBF16 : DType::kF32)) {}
+      activation_size_(size_of(gpu ? DType::kBF16 : DType::kF32)),
+      cached_size_(options.kv_cache_dtype ? size_of(*options.kv_cache_dtype) : activation_size_) {}
 
 RankMemory MemoryEstimate::rank(const ShardLayout& layout, int rank) const {
   const int ranks = static_cast<int>(layout.heads.size());
-  RankMemory memory{.scratch = scratch_bytes(layout, rank),
+  RankMemory memory{.scratch = scratch_bytes(layout, rank) + workspace_bytes(layout, rank),
                     .reserve = gpu_ ? gpu_runtime_bytes(ranks) : 0,
-                    .token = 2 * layout.kv_heads[rank].size() * spec_.head_dim * activation_size_};
+                    .token = 2 * layout.kv_heads[rank].size() * spec_.head_dim * cached_size_};
   add_weights(layout, rank, memory);
   memory.least_cache = options_.kv_cache_memory_bytes.value_or(
       sequence_bytes(memory, least_context()) * (gpu_ ? 1 : 2));
@@ -57,30 +67,44 @@ int MemoryEstimate::least_context() const {
   return options_.max_model_len.value_or(std::min(spec_.max_positions, kLeastUsefulContext));
 }
 
-// Matrices are held as bf16 on a GPU and as stored on a CPU; norms and biases as float32.
+// A CPU holds a matrix as it is stored. A GPU holds blocks in whole units, and all else as bf16.
+int64_t MemoryEstimate::matrix_bytes(const TensorSpec& matrix, int64_t rows,
+                                     int64_t columns) const {
+  if (!gpu_) return rows * bytes_of(matrix.dtype, columns);
+  if (!is_blocked(matrix.dtype)) return rows * bytes_of(DType::kBF16, columns);
+  return round_up(rows, kUnitRows) * bytes_of(matrix.dtype, round_up(columns, kUnitColumns));
+}
+
+// Norms and biases are float32.
 void MemoryEstimate::add_weights(const ShardLayout& layout, int rank, RankMemory& memory) const {
-  const int64_t size = size_of(gpu_ ? DType::kBF16 : spec_.dtype);
   const int64_t layers = std::ssize(spec_.layers);
   const int64_t hidden = spec_.hidden_size;
   const int64_t queries = layout.heads[rank].size() * spec_.head_dim;
-  const int64_t qkv = queries + 2 * layout.kv_heads[rank].size() * spec_.head_dim;
+  const int64_t keys = layout.kv_heads[rank].size() * spec_.head_dim;
   const int64_t inner = layout.intermediate[rank].size();
   const int64_t outputs = layout.hidden[rank].size();
+  const auto rows_of = [&](const TensorSpec& matrix, int64_t rows) {
+    return matrix_bytes(matrix, rows, matrix.columns());
+  };
+  // The output and down projections are sliced by inputs in `fast`, unless there are blocks.
+  const bool split_inputs = options_.numerics == Numerics::kFast && !blocked_;
+  const auto closing = [&](const TensorSpec& matrix, int64_t inputs) {
+    return split_inputs ? matrix_bytes(matrix, hidden, inputs) : rows_of(matrix, outputs);
+  };
 
-  // The output and down projections are sliced by inputs in `fast`, and by outputs in `exact`.
-  const int64_t projections =
-      options_.numerics == Numerics::kFast
-          ? hidden * (queries + inner)
-          : outputs * (int64_t{spec_.heads} * spec_.head_dim + spec_.intermediate_size);
-  const int64_t matrices = hidden * (qkv + 2 * inner) + projections;
-  const int64_t biases = (spec_.qkv_bias ? qkv : 0) + (spec_.output_bias ? outputs : 0) +
+  int64_t matrices = tensors_.head ? rows_of(*tensors_.head, layout.vocab[rank].size()) : 0;
+  for (const LayerTensors& layer : tensors_.layers) {
+    matrices += rows_of(layer.query.weight, queries) + rows_of(layer.key.weight, keys) +
+                rows_of(layer.value.weight, keys) + closing(layer.output.weight, queries) +
+                rows_of(layer.gate.weight, inner) + rows_of(layer.up.weight, inner) +
+                closing(layer.down.weight, inner);
+  }
+  const int64_t biases = (spec_.qkv_bias ? queries + 2 * keys : 0) +
+                         (spec_.output_bias ? outputs : 0) +
                          (spec_.mlp_bias ? 2 * inner + outputs : 0);
   const int64_t norms = layers * 2 * (hidden + (spec_.qk_norm ? spec_.head_dim : 0)) + hidden;
-  const int64_t head = spec_.tied_embeddings ? 0 : layout.vocab[rank].size() * hidden;
-
-  memory.whole_weights = spec_.vocab_size * hidden * size + norms * kFloat;
-  memory.weights =
-      memory.whole_weights + layers * (matrices * size + biases * kFloat) + head * size;
+  memory.whole_weights = rows_of(tensors_.embedding, spec_.vocab_size) + norms * kFloat;
+  memory.weights = memory.whole_weights + matrices + layers * biases * kFloat;
 }
 
 int64_t MemoryEstimate::scratch_bytes(const ShardLayout& layout, int rank) const {
@@ -90,6 +114,15 @@ int64_t MemoryEstimate::scratch_bytes(const ShardLayout& layout, int rank) const
                           2 * layout.intermediate[rank].size();
   return step_tokens_ * columns * activation_size_ +
          logit_rows(options_, gpu_) * (hidden * activation_size_ + spec_.vocab_size * kFloat);
+}
+
+// An allowance, since tuning settles the real figure. The vendor library takes blocked weights only
+// as a bf16 copy, of which the gate and up projections need the largest.
+int64_t MemoryEstimate::workspace_bytes(const ShardLayout& layout, int rank) const {
+  if (!gpu_) return 0;
+  const bool copies = blocked_ && options_.vendor != VendorUse::kOff;
+  const int64_t copied_rows = copies ? 2 * layout.intermediate[rank].size() : 0;
+  return kVendorWorkspaceBytes + copied_rows * bytes_of(DType::kBF16, spec_.hidden_size);
 }
 
 int64_t MemoryEstimate::sequence_bytes(const RankMemory& memory, int length) const {

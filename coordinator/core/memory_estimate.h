@@ -5,6 +5,7 @@
 #include "base/engine.h"
 #include "checkpoint/model_spec.h"
 #include "checkpoint/shard_layout.h"
+#include "checkpoint/tensor_manifest.h"
 
 namespace lockstep {
 
@@ -13,14 +14,14 @@ bool is_gpu(const DeviceInfo& device);
 // What one of a device's `sharers` workers may take.
 int64_t usable_bytes(const DeviceInfo& device, int sharers, const EngineOptions& options);
 
-// What a rank holds, in bytes, worked out from the model's shape alone.
+// What a rank holds, in bytes, worked out from the model's shape and number formats alone.
 struct RankMemory {
   int64_t weights = 0;
   int64_t whole_weights = 0;  // of those, the part that every rank holds
-  int64_t scratch = 0;
-  int64_t reserve = 0;      // the GPU runtime's own
-  int64_t least_cache = 0;  // the room that the cache needs to be of use
-  int64_t token = 0;        // keys and values of one position in one layer
+  int64_t scratch = 0;        // a step's activations, and the kernels' workspace
+  int64_t reserve = 0;        // the GPU runtime's own
+  int64_t least_cache = 0;    // the room that the cache needs to be of use
+  int64_t token = 0;          // keys and values of one position in one layer
 
   int64_t fixed() const { return weights + scratch + reserve; }
   int64_t needed() const { return fixed() + least_cache; }
@@ -28,7 +29,7 @@ struct RankMemory {
 
 class MemoryEstimate {
  public:
-  // Both must outlive this.
+  // Both must outlive this. The options' quantization is applied here.
   MemoryEstimate(const ModelSpec& spec, const EngineOptions& options, bool gpu);
 
   RankMemory rank(const ShardLayout& layout, int rank) const;
@@ -45,15 +46,20 @@ class MemoryEstimate {
   int least_context() const;
 
  private:
+  int64_t matrix_bytes(const TensorSpec& matrix, int64_t rows, int64_t columns) const;
   void add_weights(const ShardLayout& layout, int rank, RankMemory& memory) const;
   int64_t scratch_bytes(const ShardLayout& layout, int rank) const;
+  int64_t workspace_bytes(const ShardLayout& layout, int rank) const;
   int64_t sequence_bytes(const RankMemory& memory, int length) const;
 
   const ModelSpec& spec_;
   const EngineOptions& options_;
+  const TensorManifest tensors_;
+  const bool blocked_;  // some matrix is
   const bool gpu_;
   const int step_tokens_;
   const int activation_size_;
+  const int cached_size_;
 };
 
 }  // namespace lockstep

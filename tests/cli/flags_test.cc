@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "cli/command_line.h"
+#include "cli/kernel_flags.h"
 #include "system/host_port.h"
 #include "tests/support/results.h"
 #include "tests/support/temp_folder.h"
@@ -56,6 +57,33 @@ TEST(FlagValues, Devices) {
   for (const char* text : {"", "gpu", "cuda:", "cuda:-1", "cpu,", "cpu:0"}) {
     EXPECT_FALSE(parse_devices(text)) << text;
   }
+}
+
+Result<EngineOptions> with_kernel_arguments(const std::vector<std::string>& arguments) {
+  FlagValues values;
+  for (const std::string& argument : arguments) {
+    const auto parts = split_list(std::string_view(argument).substr(2), '=');
+    values.emplace(parts[0], parts[1]);
+  }
+  EngineOptions options;
+  LS_TRY(set_flags({"go", "", kernel_flags(options)}, values));
+  return options;
+}
+
+TEST(KernelFlags, ReadWhatTheyPassOn) {
+  const EngineOptions chosen{.admission = Admission::kExperimental,
+                             .vendor = VendorUse::kOff,
+                             .quantization = DType::kFP8,
+                             .kv_cache_dtype = DType::kE4M3};
+  const EngineOptions other{.vendor = VendorUse::kForced, .quantization = DType::kQ8_0};
+  for (const EngineOptions& options : {EngineOptions{}, chosen, other}) {
+    EXPECT_TRUE(must(with_kernel_arguments(kernel_arguments(options))) == options);
+  }
+  EXPECT_TRUE(must(with_kernel_arguments({"--quantization=fp8", "--kv-cache-dtype=fp8_e4m3",
+                                          "--admission=experimental", "--vendor-library=off"})) ==
+              chosen);
+  EXPECT_THAT(error_of(with_kernel_arguments({"--quantization=awq"})),
+              HasSubstr("--quantization: expected none, q8_0 or fp8"));
 }
 
 class FlagsTest : public testing::Test {

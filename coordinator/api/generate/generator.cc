@@ -81,7 +81,8 @@ Result<Serving> Generator::serving(std::string_view name) const {
   return Serving{
       .model = model_,
       .max_model_len = cluster.max_model_len,
-      .fingerprint = fmt::format("lockstep-{}-{}", cluster.build, cluster.device_family)};
+      .fingerprint = fmt::format("lockstep-{}-{}-{}-{}", cluster.build, cluster.device_family,
+                                 cluster.arithmetic, cluster.checkpoint)};
 }
 
 std::shared_ptr<Generation> Generator::start(size_t bytes, Reader read, Generation::Wake wake) {

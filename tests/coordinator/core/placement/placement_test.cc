@@ -68,6 +68,55 @@ TEST(MemoryEstimate, CountsThePublishedParameters) {
   EXPECT_EQ(memory.token * 32, 128 << 10);
 }
 
+RankMemory on_one_device(const ModelSpec& spec, const EngineOptions& options, bool gpu = true) {
+  return MemoryEstimate(spec, options, gpu).rank(must(split_model(spec, 1)), 0);
+}
+
+TEST(MemoryEstimate, CountsEachNumberFormat) {
+  const int64_t norms = 65 * 4096;
+  const int64_t tables = int64_t{2} * 128256 * 4096;
+  const int64_t layers = 8'030'261'248 - norms - tables;
+  EXPECT_EQ(on_one_device(k8B, {.quantization = DType::kQ8_0}).weights,
+            (layers + tables) / 32 * 34 + 4 * norms);
+  EXPECT_EQ(on_one_device(k8B, {.quantization = DType::kFP8}).weights,
+            layers / 128 * 132 + 2 * tables + 4 * norms);
+  EXPECT_EQ(on_one_device(k8B, {.kv_cache_dtype = DType::kE4M3}).token * 32, 64 << 10);
+
+  ModelSpec mixed = k8B;
+  mixed.matrix_types[kHeadName] = DType::kQ6_K;
+  EXPECT_EQ(on_one_device(k8B, {}).weights - on_one_device(mixed, {}).weights,
+            tables / 2 / 256 * (512 - 210));
+}
+
+TEST(MemoryEstimate, OnlyAGpuPadsBlockedMatrices) {
+  ModelSpec spec = llama(576, 1536, 8, 1);
+  spec.vocab_size = 1001;
+  const EngineOptions options{.quantization = DType::kQ8_0};
+  const int64_t norms = 4 * 3 * 576;
+  EXPECT_EQ(on_one_device(spec, options, false).whole_weights, 1001 * 576 / 32 * 34 + norms);
+  EXPECT_EQ(on_one_device(spec, options, true).whole_weights, 1008 * 768 / 32 * 34 + norms);
+}
+
+TEST(MemoryEstimate, MostOfWhatTheWeightsLeaveIsCache) {
+  const EngineOptions options{
+      .quantization = DType::kFP8, .kv_cache_dtype = DType::kE4M3, .max_num_seqs = 512};
+  const RankMemory memory = on_one_device(k8B, options);
+  for (const int64_t size : {24, 40, 80, 141}) {
+    const int64_t usable = usable_bytes({"card", "sm_90", size * kGiB}, 1, options);
+    const int64_t cache = MemoryEstimate(k8B, options, true).cache_bytes(memory, usable);
+    EXPECT_LE(memory.fixed() + cache, usable);
+    EXPECT_GE(cache, (usable - memory.weights) * 85 / 100) << size;
+  }
+}
+
+TEST(Placement, QuantisedWeightsFitWhereOthersDoNot) {
+  Fleet fleet;
+  fleet.add("a", {48, 48});
+  EXPECT_THAT(fleet.place(k70B, 2).replicas, IsEmpty());
+  fleet.options.quantization = DType::kFP8;
+  EXPECT_EQ(groups(fleet.place(k70B, 2)), (Groups{{0, 1}}));
+}
+
 TEST(Placement, KeepsAReplicaOnOneHostAndTheRestAsSpares) {
   Fleet fleet;
   fleet.add("a", {80}).add("b", {80, 80, 80}).add("c", {80, 80});
