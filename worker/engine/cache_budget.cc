@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/byte_size.h"
+#include "base/engine_sizes.h"
 #include "worker/schedule/scheduler.h"
 
 namespace lockstep {
@@ -47,6 +48,18 @@ std::vector<CacheGroup> share_pages(const CacheDemand& demand, int length, int64
 }
 
 }  // namespace
+
+int64_t cache_allowance(const DeviceUse& use, const EngineOptions& options) {
+  if (options.kv_cache_memory_bytes) return *options.kv_cache_memory_bytes;
+  int64_t bytes = std::min(kCpuCacheBytes, use.free / 2 / options.device_sharers);
+  if (use.gpu) {
+    const auto allowed = static_cast<int64_t>(
+        static_cast<double>(use.total) * options.gpu_memory_utilization / options.device_sharers);
+    bytes = std::min(allowed - use.weights - use.working, use.free) - gpu_runtime_bytes(use.ranks);
+  }
+  // Free memory drifts between runs. Rounding keeps "the largest value that fits" true next time.
+  return bytes - bytes % (32 << 20);
+}
 
 Result<CacheBudget> divide_cache(const CacheDemand& demand, int64_t bytes) {
   const int wanted = demand.max_model_len.value_or(demand.model_limit);

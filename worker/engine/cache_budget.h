@@ -5,9 +5,23 @@
 #include <vector>
 
 #include "base/cache_group.h"
+#include "base/engine.h"
 #include "base/error.h"
 
 namespace lockstep {
+
+// A device just before its caches are allocated, in bytes.
+struct DeviceUse {
+  bool gpu = false;
+  int ranks = 1;  // of the replica
+  int64_t total = 0;
+  int64_t free = 0;
+  int64_t weights = 0;
+  int64_t working = 0;  // a step's scratch, and the backend's workspace
+};
+
+// What the caches may take. It may be negative.
+int64_t cache_allowance(const DeviceUse& use, const EngineOptions& options);
 
 struct CacheDemand {
   struct Group {

@@ -63,12 +63,11 @@ Result<bool> Leader::advance(std::vector<RequestUpdate>& updates) {
     const std::optional<StepPlan> plan = scheduler_.next();
     if (!plan) break;
     LS_TRY(launch(*plan));
-    in_flight_.push_back(plan->id);
   }
-  if (in_flight_.empty()) return false;
+  if (runner_.in_flight() == 0) return false;
+  const uint64_t step = runner_.oldest_step();
   LS_ASSIGN(const StepResult result, retire());
-  std::ranges::move(scheduler_.commit(in_flight_.front(), result), std::back_inserter(updates));
-  in_flight_.pop_front();
+  std::ranges::move(scheduler_.commit(step, result), std::back_inserter(updates));
   return true;
 }
 

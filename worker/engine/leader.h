@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <deque>
 #include <functional>
 #include <mutex>
 #include <variant>
@@ -47,7 +46,6 @@ class Leader {
   StepRunner& runner_;
   Mesh* mesh_;
   std::atomic<int64_t>& progress_;
-  std::deque<uint64_t> in_flight_;
   std::chrono::steady_clock::time_point last_launch_;
 
   std::mutex mutex_;

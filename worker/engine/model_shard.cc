@@ -1,10 +1,8 @@
 #include "worker/engine/model_shard.h"
 
-#include <algorithm>
 #include <limits>
 
 #include "base/byte_size.h"
-#include "base/engine_sizes.h"
 #include "system/log.h"
 
 namespace lockstep {
@@ -37,18 +35,8 @@ Result<std::unique_ptr<ModelShard>> ModelShard::start(const LoadedModel& model, 
   return shard;
 }
 
-int64_t ModelShard::default_cache_bytes(int64_t free) const {
-  const EngineOptions& options = model_.options;
-  int64_t bytes = std::min(kCpuCacheBytes, free / 2 / options.device_sharers);
-  if (backend_.traits().asynchronous) {
-    const double total = static_cast<double>(backend_.device().memory_bytes);
-    const auto allowed =
-        static_cast<int64_t>(total * options.gpu_memory_utilization / options.device_sharers);
-    bytes = std::min(allowed - model_.memory->bytes() - scratch_.bytes(), free) -
-            gpu_runtime_bytes(model_.slice.ranks());
-  }
-  // Free memory drifts between runs. Rounding keeps "the largest value that fits" true next time.
-  return bytes - bytes % (32 << 20);
+DType ModelShard::cache_dtype() const {
+  return model_.options.kv_cache_dtype.value_or(backend_.traits().activations);
 }
 
 Result<CacheBudget> ModelShard::size_caches() const {
@@ -58,8 +46,7 @@ Result<CacheBudget> ModelShard::size_caches() const {
                      .model_limit = model_.spec.max_positions,
                      .max_model_len = options.max_model_len};
   for (int group = 0; const AttentionShape& shape : layout.groups) {
-    demand.groups.push_back({shape.window,
-                             layout.page_bytes(group++, backend_.traits().activations),
+    demand.groups.push_back({shape.window, layout.page_bytes(group++, cache_dtype()),
                              std::numeric_limits<int>::max() / (shape.kv_heads * kPageTokens)});
   }
   if (!options.kv_cache_memory_bytes) {
@@ -69,14 +56,20 @@ Result<CacheBudget> ModelShard::size_caches() const {
   }
 
   LS_ASSIGN(const int64_t free, backend_.free_bytes());
-  const int64_t bytes = options.kv_cache_memory_bytes.value_or(default_cache_bytes(free));
+  const DeviceUse use{.gpu = backend_.traits().asynchronous,
+                      .ranks = model_.slice.ranks(),
+                      .total = backend_.device().memory_bytes,
+                      .free = free,
+                      .weights = model_.memory->bytes(),
+                      .working = scratch_.bytes() + backend_.workspace_bytes()};
+  const int64_t bytes = cache_allowance(use, options);
   auto budget = divide_cache(demand, bytes);
   if (!budget) {
     return exhausted(
         "{}. Of {} on the device, weights take {} and scratch {}, and {} is free. The cache's size "
         "follows --kv-cache-memory-bytes, or on a GPU --gpu-memory-utilization",
-        budget.error().message, ByteSize{backend_.device().memory_bytes},
-        ByteSize{model_.memory->bytes()}, ByteSize{scratch_.bytes()}, ByteSize{free});
+        budget.error().message, ByteSize{use.total}, ByteSize{use.weights}, ByteSize{use.working},
+        ByteSize{free});
   }
   if (!options.max_model_len && budget->max_model_len < demand.model_limit) {
     log_warning("lowered --max-model-len from {} to {}, the most that {} of KV cache holds",
@@ -86,8 +79,7 @@ Result<CacheBudget> ModelShard::size_caches() const {
 }
 
 Status ModelShard::start_runner(Communicator& communicator) {
-  auto layers =
-      allocate_caches(model_.cache_layout, budget_.groups, backend_.traits().activations, caches_);
+  auto layers = allocate_caches(model_.cache_layout, budget_.groups, cache_dtype(), caches_);
   if (!layers) return within("no room for the KV cache; lower its size", layers.error());
   LS_ASSIGN(const ConstTensor rotations,
             upload_rotations(model_.spec.rope, budget_.max_model_len, backend_, scratch_));

@@ -33,7 +33,7 @@ class ModelShard {
  private:
   ModelShard(const LoadedModel& model, Backend& backend, Communicator& communicator);
 
-  int64_t default_cache_bytes(int64_t free) const;
+  DType cache_dtype() const;
   Result<CacheBudget> size_caches() const;
   Status start_runner(Communicator& communicator);
 

@@ -24,6 +24,8 @@ class StepRunner {
   // How many steps are worth having in flight.
   int depth() const { return backend_.traits().asynchronous ? kMaxStepsInFlight : 1; }
   int in_flight() const { return static_cast<int>(launched_ - finished_); }
+  // The id of the plan that finish() would wait for.
+  uint64_t oldest_step() const { return flights_[finished_ % kMaxStepsInFlight].step; }
 
   void launch(const StepPlan& plan);
 
@@ -33,6 +35,7 @@ class StepRunner {
  private:
   // Where a step's results arrive on the host.
   struct Flight {
+    uint64_t step = 0;
     TokenId* ids = nullptr;
     DrawScores* scores = nullptr;
     std::vector<std::optional<int>> logprobs;  // one per draw

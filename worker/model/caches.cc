@@ -28,12 +28,25 @@ CacheLayout declare_caches(const ModelSpec& spec, const ShardLayout& layout, int
 Result<std::vector<LayerCache>> allocate_caches(const CacheLayout& layout,
                                                 std::span<const CacheGroup> groups, DType dtype,
                                                 Arena& arena) {
+  constexpr int kAlignment = 256;  // as in Buffer
+  const auto rows_of = [&](int group) {
+    return groups[group].pages * layout.groups[group].kv_heads * kPageTokens;
+  };
+  const auto half_bytes = [&](int group) {
+    return round_up(rows_of(group) * bytes_of(dtype, layout.groups[group].head_dim), kAlignment);
+  };
+  // One allocation, since a GPU's driver rounds each up to 2 MiB that no budget counts.
+  int64_t bytes = 0;
+  for (const int group : layout.group_of_layer) bytes += 2 * half_bytes(group);
+  LS_ASSIGN(std::byte * next, arena.array<std::byte>(bytes));
+
   std::vector<LayerCache> layers;
   for (const int group : layout.group_of_layer) {
     LayerCache& layer = layers.emplace_back(LayerCache{group, layout.groups[group]});
-    const int rows = groups[group].pages * layer.shape.kv_heads * kPageTokens;
-    LS_ASSIGN(layer.kv.keys, arena.dense(dtype, rows, layer.shape.head_dim));
-    LS_ASSIGN(layer.kv.values, arena.dense(dtype, rows, layer.shape.head_dim));
+    for (Tensor* half : {&layer.kv.keys, &layer.kv.values}) {
+      *half = {next, dtype, rows_of(group), layer.shape.head_dim, layer.shape.head_dim};
+      next += half_bytes(group);
+    }
   }
   return layers;
 }

@@ -1,3 +1,4 @@
+#include "base/engine_sizes.h"
 #include "tests/kernels/devices/devices.h"
 #include "tests/support/results.h"
 #include "tests/worker/engine/small_model.h"
@@ -36,6 +37,39 @@ TEST(CacheBudget, AWindowLetsALongContextFitInLittleMemory) {
   EXPECT_THAT(error_of(divide_cache(demand, -5)), HasSubstr("needs at least"));
 }
 
+// Llama-3.1-8B, with 512 sequences a step, in each format and on cards from 32 GiB.
+TEST(CacheBudget, AGpuStaysWithinItsShareAndGivesMostOfTheRestToTheCache) {
+  constexpr int64_t kGiB = int64_t{1} << 30;
+  constexpr int64_t kWorking = 640 << 20;
+  for (const int64_t total : {32 * kGiB, 80 * kGiB, 140 * kGiB}) {
+    for (const int64_t weights : {5 * kGiB, 9 * kGiB, 15 * kGiB}) {
+      for (const int64_t page_bytes : {1 << 20, 2 << 20}) {
+        const DeviceUse use{true,    1,       total, total - weights - kWorking - kGiB / 2,
+                            weights, kWorking};
+        const CacheDemand demand{.groups = {{0, page_bytes, 1 << 24}},
+                                 .position_bytes = 640,
+                                 .max_step_tokens = 2048,
+                                 .model_limit = 131'072};
+        const CacheBudget budget = must(divide_cache(demand, cache_allowance(use, {})));
+        const int64_t cache = budget.groups[0].pages * page_bytes;
+        const int64_t tables = budget.max_model_len * demand.position_bytes;
+        const int64_t left = total * 9 / 10 - weights;
+        EXPECT_LE(cache + tables + kWorking + gpu_runtime_bytes(1), left);
+        EXPECT_GE(cache, left * 85 / 100);
+      }
+    }
+  }
+}
+
+TEST(CacheBudget, AGpuTakesNoMoreThanIsFreeOrThanItsPartOfASharedCard) {
+  constexpr int64_t kGiB = int64_t{1} << 30;
+  DeviceUse use{true, 1, 80 * kGiB, 70 * kGiB, 9 * kGiB, kGiB};
+  EXPECT_EQ(cache_allowance(use, {.gpu_memory_utilization = 0.5, .device_sharers = 2}),
+            10 * kGiB - gpu_runtime_bytes(1));
+  use.free = 4 * kGiB;
+  EXPECT_EQ(cache_allowance(use, {}), 4 * kGiB - gpu_runtime_bytes(1));
+}
+
 class Memory : public OnEachDevice {
  protected:
   auto load(const EngineOptions& options) { return SmallEngine::start(options, backend()); }
@@ -55,6 +89,21 @@ TEST_P(Memory, AContextThatDoesNotFitIsLoweredOrRefusedWithTheLargestThatDoes) {
   options.max_model_len = fits;
   const Served served = serve(options, backend(), {{small_request(1, fits - 2, 10)}});
   EXPECT_EQ(served.answers.at(1).output.size(), 2u);
+}
+
+TEST_P(Memory, AnFp8CacheHoldsMorePagesInTheSameBytes) {
+  EngineOptions options = small_options();
+  options.kv_cache_memory_bytes = 8 << 20;
+  const auto pages = [&] {
+    const auto engine = must(load(options));
+    EXPECT_LE(engine->shard->info().cache_bytes, 8 << 20);
+    int count = 0;
+    for (const CacheGroup& group : engine->shard->scheduler_options().groups) count += group.pages;
+    return count;
+  };
+  const int wide = pages();
+  options.kv_cache_dtype = DType::kE4M3;
+  EXPECT_NEAR(pages(), wide * size_of(backend().traits().activations), 8);
 }
 
 TEST_P(Memory, AContextBeyondTheModelsOwnIsRefused) {
