@@ -1,0 +1,215 @@
+#include "worker/model/weights.h"
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "tests/kernels/devices/devices.h"
+#include "tests/support/results.h"
+
+namespace lockstep {
+namespace {
+
+// Bytes that depend on their place, and mean a modest number in every type.
+class PatternCheckpoint final : public Checkpoint {
+ public:
+  explicit PatternCheckpoint(const ModelSpec& spec, std::string unreadable = "")
+      : unreadable_(std::move(unreadable)) {
+    for (const TensorSpec& tensor : manifest_of(spec).all()) types_[tensor.name] = tensor.dtype;
+  }
+
+  DType dtype(const TensorSpec& tensor) const override { return types_.at(tensor.name); }
+
+  Status read_rows(const TensorSpec& tensor, Range rows, std::span<std::byte> out) const override {
+    if (tensor.name == unreadable_) return internal_error("the disk failed");
+    uint64_t place = std::hash<std::string>()(tensor.name) +
+                     rows.begin * bytes_of(dtype(tensor), tensor.columns());
+    for (std::byte *byte = out.data(), *end = byte + out.size(); byte != end; ++byte, ++place) {
+      *byte = static_cast<std::byte>((place * place * 0x9e3779b97f4a7c15 >> 56 & 0x8f) | 0x30);
+    }
+    return {};
+  }
+
+  CacheScales cache_scales(int) const override { return {0.5f, 2}; }
+
+ private:
+  std::map<std::string, DType> types_;
+  std::string unreadable_;
+};
+
+// Its embedding takes several stages in float32.
+ModelSpec plain_spec() {
+  return {.vocab_size = 8301,
+          .hidden_size = 256,
+          .intermediate_size = 96,
+          .heads = 6,
+          .kv_heads = 3,
+          .head_dim = 16,
+          .layers = {{}},
+          .tied_embeddings = true};
+}
+
+ModelSpec mixed_spec() {
+  ModelSpec spec = plain_spec();
+  const LayerTensors layer = manifest_of(spec).layers[0];
+  spec.matrix_types = {
+      {kEmbeddingName, DType::kQ6_K},          {layer.query.weight.name, DType::kQ4_K},
+      {layer.value.weight.name, DType::kQ4_K}, {layer.gate.weight.name, DType::kFP8},
+      {layer.up.weight.name, DType::kFP8},     {layer.down.weight.name, DType::kQ5_1}};
+  return spec;
+}
+
+Slice slice_of(const ModelSpec& spec, int rank, int ranks) {
+  return {must(split_model(spec, ranks)), rank};
+}
+
+using Values = std::vector<float>;
+
+class Weights : public OnEachDevice {
+ protected:
+  DecoderWeights load(const ModelSpec& spec, const Slice& slice, WeightSource& source) {
+    return must(load_weights(spec, slice, source, backend(), arena()));
+  }
+
+  std::unique_ptr<WeightSource> stored_as(const ModelSpec& spec, const std::string& bad = "") {
+    return must(checkpoint_weights(backend(), std::make_unique<PatternCheckpoint>(spec, bad)));
+  }
+
+  // Embed is the one op that shows a weight in any layout.
+  Values held(const LinearWeights& weights) {
+    Values values;
+    for (const ConstTensor& matrix : weights.matrices) {
+      std::vector<TokenId> rows(matrix.rows);
+      std::iota(rows.begin(), rows.end(), 0);
+      TokenId* const ids = must(arena().array<TokenId>(matrix.rows));
+      const Tensor out = must(arena().dense(activations(), matrix.rows, matrix.columns));
+      std::vector<std::byte> bytes(out.rows * out.row_bytes());
+      backend().copy(ids, rows.data(), std::ssize(std::as_bytes(std::span(rows))));
+      backend().run(Embed{.table = matrix, .ids = ids, .out = out});
+      backend().copy(bytes.data(), out.data, std::ssize(bytes));
+      EXPECT_TRUE(backend().finish());
+      append(values, bytes.data(), int64_t{out.rows} * out.columns);
+    }
+    return values;
+  }
+
+  Values stored(const ModelSpec& spec, std::initializer_list<std::pair<TensorSpec, Range>> parts) {
+    Values values;
+    const PatternCheckpoint checkpoint(spec);
+    for (const auto& [tensor, rows] : parts) {
+      std::vector<std::byte> row(bytes_of(tensor.dtype, tensor.columns()));
+      std::vector<std::byte> rounded(bytes_of(activations(), tensor.columns()));
+      for (int64_t i = rows.begin; i < rows.end; ++i) {
+        EXPECT_TRUE(checkpoint.read_rows(tensor, {i, i + 1}, row));
+        convert(tensor.dtype, row.data(), activations(), rounded.data(), tensor.columns());
+        append(values, rounded.data(), tensor.columns());
+      }
+    }
+    return values;
+  }
+
+ private:
+  DType activations() const { return backend().traits().activations; }
+
+  void append(Values& values, const std::byte* data, int64_t count) const {
+    values.resize(values.size() + count);
+    convert(activations(), data, DType::kF32, &values[values.size() - count], count);
+  }
+
+  Arena& arena() { return arena_ ? *arena_ : arena_.emplace(backend()); }
+
+  std::optional<Arena> arena_;
+};
+
+TEST_P(Weights, ARankHoldsItsRowsOfEachType) {
+  const ModelSpec spec = mixed_spec();
+  const TensorManifest manifest = manifest_of(spec);
+  const LayerTensors& layer = manifest.layers[0];
+  for (int rank = 0; rank < 3; ++rank) {
+    const Slice slice = slice_of(spec, rank, 3);
+    const DecoderWeights weights = load(spec, slice, *stored_as(spec));
+    const BlockWeights& block = weights.blocks[0];
+    const Range heads = slice.layout.heads[rank].scaled(spec.head_dim);
+    const Range kv_heads = slice.layout.kv_heads[rank].scaled(spec.head_dim);
+    const Range inner = slice.layout.intermediate[rank];
+    EXPECT_EQ(block.attention.qkv.matrices.size(), 3);
+    EXPECT_EQ(block.mlp.gate_up.matrices.size(), 1);
+    EXPECT_EQ(held(block.attention.qkv), stored(spec, {{layer.query.weight, heads},
+                                                       {layer.key.weight, kv_heads},
+                                                       {layer.value.weight, kv_heads}}));
+    EXPECT_EQ(held(block.mlp.gate_up),
+              stored(spec, {{layer.gate.weight, inner}, {layer.up.weight, inner}}));
+    EXPECT_EQ(held(block.mlp.down), stored(spec, {{layer.down.weight, slice.layout.hidden[rank]}}));
+    EXPECT_EQ(held(weights.head), stored(spec, {{manifest.embedding, slice.layout.vocab[rank]}}));
+    EXPECT_EQ(block.attention.key_scale, 0.5f);
+    EXPECT_EQ(block.attention.value_scale, 2);
+  }
+}
+
+TEST_P(Weights, QuantisingOnLoadStaysNearTheStoredValues) {
+  const ModelSpec floats = plain_spec();
+  const TensorSpec down = manifest_of(floats).layers[0].down.weight;
+  const Values exact = stored(floats, {{down, {0, down.rows()}}});
+  const float largest = std::ranges::max(exact);
+  // Half a step at the top of a block, and bf16's rounding.
+  for (const auto& [type, error] : {std::pair{DType::kQ8_0, 0.01f}, {DType::kFP8, 0.04f}}) {
+    const ModelSpec spec = must(with_quantization(floats, type));
+    const LinearWeights weights =
+        load(spec, slice_of(spec, 0, 1), *stored_as(floats)).blocks[0].mlp.down;
+    EXPECT_EQ(weights.matrices[0].dtype, type);
+    EXPECT_THAT(held(weights), testing::Pointwise(testing::FloatNear(error * largest), exact));
+  }
+}
+
+TEST_P(Weights, ShardsAreQuantisedAsTheWholeIs) {
+  ModelSpec floats = plain_spec();
+  floats.dtype = DType::kF32;
+  floats.tied_embeddings = false;
+  const ModelSpec spec = must(with_quantization(floats, DType::kQ8_0));
+  for (const auto& source : {stored_as(floats), dummy_weights(backend())}) {
+    const Values whole = held(load(spec, slice_of(spec, 0, 1), *source).head);
+    const Slice last = slice_of(spec, 1, 2);
+    EXPECT_EQ(held(load(spec, last, *source).head),
+              Values(whole.begin() + last.layout.vocab[1].begin * spec.hidden_size, whole.end()));
+  }
+}
+
+TEST_P(Weights, AFailedReadIsReportedWhereverItComes) {
+  const ModelSpec spec = mixed_spec();
+  for (const char* name : {kEmbeddingName, "model.norm.weight"}) {
+    Arena memory(backend());
+    const auto source = stored_as(spec, name);
+    EXPECT_EQ(error_of(load_weights(spec, slice_of(spec, 0, 1), *source, backend(), memory)),
+              "the disk failed");
+  }
+}
+
+LS_ON_EACH_DEVICE(Weights);
+
+TEST(MatmulShapes, AreDistinctAndTakeMatricesInPairs) {
+  using enum DType;
+  using enum MatmulRole;
+  ModelSpec spec = mixed_spec();
+  spec.layers.resize(3);
+  const DecoderShapes shapes =
+      matmul_shapes(spec, slice_of(spec, 0, 1), kF32, [](DType stored) { return stored; });
+  const std::vector<MatmulShape> blocks{
+      {96, 256, kF32, kQ4_K, kQkv, Epilogue::kStore, 48, kBF16},
+      {48, 256, kF32, kQ4_K, kQkv},
+      {256, 96, kF32, kBF16, kAttentionOutput},
+      {192, 256, kF32, kFP8, kGateUp, Epilogue::kSwiGlu},
+      {256, 96, kF32, kQ5_1, kDown},
+      {192, 256, kF32, kBF16, kQkv},
+      {192, 256, kF32, kBF16, kGateUp, Epilogue::kSwiGlu},
+      {256, 96, kF32, kBF16, kDown},
+  };
+  const std::vector<MatmulShape> head{{8301, 256, kF32, kQ6_K, kHead},
+                                      {8301, 256, kF32, kQ6_K, kHead, Epilogue::kNominate}};
+  EXPECT_EQ(shapes.blocks, blocks);
+  EXPECT_EQ(shapes.head, head);
+}
+
+}  // namespace
+}  // namespace lockstep
