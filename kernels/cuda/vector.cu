@@ -33,7 +33,7 @@ struct Operands {
 // The tiles that this block takes.
 struct Share {
   __device__ explicit Share(const Operands& in)
-      : paired(blockIdx.x >= in.blocks[0]),
+      : paired(static_cast<int>(blockIdx.x) >= in.blocks[0]),
         first(paired ? blockIdx.x - in.blocks[0] : blockIdx.x),
         end(in.tiles[paired]),
         step(in.blocks[paired]) {}
