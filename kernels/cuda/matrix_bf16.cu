@@ -8,8 +8,51 @@ namespace lockstep {
 namespace {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-constexpr int kUnitSlabs = 4;
+constexpr int kSlabInputs = kMatrixSlabBytes / 2;
+constexpr int kUnitSlabs = kUnitColumns / kSlabInputs;
 constexpr int kSlabSteps = kUnitSteps / kUnitSlabs;
+
+// One thread's whole work. A stage is [half][unit], or for bf16 [half][slab][row][128 bytes].
+template <int kTokens>
+__device__ void copy_halves(const MatrixJob& job, MatrixRings& rings) {
+  ClusterRing& ring = rings.weight;
+  const bool blocked = is_blocked(job.weight);
+  const int boxes = blocked ? 1 : matrix_weight_depth(kTokens, DType::kBF16) / kSlabInputs;
+  const int row_boxes = blocked ? job.units : job.units * (kUnitColumns / kSlabInputs);
+  const uint16_t ranks = ring.sharers().ranks();
+  const uint64_t policy = ptx::cache_policy(job.token_tiles == 1);
+  for_each_tile(job, rings, [&](TileCorner corner) {
+    for (int first = 0; first < row_boxes; first += boxes, ring.advance()) {
+      const uint32_t barrier = ring.open(2 * boxes * job.box_bytes);
+      for (int half = ring.sharers().own; half < 2; half += ring.sharers().count) {
+        const int row = corner.output + half * job.second_half;
+        for (int box = 0; box < boxes; ++box) {
+          const int4 at = blocked ? int4{0, first * job.unit_pieces, row / kUnitRows, 0}
+                                  : int4{(first + box) * kSlabInputs, row, 0, 0};
+          ptx::broadcast_box(
+              ring.data() + half * (job.memory.weight_stage / 2) + box * job.box_bytes,
+              &job.weight_map, at, barrier, ranks, policy);
+        }
+      }
+    }
+  });
+  ring.drain();
+}
+
+// Where the two runs of 8 rows that make a warp's operand lie in a stage of the weight. They are
+// neighbours, or else a gate and its up.
+struct WarpRows {
+  int first;
+  int to_second;
+};
+
+__device__ WarpRows warp_rows(const MatrixJob& job, int warp, int run_bytes) {
+  if (job.gated) return {warp * run_bytes, job.memory.weight_stage / 2};
+  const int in_half = job.tiling.rows / 32;
+  return {warp < in_half ? 2 * warp * run_bytes
+                         : job.memory.weight_stage / 2 + 2 * (warp - in_half) * run_bytes,
+          run_bytes};
+}
 
 using SlabOperands = uint32_t[kSlabSteps][4];
 
@@ -44,7 +87,7 @@ class PackedReader {
 template <int kTokens>
 class SlabReader {
  public:
-  static constexpr int kStageSlabs = matrix_weight_slabs(kTokens);
+  static constexpr int kStageSlabs = matrix_weight_depth(kTokens, DType::kBF16) / kSlabInputs;
 
   __device__ SlabReader(const MatrixJob& job, int warp) : slab_bytes_(job.box_bytes) {
     const int lane = threadIdx.x % kWarp;
@@ -118,7 +161,11 @@ __device__ void sum_slabs(const MatrixJob& job, MatrixRings& rings, int warp,
 struct Bf16Product {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   static constexpr DType kType = DType::kBF16;
-  static constexpr int kSlabColumns = kMatrixSlabBytes / 2;
+
+  template <int kTokens>
+  __device__ static void copy_weight(const MatrixJob& job, MatrixRings& rings) {
+    copy_halves<kTokens>(job, rings);
+  }
 
   template <int kBlocks>
   __device__ static void multiply(const MatrixJob& job, MatrixRings& rings, TileCorner, int warp,
@@ -147,7 +194,8 @@ constexpr MatrixKernel kBf16 = matrix_instantiation<Bf16Product, kTokens, kGroup
 }  // namespace
 
 std::span<const MatrixKernel> bf16_matrix_kernels() {
-  static const MatrixKernel kernels[] = {kBf16<32, 2>, kBf16<64, 2>, kBf16<128, 2>, kBf16<256, 2>};
+  static const MatrixKernel kernels[] = {kBf16<32, 2>, kBf16<64, 2>, kBf16<128, 2>, kBf16<192, 2>,
+                                         kBf16<256, 2>};
   return kernels;
 }
 

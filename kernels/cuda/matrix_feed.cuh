@@ -79,7 +79,7 @@ class ClusterRing {
     return data();
   }
 
-  // What the warp loaded from the stage must have been used, which shows that it has arrived.
+  // The warp's reads must be over: a wgmma has been waited for, or has taken what was loaded.
   __device__ void release(int stage) const {
     const int lane = threadIdx.x % kWarp;
     ptx::arrive_at(emptied(stage), sharers_.first_rank + lane * sharers_.rank_step,
@@ -117,12 +117,12 @@ __device__ inline MatrixRings matrix_rings(const MatrixJob& job, uint32_t memory
   const uint32_t barriers = memory + job.memory.barriers_start;
   return {{memory, tiling.stages, job.memory.x_stage, barriers,
            Sharers{tiling.cluster, along_rows, rank - along_rows, 1}},
-          {memory + job.memory.weight_start, tiling.weight_stages, 2 * job.memory.weight_half,
+          {memory + job.memory.weight_start, tiling.weight_stages, job.memory.weight_stage,
            barriers + kMatrixBarrierBytes,
            Sharers{tiling.token_cluster, rank >= tiling.cluster, along_rows, tiling.cluster}}};
 }
 
-// A tile's corner in `out`. A cluster's last tiles may lie outside.
+// A tile's corner in `out`. A cluster's last rows may lie outside.
 struct TileCorner {
   int token;
   int output;
@@ -140,73 +140,35 @@ __device__ inline void for_each_tile(const MatrixJob& job, const MatrixRings& ri
     const unsigned in_band = tile - first * job.row_tiles;
     const int token_tile = (first + in_band % width) * tiling.token_cluster;
     const int row_tile = in_band / width * tiling.cluster;
-    visit(TileCorner{(token_tile + rings.weight.sharers().own) * tiling.tokens,
-                     (row_tile + rings.x.sharers().own) * job.tile_outputs});
+    visit(
+        TileCorner{min((token_tile + rings.weight.sharers().own) * tiling.tokens, job.last_corner),
+                   (row_tile + rings.x.sharers().own) * job.tile_outputs});
   }
 }
 
 // One thread's whole work. A stage is [slab][token][128 bytes].
-template <int kTokens, int kSlabs, int kSlabColumns>
+template <int kTokens, DType kWeight>
 __device__ inline void copy_x(const MatrixJob& job, MatrixRings& rings) {
+  constexpr int kSlabs = matrix_x_slabs(kTokens, kWeight);
+  constexpr int kSlabInputs = kMatrixSlabBytes / (kWeight == DType::kFP8 ? 1 : 2);
   ClusterRing& ring = rings.x;
-  const int share = ring.sharers().own * (kTokens / ring.sharers().count);
+  const int share = ring.sharers().own * job.second_share;
   const uint16_t ranks = ring.sharers().ranks();
   const uint64_t policy = ptx::cache_policy(false);
+  const int stage_bytes = kSlabs * ring.sharers().count * job.share_tokens * kMatrixSlabBytes;
   ptx::prefetch_map(&job.x_map);
   ptx::await_earlier_kernels();
   for_each_tile(job, rings, [&](TileCorner corner) {
     for (int column = 0; column < job.units * kUnitColumns; ring.advance()) {
-      const uint32_t barrier = ring.open(kSlabs * kTokens * kMatrixSlabBytes);
+      const uint32_t barrier = ring.open(stage_bytes);
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab, column += kSlabColumns) {
+      for (int slab = 0; slab < kSlabs; ++slab, column += kSlabInputs) {
         ptx::broadcast_box(ring.data() + (slab * kTokens + share) * kMatrixSlabBytes, &job.x_map,
-                           {column, corner.token + share, 0}, barrier, ranks, policy);
+                           {column, corner.token + share, 0, 0}, barrier, ranks, policy);
       }
     }
   });
   ring.drain();
-}
-
-// Likewise. A stage is [half][unit], or for bf16 [half][slab][row][128 bytes].
-template <int kTokens>
-__device__ inline void copy_weight(const MatrixJob& job, MatrixRings& rings) {
-  constexpr int kSlabColumns = kMatrixSlabBytes / 2;
-  ClusterRing& ring = rings.weight;
-  const bool blocked = is_blocked(job.weight);
-  const int boxes = blocked ? 1 : matrix_weight_slabs(kTokens);
-  const int row_boxes = blocked ? job.units : job.units * (kUnitColumns / kSlabColumns);
-  const uint16_t ranks = ring.sharers().ranks();
-  const uint64_t policy = ptx::cache_policy(job.token_tiles == 1);
-  for_each_tile(job, rings, [&](TileCorner corner) {
-    for (int first = 0; first < row_boxes; first += boxes, ring.advance()) {
-      const uint32_t barrier = ring.open(2 * boxes * job.box_bytes);
-      for (int half = ring.sharers().own; half < 2; half += ring.sharers().count) {
-        const int row = corner.output + half * job.second_half;
-        for (int box = 0; box < boxes; ++box) {
-          const int3 at = blocked ? int3{0, first * job.unit_pieces, row / kUnitRows}
-                                  : int3{(first + box) * kSlabColumns, row, 0};
-          ptx::broadcast_box(ring.data() + half * job.memory.weight_half + box * job.box_bytes,
-                             &job.weight_map, at, barrier, ranks, policy);
-        }
-      }
-    }
-  });
-  ring.drain();
-}
-
-// Where the two runs of 8 rows that make a warp's operand lie in a stage of the weight. They are
-// neighbours, or else a gate and its up.
-struct WarpRows {
-  int first;
-  int to_second;
-};
-
-__device__ inline WarpRows warp_rows(const MatrixJob& job, int warp, int run_bytes) {
-  if (job.gated) return {warp * run_bytes, job.memory.weight_half};
-  const int in_half = job.tiling.rows / 32;
-  return {warp < in_half ? 2 * warp * run_bytes
-                         : job.memory.weight_half + 2 * (warp - in_half) * run_bytes,
-          run_bytes};
 }
 
 }  // namespace lockstep

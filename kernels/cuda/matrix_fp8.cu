@@ -1,128 +1,99 @@
-// The matrix kernel on FP8 tensor cores, and the kernel that quantises its tokens.
-//
-// The order of the inputs within a block of 128 is free as long as both operands agree, so x takes
-// the order in which the packed weight's words are wgmma's operands as they are.
+// The matrix kernel on FP8 tensor cores. They keep few bits of a sum, so each block of 128 inputs
+// is summed from zero, and then scaled and added in float32.
 
-#include <cuda_fp8.h>
-
-#include <cfloat>
-
-#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/matrix_kernel.cuh"
-#include "kernels/cuda/ptx/shared_load.cuh"
 
 namespace lockstep {
 namespace {
 
-constexpr int kStepColumns = kUnitColumns / kUnitSteps;
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr int kBlockInputs = format_of(DType::kFP8).values;
+constexpr int kBlockBytes = kUnitRows * kBlockInputs;  // of a run of 8 rows
 
-// Of each four steps, one wgmma takes the first and the third, and the next takes the others. The
-// function is its own inverse.
-constexpr int place_of_step(int step) { return (step & ~3) | (step & 1) << 1 | (step >> 1 & 1); }
-
-struct StepValues {
-  Octet halves[2];
-
-  __device__ StepValues(const bf16* row, int columns, int step) {
-    for (int half = 0; half < 2; ++half) {
-      const int first = step * kStepColumns + half * Octet::kSize;
-      halves[half] = load_octet(row + first, columns - first);
-    }
-  }
-
-  __device__ float largest() const {
-    float most = 0;
-#pragma unroll
-    for (int i = 0; i < kStepColumns; ++i) most = fmaxf(most, fabsf(halves[i / 8].values[i % 8]));
-    return most;
-  }
-
-  // e4m3(value / scale), in the order of column_of_byte().
-  __device__ uint4 codes(float scale, float inverse) const {
-    const auto quotient = [&](float value) {
-      const float estimate = value * inverse;
-      return fmaf(fmaf(-estimate, scale, value), inverse, estimate);
-    };
-    const auto pair = [&](int half, int t) -> uint32_t {
-      const float* const values = halves[half].values + 2 * t;
-      return __nv_cvt_float2_to_fp8x2({quotient(values[0]), quotient(values[1])}, __NV_SATFINITE,
-                                      __NV_E4M3);
-    };
-    const auto word = [&](int t) { return pair(0, t) | pair(1, t) << 16; };
-    return {word(0), word(1), word(2), word(3)};
-  }
+// A stage of the weight is [run][block][64 inputs][row][line], and then [run][line of scales].
+template <int kTokens>
+struct Stage {
+  static constexpr int kBlocks = matrix_weight_depth(kTokens, DType::kFP8) / kBlockInputs;
+  static constexpr int kRunBytes = kBlocks * kBlockBytes;
 };
 
-// A block takes a token. Each thread keeps its first step in registers, and reads any others twice.
-__global__ void __launch_bounds__(1024)
-    quantize_tokens(ConstTensor x, Tensor codes, float* scales) {
-  begin_kernel();
-  const int token = blockIdx.x, steps = codes.columns / kStepColumns;
-  const bf16* const row = x.row<bf16>(token);
-  const StepValues kept(row, x.columns, threadIdx.x);
-  float largest = kept.largest();
-  for (int step = threadIdx.x + blockDim.x; step < steps; step += blockDim.x) {
-    largest = fmaxf(largest, StepValues(row, x.columns, step).largest());
-  }
-  const float scale = fmaxf(reduce_block(largest, Max{}) / kLargestE4M3, FLT_MIN);
-  const float inverse = 1 / scale;
-
-  auto* const out = reinterpret_cast<uint4*>(codes.row<std::byte>(token));
-  if (threadIdx.x < steps) out[place_of_step(threadIdx.x)] = kept.codes(scale, inverse);
-  for (int step = threadIdx.x + blockDim.x; step < steps; step += blockDim.x) {
-    out[place_of_step(step)] = StepValues(row, x.columns, step).codes(scale, inverse);
-  }
-  if (threadIdx.x == 0) scales[token] = scale;
-  if (token == 0) {
-    for (int i = threadIdx.x; i < kMatrixMaxTokens; i += blockDim.x) scales[x.rows + i] = 0;
+template <int kColumnBlocks>
+__device__ void start_block(float (&partial)[kColumnBlocks][4], uint64_t weight, uint64_t tokens) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int offset = i / 2 * kUnitRows * kFp8LineBytes + i % 2 * 32;
+    ptx::wgmma_e4m3(partial, weight + offset / 16, tokens + 2 * i, i > 0);
   }
 }
 
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-// A warp's 16 rows of one block of 128 inputs.
-struct Fp8Operand {
-  uint32_t words[4][4];
-  float scales[2];
-
-  __device__ void load(uint32_t stage, WarpRows rows, int block) {
-    constexpr PackedLayout kLayout(DType::kFP8);
-    const int lane = threadIdx.x % kWarp;
+template <int kColumnBlocks>
+__device__ void promote(float (*sums)[4], float (&partial)[kColumnBlocks][4], float2 scales) {
+  ptx::pin(partial);
 #pragma unroll
-    for (int run = 0; run < 2; ++run) {
-      const uint32_t unit = stage + rows.first + run * rows.to_second;
-      scales[run] = ptx::load_float(unit + kLayout.header_offset(lane / 4, 0) + 4 * block);
-    }
-#pragma unroll
-    for (int first = 0; first < 8; first += 4) {
-#pragma unroll
-      for (int run = 0; run < 2; ++run) {
-        const uint32_t unit = stage + rows.first + run * rows.to_second;
-        uint32_t steps[4];
-        ptx::load_shared<16>(steps, unit + kLayout.low.offset(lane, 8 * block + first));
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int place = place_of_step(first + i);
-          words[place / 2][place % 2 * 2 + run] = steps[i];
-        }
-      }
-    }
-  }
-
-  // Starts summing the block from zero.
-  template <int kBlocks>
-  __device__ void multiply(float (&partial)[kBlocks][4], uint32_t slab) const {
-    const uint64_t tokens = ptx::wgmma_descriptor(slab);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) ptx::wgmma_e4m3(partial, words[i], tokens + 2 * i, i > 0);
-  }
-};
-
-template <int kBlocks>
-__device__ void promote(float (*sums)[4], const float (&partial)[kBlocks][4], float2 scales) {
-#pragma unroll
-  for (int i = 0; i < kBlocks * 4; ++i) {
+  for (int i = 0; i < kColumnBlocks * 4; ++i) {
     float& sum = sums[i / 4][i % 4];
     sum = fmaf(partial[i / 4][i % 4], i % 4 < 2 ? scales.x : scales.y, sum);
+  }
+}
+
+// While one warpgroup promotes its partial sums, the tensor cores work for another.
+template <int kColumnBlocks>
+__device__ void sum_blocks(const MatrixJob& job, MatrixRings& rings, int warp,
+                           float (&sums)[kColumnBlocks][4]) {
+  constexpr int kTokens = kColumnBlocks * 8;
+  constexpr int kBlocks = Stage<kTokens>::kBlocks, kRunBytes = Stage<kTokens>::kRunBytes;
+  constexpr int kParts = kTokens > 192 ? 2 : 1;  // no room for partial sums of all the tokens
+  const int codes_at = warp / 4 * 8 * kRunBytes;
+  const int scales_at = job.tiling.rows / kUnitRows * kRunBytes + warp * 2 * kFp8LineBytes +
+                        threadIdx.x % kWarp / 4 * 8;
+  float partial[kBlocks][kColumnBlocks / kParts][4];
+  float2 scales[kBlocks], next_scales[kBlocks];
+  // Runs while the tensor cores work on the stage before. Past the last, its scales go unused.
+  const auto open = [&](int first) {
+    if (first < 2 * job.units) {
+      rings.weight.receive();
+      rings.x.receive();
+    }
+#pragma unroll
+    for (int i = 0; i < kBlocks; ++i) {
+      const uint32_t at = rings.weight.data() + scales_at + (first + i) % 2 * 4;
+      next_scales[i] = {ptx::load_float(at), ptx::load_float(at + kFp8LineBytes)};
+    }
+  };
+  open(0);
+#pragma unroll 2
+  for (int first = 0; first < 2 * job.units; first += kBlocks) {
+    const uint64_t codes = ptx::wgmma_narrow_descriptor(rings.weight.data() + codes_at, kRunBytes);
+    const uint64_t tokens = ptx::wgmma_descriptor(rings.x.data());
+    const int weight_stage = rings.weight.stage(), x_stage = rings.x.stage();
+#pragma unroll
+    for (int i = 0; i < kBlocks; ++i) scales[i] = next_scales[i];
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) {
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < kBlocks; ++i) {
+        const int token = i * kTokens + part * kTokens / kParts;
+        start_block(partial[i], codes + i * kBlockBytes / 16,
+                    tokens + token * kMatrixSlabBytes / 16);
+      }
+      ptx::wgmma_commit();
+      if (part == kParts - 1) {
+        rings.weight.advance();
+        rings.x.advance();
+        open(first + kBlocks);
+      }
+      ptx::wgmma_wait<0>();
+      if (part == kParts - 1) {
+        rings.weight.release(weight_stage);
+        rings.x.release(x_stage);
+      }
+#pragma unroll
+      for (int i = 0; i < kBlocks; ++i) {
+        promote(sums + part * kColumnBlocks / kParts, partial[i], scales[i]);
+      }
+      ptx::pin(sums);
+    }
   }
 }
 #endif
@@ -130,75 +101,43 @@ __device__ void promote(float (*sums)[4], const float (&partial)[kBlocks][4], fl
 struct Fp8Product {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   static constexpr DType kType = DType::kFP8;
-  static constexpr int kSlabColumns = kMatrixSlabBytes;
 
-  template <int kBlocks>
+  template <int kTokens>
+  __device__ static void copy_weight(const MatrixJob& job, MatrixRings& rings) {
+    constexpr int kRunBytes = Stage<kTokens>::kRunBytes;
+    ClusterRing& ring = rings.weight;
+    const int runs = job.tiling.rows / kUnitRows;
+    const int share = ring.sharers().own * runs / 2;
+    const uint16_t ranks = ring.sharers().ranks();
+    const uint64_t policy = ptx::cache_policy(job.token_tiles == 1);
+    for_each_tile(job, rings, [&](TileCorner corner) {
+      const int run = (corner.output + ring.sharers().own * job.tile_outputs / 2) / kUnitRows;
+      for (int block = 0; block < 2 * job.units; block += Stage<kTokens>::kBlocks) {
+        const uint32_t barrier = ring.open(job.memory.weight_stage);
+        const int unit = block / 2 * kFp8UnitLines;
+        ptx::broadcast_box(ring.data() + share * kRunBytes, &job.weight_map,
+                           {0, unit + block % 2 * kBlockBytes / kFp8LineBytes, 0, run}, barrier,
+                           ranks, policy);
+        ptx::broadcast_box(ring.data() + runs * kRunBytes + share * kFp8LineBytes, &job.scale_map,
+                           {0, unit + kFp8UnitLines - 1, 0, run}, barrier, ranks, policy);
+        ring.advance();
+      }
+    });
+    ring.drain();
+  }
+
+  template <int kColumnBlocks>
   __device__ static void multiply(const MatrixJob& job, MatrixRings& rings, TileCorner corner,
-                                  int warp, float (&sums)[kBlocks][4]) {
+                                  int warp, float (&sums)[kColumnBlocks][4]) {
     const int lane = threadIdx.x % kWarp;
-    const float* const scales = job.token_scales + min(corner.token, job.out.rows & ~1);
-    if (lane * 8 < kBlocks * 8) ptx::prefetch_line(scales + lane * 8);
-    sum_blocks(job, rings, warp_rows(job, warp, PackedLayout(kType).unit_bytes()), sums);
+    const float* const scales = job.token_scales + corner.token;
+    if (lane < kColumnBlocks) ptx::prefetch_line(scales + lane * 8);
+    sum_blocks(job, rings, warp, sums);
 #pragma unroll
-    for (int i = 0; i < kBlocks; ++i) {
+    for (int i = 0; i < kColumnBlocks; ++i) {
       const float2 pair = reinterpret_cast<const float2*>(scales)[i * 4 + lane % 4];
 #pragma unroll
       for (int j = 0; j < 4; ++j) sums[i][j] *= j % 2 ? pair.y : pair.x;
-    }
-  }
-
-  // While one warpgroup promotes its partial sums, the tensor cores work for another.
-  template <int kBlocks>
-  __device__ static void sum_blocks(const MatrixJob& job, MatrixRings& rings, WarpRows rows,
-                                    float (&sums)[kBlocks][4]) {
-    constexpr int kSlabs = matrix_x_slabs(kBlocks * 8, kType);
-    constexpr int kParts = matrix_parts(kBlocks * 8);
-    constexpr int kPartBlocks = kBlocks / kParts;
-    Fp8Operand operands[kSlabs];
-    float partial[kSlabs][kPartBlocks][4];
-    const auto load = [&](int first_block) {
-      const uint32_t stage = rings.weight.data();
-#pragma unroll
-      for (int i = 0; i < kSlabs; ++i) operands[i].load(stage, rows, first_block + i);
-    };
-    rings.weight.receive();
-    load(0);
-#pragma unroll 1
-    for (int left = job.units; left > 0; --left) {
-#pragma unroll
-      for (int block = 0; block < 2; block += kSlabs) {
-        const bool ends_unit = block + kSlabs == 2;
-        const uint32_t x = rings.x.receive();
-        float2 scales[kSlabs];
-#pragma unroll
-        for (int i = 0; i < kSlabs; ++i) {
-          scales[i] = {operands[i].scales[0], operands[i].scales[1]};
-          ptx::pin(operands[i].words);
-        }
-#pragma unroll
-        for (int part = 0; part < kParts; ++part) {
-          ptx::wgmma_fence();
-#pragma unroll
-          for (int i = 0; i < kSlabs; ++i) {
-            operands[i].multiply(partial[i],
-                                 x + (i * kBlocks + part * kPartBlocks) * 8 * kMatrixSlabBytes);
-          }
-          ptx::wgmma_commit();
-          if (ends_unit && part == 0) rings.weight.release_and_advance();
-          ptx::wgmma_wait<0>();
-#pragma unroll
-          for (auto& sum : partial) ptx::pin(sum);
-          if (part == kParts - 1) {
-            rings.x.release_and_advance();
-            if (ends_unit && left > 1) rings.weight.receive();
-            load(ends_unit ? 0 : 1);  // unused after the last unit, but a branch would stall
-          }
-#pragma unroll
-          for (int i = 0; i < kSlabs; ++i)
-            promote(sums + part * kPartBlocks, partial[i], scales[i]);
-          ptx::pin(sums);
-        }
-      }
     }
   }
 #endif
@@ -211,14 +150,9 @@ constexpr MatrixKernel kFp8 = matrix_instantiation<Fp8Product, kTokens, kGroups>
 
 std::span<const MatrixKernel> fp8_matrix_kernels() {
   static const MatrixKernel kernels[] = {kFp8<16, 2>,  kFp8<32, 2>,  kFp8<64, 2>,
-                                         kFp8<128, 2>, kFp8<128, 3>, kFp8<256, 2>};
+                                         kFp8<96, 2>,  kFp8<128, 2>, kFp8<128, 3>,
+                                         kFp8<160, 2>, kFp8<192, 2>, kFp8<256, 2>};
   return kernels;
-}
-
-cudaError_t enqueue_quantize_tokens(const Queue& queue, ConstTensor x, Tensor codes,
-                                    float* scales) {
-  const int threads = std::min(round_up(codes.columns / kStepColumns, kWarp), 1024);
-  return launch(queue, quantize_tokens, {dim3(x.rows), threads}, x, codes, scales);
 }
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kernels/cuda/matmul_kernels.h"
+#include "kernels/packed_layout.h"
 
 // What the matrix kernel's launcher and its instantiations share.
 
@@ -12,9 +13,10 @@ namespace lockstep {
 
 // The kernel's one parameter.
 struct MatrixJob {
-  CUtensorMap weight_map;  // a box is half of a tile's rows
-  CUtensorMap x_map;       // a box is one block's share of a slab
-  CUtensorMap out_map;     // a box is one warpgroup's buffer; only if `buffered`
+  CUtensorMap weight_map;
+  CUtensorMap scale_map;  // FP8 only
+  CUtensorMap x_map;      // a box is one block's share of a slab
+  CUtensorMap out_map;    // a box is one warpgroup's buffer; only if `buffered`
   MatrixTiling tiling;
   MatrixMemory memory;
   Tensor out;
@@ -23,15 +25,26 @@ struct MatrixJob {
   bool gated = false;
   bool buffered = false;
   int units = 0;         // along the inputs
-  int unit_pieces = 0;   // of a blocked weight: rows of the map's box that make a unit
-  int box_bytes = 0;     // of the weight's map
   int tile_outputs = 0;  // columns of `out`
-  int second_half = 0;   // rows of the weight from a tile's first half to its second
+  // Of bf16 and GGUF weights, whose box is half of a tile's rows.
+  int box_bytes = 0;
+  int unit_pieces = 0;  // rows of the box that make a unit
+  int second_half = 0;  // rows of the weight from a tile's first half to its second
+  // The copy engine is slow to fill in zeros, so no box of x reaches far past the last token. The
+  // last tile overlaps the one before, and a lone tile's boxes leave the rest of a slab as it is.
+  int last_corner = 0;   // the last tile's first token
+  int share_tokens = 0;  // of a box
+  int second_share = 0;  // the token at which a second block's box starts
   // In tiles of a whole cluster.
   int row_tiles = 0;
   int token_tiles = 0;
   int band_tiles = 0;  // token tiles that are finished together, so that their x stays in L2
 };
+
+// An FP8 unit is read as lines: for each 64 inputs one from each of its rows, and then one of
+// scales.
+inline constexpr int kFp8LineBytes = 64;
+inline constexpr int kFp8UnitLines = PackedLayout(DType::kFP8).unit_bytes() / kFp8LineBytes;
 
 struct MatrixKernel {
   void (*function)(MatrixJob) = nullptr;

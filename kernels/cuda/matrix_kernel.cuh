@@ -1,8 +1,8 @@
 #pragma once
 
-// The matrix kernel. Each block walks its tiles, with the weight as wgmma's first operand, from
-// registers, and the tokens as its second. `Product` is the arithmetic: its multiply() gives a
-// warp's sums for one tile, and its kType says which slabs of x it takes.
+// The matrix kernel. Each block walks its tiles, with the weight as wgmma's first operand and the
+// tokens as its second. `Product` is the arithmetic: its copy_weight() fills the weight's ring, its
+// multiply() gives a warp's sums for one tile, and its kType says which slabs of x it takes.
 
 #include "kernels/cuda/matrix_store.cuh"
 #include "kernels/cuda/ptx/mma.cuh"
@@ -38,9 +38,9 @@ __global__ void __launch_bounds__(kGroups * 128 + copying_threads(kTokens, kGrou
     if constexpr (moves_registers(kTokens, kGroups)) ptx::lower_registers<kGroups == 2 ? 40 : 32>();
     if (threadIdx.x % kWarp != 0) return;
     if (warp == multiplying_warps) {
-      copy_weight<kTokens>(job, rings);
+      Product::template copy_weight<kTokens>(job, rings);
     } else if (warp == multiplying_warps + 1) {
-      copy_x<kTokens, matrix_x_slabs(kTokens, Product::kType), Product::kSlabColumns>(job, rings);
+      copy_x<kTokens, Product::kType>(job, rings);
     }
   } else {
     if constexpr (moves_registers(kTokens, kGroups)) {

@@ -29,8 +29,7 @@ bool is_runnable(const MatmulShape& shape, const MatrixTiling& tiling) {
                      shape.outputs % (2 * kUnitRows) == 0;
   return (shape.epilogue == Epilogue::kStore || fused) && shape.paired_outputs == 0 &&
          input_segments(shape) == 1 && within(tiling.stages, 2, kMatrixMaxStages) &&
-         within(tiling.weight_stages, 2, kMatrixMaxStages) && within(tiling.cluster, 1, 4) &&
-         tiling.cluster != 3 && tiling.tokens % (8 * tiling.cluster) == 0 &&
+         within(tiling.weight_stages, 2, kMatrixMaxStages) && within(tiling.cluster, 1, 2) &&
          within(tiling.token_cluster, 1, 2) &&
          within(tiling.out_buffers, 1, matrix_parts(tiling.tokens)) && tiling.residents > 0;
 }
@@ -41,11 +40,33 @@ cudaError_t map_slabs(CUtensorMap* map, ConstTensor matrix, int rows) {
   return encode_tensor_map(map, matrix.data, size,
                            {{matrix.columns, 0, kMatrixSlabBytes / size},
                             {matrix.rows, matrix.row_bytes(), rows},
+                            {1, matrix.row_bytes(), 1},
                             {1, matrix.row_bytes(), 1}},
                            kMatrixSlabBytes);
 }
 
+// Boxes of one block's share of a tile's runs of 8 rows, where each gate is followed by its up.
+cudaError_t map_fp8_lines(CUtensorMap* map, ConstTensor weight, const MatrixJob& job, int lines,
+                          int swizzle_bytes) {
+  const int sides = job.gated ? 2 : 1;
+  const int side_runs = ceil_div(weight.rows, kUnitRows) / sides;
+  const int box_runs = job.tile_outputs / kUnitRows / job.tiling.token_cluster;
+  const int64_t run_bytes = kUnitRows * weight.row_bytes();
+  return encode_tensor_map(map, weight.data, 1,
+                           {{kFp8LineBytes, 0, kFp8LineBytes},
+                            {int64_t{job.units} * kFp8UnitLines, kFp8LineBytes, lines},
+                            {sides, side_runs * run_bytes, sides},
+                            {side_runs, run_bytes, box_runs}},
+                           swizzle_bytes);
+}
+
 cudaError_t map_weight(ConstTensor weight, MatrixJob& job) {
+  if (weight.dtype == DType::kFP8) {
+    const int lines =
+        matrix_weight_depth(job.tiling.tokens, weight.dtype) / kFp8LineBytes * kUnitRows;
+    const cudaError_t error = map_fp8_lines(&job.weight_map, weight, job, lines, kFp8LineBytes);
+    return error == cudaSuccess ? map_fp8_lines(&job.scale_map, weight, job, 1, 0) : error;
+  }
   const int rows = job.tiling.rows / 2;
   if (!is_blocked(weight.dtype)) {
     job.box_bytes = rows * kMatrixSlabBytes;
@@ -60,7 +81,8 @@ cudaError_t map_weight(ConstTensor weight, MatrixJob& job) {
       &job.weight_map, weight.data, 8,
       {{piece_bytes / 8, 0, piece_bytes / 8},
        {int64_t{job.units} * job.unit_pieces, piece_bytes, job.unit_pieces},
-       {ceil_div(weight.rows, kUnitRows), kUnitRows * weight.row_bytes(), rows / kUnitRows}},
+       {ceil_div(weight.rows, kUnitRows), kUnitRows * weight.row_bytes(), rows / kUnitRows},
+       {1, kUnitRows * weight.row_bytes(), 1}},
       0);
 }
 
@@ -87,6 +109,10 @@ MatrixJob describe(const MatmulTask& task, const MatrixTiling& tiling) {
   job.units = ceil_div(shape.inputs, kUnitColumns);
   job.tile_outputs = job.gated ? tiling.rows / 2 : tiling.rows;
   job.second_half = (job.gated ? shape.outputs : tiling.rows) / 2;
+  const int tile_tokens = std::min(tiling.tokens, job.out.rows);
+  job.last_corner = round_up(job.out.rows - tile_tokens, 2);  // scales are read in pairs
+  job.share_tokens = ceil_div(tile_tokens, tiling.cluster);
+  job.second_share = tile_tokens - job.share_tokens;
   job.row_tiles = ceil_div(shape.outputs, tiling.rows * tiling.cluster);
   job.token_tiles = ceil_div(job.out.rows, cluster_tokens);
   job.band_tiles = ceil_div(job.token_tiles, ceil_div(job.out.rows, kBandTokens));
@@ -149,7 +175,7 @@ cudaError_t enqueue_matrix(const Queue& queue, const MatmulTask& task, const Mat
     x = codes;
     job.token_scales = scales;
   }
-  if (error == cudaSuccess) error = map_slabs(&job.x_map, x, tiling.tokens / tiling.cluster);
+  if (error == cudaSuccess) error = map_slabs(&job.x_map, x, job.share_tokens);
   if (error == cudaSuccess) error = map_weight(task.product.weight, job);
   if (error == cudaSuccess) error = map_out(job);
   return error == cudaSuccess ? launch_job(queue, *kernel, job) : error;

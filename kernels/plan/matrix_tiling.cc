@@ -1,23 +1,39 @@
 #include "kernels/plan/matrix_tiling.h"
 
+#include <cmath>
+#include <optional>
 #include <span>
 
 namespace lockstep {
 namespace {
 
-constexpr int kUnitRows = 8;
-constexpr int kUnitColumns = 256;
-constexpr size_t kMostCandidates = 5;
+constexpr int kRunRows = 8;  // that a packed weight keeps together
+constexpr size_t kMostCandidates = 4;
 
+// `time` is what a tile takes for 4,096 inputs when its copies keep up: microseconds, fitted to
+// timings of Llama-3.1-8B's shapes on Hopper. Only the order of the estimates matters.
 struct Tile {
   int tokens;
   int rows;
+  double time;
 };
 
-constexpr Tile kFp8Tiles[] = {{16, 64},  {16, 128}, {32, 64},   {32, 128},  {64, 64},
-                              {64, 128}, {128, 64}, {128, 128}, {128, 192}, {256, 128}};
-constexpr Tile kBf16Tiles[] = {{32, 64},  {32, 128},  {64, 64},  {64, 128},
-                               {128, 64}, {128, 128}, {256, 128}};
+constexpr Tile kFp8Tiles[] = {{16, 64, 3.7},    {16, 128, 4.8},   {32, 64, 3.9},
+                              {32, 128, 5.5},   {64, 64, 4.4},    {64, 128, 7.4},
+                              {96, 128, 10.1},  {128, 128, 12.2}, {128, 192, 16.7},
+                              {160, 128, 14.5}, {192, 128, 17.3}, {256, 128, 22.6}};
+constexpr Tile kGgufTiles[] = {{32, 64, 10.4},   {32, 128, 16.2}, {64, 64, 12.0},
+                               {64, 128, 20.0},  {128, 64, 15.2}, {128, 128, 26.4},
+                               {192, 128, 32.4}, {256, 128, 40.5}};
+constexpr Tile kBf16Tiles[] = {{32, 64, 5.3},    {32, 128, 8.8},  {64, 64, 6.4},
+                               {64, 128, 11.7},  {128, 64, 11.3}, {128, 128, 18.9},
+                               {192, 128, 26.9}, {256, 128, 36.9}};
+
+std::span<const Tile> tiles_of(DType weight) {
+  if (weight == DType::kFP8) return kFp8Tiles;
+  if (weight == DType::kBF16) return kBf16Tiles;
+  return kGgufTiles;
+}
 
 bool is_supported(const MatmulShape& shape, const GpuFacts& gpu) {
   if (gpu.code != GpuCode::kSm90a || shape.paired_outputs > 0) return false;
@@ -28,16 +44,16 @@ bool is_supported(const MatmulShape& shape, const GpuFacts& gpu) {
   if (input_segments(shape) > 1 || shape.epilogue == Epilogue::kNominate) return false;
   // The rows of `up` must start a unit.
   return shape.epilogue == Epilogue::kStore ||
-         (shape.out == DType::kBF16 && shape.outputs % (2 * kUnitRows) == 0);
+         (shape.out == DType::kBF16 && shape.outputs % (2 * kRunRows) == 0);
 }
 
 // Grows whichever ring holds fewer inputs, while it fits.
 bool add_stages(const MatmulShape& shape, const GpuFacts& gpu, MatrixTiling& tiling) {
-  const int limit = (gpu.block_shared_bytes + 1024) / tiling.residents - 1024;
+  constexpr int kReserved = 1024;  // by the system, for each block
+  const int limit = (gpu.block_shared_bytes + kReserved) / tiling.residents - kReserved;
   const int x_depth =
       matrix_x_slabs(tiling.tokens, shape.weight) * (shape.weight == DType::kFP8 ? 128 : 64);
-  const int weight_depth =
-      is_blocked(shape.weight) ? kUnitColumns : matrix_weight_slabs(tiling.tokens) * 64;
+  const int weight_depth = matrix_weight_depth(tiling.tokens, shape.weight);
   const auto grow = [&](int& stages) {
     ++stages;
     if (stages <= kMatrixMaxStages && matrix_memory(shape, tiling).total <= limit) return true;
@@ -53,10 +69,59 @@ bool add_stages(const MatmulShape& shape, const GpuFacts& gpu, MatrixTiling& til
   return true;
 }
 
-double cost(const MatmulShape& shape, int tokens, const GpuFacts& gpu, const MatrixTiling& tiling) {
-  const int tiles = ceil_div(tokens, tiling.tokens) *
-                    round_up(ceil_div(shape.outputs, tiling.rows), tiling.cluster);
-  return ceil_div(tiles, gpu.multiprocessors) * (tiling.tokens + 48.0) * (tiling.rows + 32);
+int64_t count_tiles(const MatmulShape& shape, int tokens, const MatrixTiling& tiling) {
+  return int64_t{round_up(ceil_div(tokens, tiling.tokens), tiling.token_cluster)} *
+         round_up(ceil_div(shape.outputs, tiling.rows), tiling.cluster);
+}
+
+struct Estimate {
+  MatrixTiling tiling;
+  double time = 0;
+};
+
+// A smooth maximum of the waves of tiles and the traffic from L2, which binds about as often.
+double estimate_time(const MatmulShape& shape, int tokens, const GpuFacts& gpu, const Tile& tile,
+                     const MatrixTiling& tiling) {
+  constexpr double kClusterStart = 0.2;
+  const bool fp8 = shape.weight == DType::kFP8;
+  const int64_t tiles = count_tiles(shape, tokens, tiling);
+  const auto waves = static_cast<double>(ceil_div(tiles, gpu.multiprocessors));
+  const double multiplying = waves * tile.time * shape.inputs / 4096;
+
+  // L2 is limited by requests, and FP8 weights come in half lines.
+  const double bytes_per_microsecond = fp8 ? 9e6 : 8e6;
+  const auto x_row = static_cast<double>(bytes_of(fp8 ? DType::kE4M3 : DType::kBF16, shape.inputs));
+  const auto weight_row = static_cast<double>(bytes_of(shape.weight, shape.inputs) * (fp8 ? 2 : 1));
+  const double tile_bytes = x_row * std::min(tokens, tile.tokens) / tiling.cluster +
+                            weight_row * tile.rows / tiling.token_cluster;
+  const double copying = static_cast<double>(tiles) * tile_bytes / bytes_per_microsecond;
+  return std::pow(std::pow(multiplying, 4) + std::pow(copying, 4), 0.25) +
+         (tiling.cluster * tiling.token_cluster > 1 ? kClusterStart : 0);
+}
+
+// Clusters of four would leave some of the multiprocessors without work.
+std::optional<Estimate> best_tiling(const MatmulShape& shape, int tokens, const GpuFacts& gpu,
+                                    const Tile& tile) {
+  Estimate best;
+  for (const auto& [cluster, token_cluster] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
+    const MatrixTiling tiling{.tokens = tile.tokens,
+                              .rows = tile.rows,
+                              .cluster = cluster,
+                              .token_cluster = token_cluster};
+    const double time = estimate_time(shape, tokens, gpu, tile, tiling);
+    if (best.tiling.tokens == 0 || time < best.time) best = {tiling, time};
+  }
+  // FP8's tiles are over soonest, and lose most by waiting for a buffer.
+  const bool fp8 = shape.weight == DType::kFP8;
+  if (fp8 && shape.epilogue == Epilogue::kStore)
+    best.tiling.out_buffers = matrix_parts(tile.tokens);
+  // One warpgroup cannot dequantise as fast as a multiprocessor could.
+  if (is_blocked(shape.weight) && !fp8 && tile.rows == kMatrixGroupRows &&
+      count_tiles(shape, tokens, best.tiling) > gpu.multiprocessors) {
+    best.tiling.residents = 2;
+  }
+  if (!add_stages(shape, gpu, best.tiling)) return std::nullopt;
+  return best;
 }
 
 }  // namespace
@@ -69,28 +134,29 @@ MatrixMemory matrix_memory(const MatmulShape& shape, const MatrixTiling& tiling)
                       (shape.epilogue == Epilogue::kSwiGlu ? 1 : 2);
   memory.weight_start =
       memory.out_start + tiling.rows / kMatrixGroupRows * tiling.out_buffers * memory.out_buffer;
-  const int row_bytes = is_blocked(shape.weight)
-                            ? static_cast<int>(bytes_of(shape.weight, kUnitColumns))
-                            : matrix_weight_slabs(tiling.tokens) * kMatrixSlabBytes;
-  memory.weight_half = round_up(tiling.rows / 2 * row_bytes, 128);
-  memory.barriers_start = memory.weight_start + tiling.weight_stages * 2 * memory.weight_half;
+  // Each half of the rows is a copy of its own. FP8 always brings both of a unit's scales.
+  const int depth = matrix_weight_depth(tiling.tokens, shape.weight);
+  const int row_bytes = shape.weight == DType::kFP8
+                            ? depth + 2 * size_of(DType::kF32)
+                            : static_cast<int>(bytes_of(shape.weight, depth));
+  memory.weight_stage = 2 * round_up(tiling.rows / 2 * row_bytes, 128);
+  memory.barriers_start = memory.weight_start + tiling.weight_stages * memory.weight_stage;
   memory.total = memory.barriers_start + 2 * kMatrixBarrierBytes;
   return memory;
 }
 
 std::vector<MatrixTiling> matrix_tilings(const MatmulShape& shape, int tokens,
                                          const GpuFacts& gpu) {
-  std::vector<MatrixTiling> tilings;
-  if (!is_supported(shape, gpu)) return tilings;
-  for (const Tile tile : shape.weight == DType::kFP8 ? std::span<const Tile>(kFp8Tiles)
-                                                     : std::span<const Tile>(kBf16Tiles)) {
-    MatrixTiling tiling{.tokens = tile.tokens, .rows = tile.rows};
-    tiling.cluster = tile.tokens >= 128 ? 2 : 1;
-    if (add_stages(shape, gpu, tiling)) tilings.push_back(tiling);
+  if (!is_supported(shape, gpu)) return {};
+  std::vector<Estimate> estimates;
+  for (const Tile& tile : tiles_of(shape.weight)) {
+    if (const auto best = best_tiling(shape, tokens, gpu, tile)) estimates.push_back(*best);
   }
-  std::ranges::stable_sort(
-      tilings, {}, [&](const MatrixTiling& tiling) { return cost(shape, tokens, gpu, tiling); });
-  tilings.resize(std::min(tilings.size(), kMostCandidates));
+  std::ranges::stable_sort(estimates, {}, &Estimate::time);
+  std::vector<MatrixTiling> tilings;
+  for (const Estimate& estimate : estimates) {
+    if (tilings.size() < kMostCandidates) tilings.push_back(estimate.tiling);
+  }
   return tilings;
 }
 

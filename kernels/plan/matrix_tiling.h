@@ -45,7 +45,7 @@ inline constexpr int kMatrixMaxTokens = 256;  // of a tile
 inline constexpr int kMatrixMaxStages = 16;
 inline constexpr int kMatrixBarrierBytes = kMatrixMaxStages * 16;  // of each ring
 
-// A tile too wide for a second accumulator, or for one buffer, is handled in two parts.
+// A wide tile leaves in two parts, so that its buffer can be smaller.
 constexpr int matrix_parts(int tile_tokens) { return tile_tokens > 128 ? 2 : 1; }
 
 // Slabs in a stage of x. Few tokens take several, to spend less time at barriers.
@@ -53,8 +53,11 @@ constexpr int matrix_x_slabs(int tile_tokens, DType weight) {
   return std::clamp(128 / tile_tokens, 1, weight == DType::kFP8 ? 2 : 4);
 }
 
-// Slabs in a stage of a bf16 weight. A blocked weight's stage is one unit deep.
-constexpr int matrix_weight_slabs(int tile_tokens) { return tile_tokens > 128 ? 1 : 2; }
+// Inputs in a stage of the weight. GGUF's types come in whole units of the packed layout.
+constexpr int matrix_weight_depth(int tile_tokens, DType weight) {
+  if (weight == DType::kFP8) return matrix_x_slabs(tile_tokens, weight) * kMatrixSlabBytes;
+  return is_blocked(weight) ? 256 : tile_tokens > 128 ? 64 : 128;
+}
 
 // A block's shared memory, in bytes. The stages of x come first.
 struct MatrixMemory {
@@ -62,7 +65,7 @@ struct MatrixMemory {
   int out_start = 0;
   int out_buffer = 0;  // of one warpgroup
   int weight_start = 0;
-  int weight_half = 0;  // a stage is two halves of the tile's rows: for kSwiGlu, gate and up
+  int weight_stage = 0;
   int barriers_start = 0;
   int total = 0;
 };
@@ -70,6 +73,6 @@ struct MatrixMemory {
 MatrixMemory matrix_memory(const MatmulShape& shape, const MatrixTiling& tiling);
 
 // For FP8 the workspace holds each token's codes, in rows of this many, and then the scales.
-constexpr int quantized_row_bytes(int inputs) { return round_up(inputs, kMatrixSlabBytes); }
+constexpr int quantized_row_bytes(int inputs) { return round_up(inputs, 512); }
 
 }  // namespace lockstep

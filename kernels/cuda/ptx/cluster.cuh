@@ -26,22 +26,23 @@ __device__ inline void arrive_at(uint32_t barrier, int rank, bool arrive) {
       : "memory");
 }
 
-// One box of a three-dimensional tensor map, to the same target and barrier in each block whose
+// One box of a four-dimensional tensor map, to the same target and barrier in each block whose
 // rank is a bit of `ranks`. This block is among them.
-__device__ inline void broadcast_box(uint32_t target, const void* map, int3 at, uint32_t barrier,
+__device__ inline void broadcast_box(uint32_t target, const void* map, int4 at, uint32_t barrier,
                                      uint16_t ranks, uint64_t policy) {
   if ((ranks & (ranks - 1)) == 0) {
     asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(target),
-        "l"(map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "l"(policy)
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(target),
+        "l"(map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier), "l"(policy)
         : "memory");
     return;
   }
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(target),
-      "l"(map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(barrier), "h"(ranks), "l"(policy)
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8;" ::"r"(
+          target),
+      "l"(map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier), "h"(ranks), "l"(policy)
       : "memory");
 }
 

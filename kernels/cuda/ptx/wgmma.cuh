@@ -46,6 +46,11 @@ __device__ inline uint64_t wgmma_descriptor(uint32_t address, uint32_t group_byt
   return uint64_t{high} << 32 | low;
 }
 
+// Likewise for rows of 64 bytes with the 64-byte swizzle, in groups that start on 512 bytes.
+__device__ inline uint64_t wgmma_narrow_descriptor(uint32_t address, uint32_t group_bytes) {
+  return wgmma_descriptor(address, group_bytes) ^ uint64_t { 3 } << 62;
+}
+
 // Sets the registers of each of the warpgroup's threads, in a kernel with __launch_bounds__(n, 1).
 template <int kRegisters>
 __device__ inline void lower_registers() {
@@ -61,6 +66,8 @@ __device__ inline void raise_registers() {
 // clang-format off
 #define LS_WGMMA_BLOCKS(i) "+f"(c[i][0]), "+f"(c[i][1]), "+f"(c[i][2]), "+f"(c[i][3]), \
   "+f"(c[i + 1][0]), "+f"(c[i + 1][1]), "+f"(c[i + 1][2]), "+f"(c[i + 1][3])
+#define LS_WGMMA_TEXT_8 "%0,%1,%2,%3"
+#define LS_WGMMA_C_8 "+f"(c[0][0]), "+f"(c[0][1]), "+f"(c[0][2]), "+f"(c[0][3])
 #define LS_WGMMA_TEXT_8 "%0,%1,%2,%3"
 #define LS_WGMMA_C_8 "+f"(c[0][0]), "+f"(c[0][1]), "+f"(c[0][2]), "+f"(c[0][3])
 #define LS_WGMMA_TEXT_16 "%0,%1,%2,%3,%4,%5,%6,%7"
@@ -92,8 +99,7 @@ __device__ inline void raise_registers() {
 #define LS_WGMMA_C_224 LS_WGMMA_C_192, LS_WGMMA_BLOCKS(24), LS_WGMMA_BLOCKS(26)
 #define LS_WGMMA_C_256 LS_WGMMA_C_224, LS_WGMMA_BLOCKS(28), LS_WGMMA_BLOCKS(30)
 
-// c[64 x N] = a * b^T, plus c if `add`. Both operands are 32 bytes deep: 16 bf16 or 32 e4m3. In
-// registers, the words of an e4m3 operand hold the bytes that those of a bf16 one would.
+// c[64 x N] = a * b^T, plus c if `add`. Both operands are 32 bytes deep: 16 bf16 or 32 e4m3.
 // The arguments after N number the operands that follow the accumulator.
 #define LS_WGMMA_FORMS(N, i0, i1, i2, i3, i4, i5)                                                 \
   __device__ inline void wgmma_bf16(float (&c)[N / 8][4], uint64_t a, uint64_t b, bool add) {     \
@@ -110,16 +116,15 @@ __device__ inline void raise_registers() {
                  : LS_WGMMA_C_##N                                                                 \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}));            \
   }                                                                                               \
-  __device__ inline void wgmma_e4m3(float (&c)[N / 8][4], const uint32_t (&a)[4], uint64_t b,     \
-                                    bool add) {                                                   \
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %" #i5 ", 0;"                                     \
+  __device__ inline void wgmma_e4m3(float (&c)[N / 8][4], uint64_t a, uint64_t b, bool add) {     \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %" #i2 ", 0;"                                     \
                  "wgmma.mma_async.sync.aligned.m64n" #N "k32.f32.e4m3.e4m3 {" LS_WGMMA_TEXT_##N   \
-                 "}, {%" #i0 ",%" #i1 ",%" #i2 ",%" #i3 "}, %" #i4 ", p, 1, 1;}"                  \
-                 : LS_WGMMA_C_##N                                                                 \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}));            \
+                 "}, %" #i0 ", %" #i1 ", p, 1, 1;}"                                               \
+                 : LS_WGMMA_C_##N : "l"(a), "l"(b), "r"(int{add}));                               \
   }
 // clang-format on
 
+LS_WGMMA_FORMS(8, 4, 5, 6, 7, 8, 9)
 LS_WGMMA_FORMS(8, 4, 5, 6, 7, 8, 9)
 LS_WGMMA_FORMS(16, 8, 9, 10, 11, 12, 13)
 LS_WGMMA_FORMS(32, 16, 17, 18, 19, 20, 21)
