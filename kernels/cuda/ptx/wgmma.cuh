@@ -68,8 +68,6 @@ __device__ inline void raise_registers() {
   "+f"(c[i + 1][0]), "+f"(c[i + 1][1]), "+f"(c[i + 1][2]), "+f"(c[i + 1][3])
 #define LS_WGMMA_TEXT_8 "%0,%1,%2,%3"
 #define LS_WGMMA_C_8 "+f"(c[0][0]), "+f"(c[0][1]), "+f"(c[0][2]), "+f"(c[0][3])
-#define LS_WGMMA_TEXT_8 "%0,%1,%2,%3"
-#define LS_WGMMA_C_8 "+f"(c[0][0]), "+f"(c[0][1]), "+f"(c[0][2]), "+f"(c[0][3])
 #define LS_WGMMA_TEXT_16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define LS_WGMMA_TEXT_32 LS_WGMMA_TEXT_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define LS_WGMMA_TEXT_48 LS_WGMMA_TEXT_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
@@ -124,7 +122,6 @@ __device__ inline void raise_registers() {
   }
 // clang-format on
 
-LS_WGMMA_FORMS(8, 4, 5, 6, 7, 8, 9)
 LS_WGMMA_FORMS(8, 4, 5, 6, 7, 8, 9)
 LS_WGMMA_FORMS(16, 8, 9, 10, 11, 12, 13)
 LS_WGMMA_FORMS(32, 16, 17, 18, 19, 20, 21)
