@@ -104,6 +104,7 @@ std::optional<Estimate> best_tiling(const MatmulShape& shape, int tokens, const 
                                     const Tile& tile) {
   Estimate best;
   for (const auto& [cluster, token_cluster] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
+    if (cluster > 1 && tile.tokens < 32) continue;  // too little x to be worth sharing
     const MatrixTiling tiling{.tokens = tile.tokens,
                               .rows = tile.rows,
                               .cluster = cluster,

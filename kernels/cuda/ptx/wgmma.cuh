@@ -48,7 +48,8 @@ __device__ inline uint64_t wgmma_descriptor(uint32_t address, uint32_t group_byt
 
 // Likewise for rows of 64 bytes with the 64-byte swizzle, in groups that start on 512 bytes.
 __device__ inline uint64_t wgmma_narrow_descriptor(uint32_t address, uint32_t group_bytes) {
-  return wgmma_descriptor(address, group_bytes) ^ uint64_t { 3 } << 62;
+  constexpr uint64_t kSwizzleField = 3ull << 62;  // 1 for 128 bytes, and 2 for 64
+  return wgmma_descriptor(address, group_bytes) ^ kSwizzleField;
 }
 
 // Sets the registers of each of the warpgroup's threads, in a kernel with __launch_bounds__(n, 1).
