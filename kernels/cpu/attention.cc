@@ -19,6 +19,7 @@ namespace {
 // A query takes its keys a tile at a time. Tiles start at multiples of this, and a key's lane
 // follows from its position, so a query's arithmetic depends on nothing but its own position.
 constexpr int kTile = 4 * kPageTokens;
+constexpr int kKeysAtOnce = 4;  // divides a page, so the rows are adjacent
 
 // The part of one tile that a query sees. Keys are numbered from the tile's start.
 struct Tile {
@@ -34,19 +35,51 @@ struct Tile {
   }
 };
 
+// Fetches the next tile's pages a few lines at a time while this tile is worked on, since the
+// processor cannot guess where they are.
+class Lookahead {
+ public:
+  Lookahead(int page_bytes, int queries)
+      : page_bytes_(page_bytes),
+        step_bytes_(
+            round_up(ceil_div(kPages * page_bytes, queries * kQuerySteps), kCacheLineBytes)) {}
+
+  void add(const std::byte* page) { pages_[count_++] = page; }
+
+  // To be called for every kKeysAtOnce keys of each query, and again for their values.
+  HWY_INLINE void step() {
+    if (page_ == count_) return;
+    const int end = std::min(offset_ + step_bytes_, page_bytes_);
+    for (int at = offset_; at < end; at += kCacheLineBytes) hwy::Prefetch(pages_[page_] + at);
+    offset_ = end == page_bytes_ ? 0 : end;
+    page_ += end == page_bytes_;
+  }
+
+ private:
+  static constexpr int kPages = 2 * kTile / kPageTokens;
+  static constexpr int kQuerySteps = 2 * kTile / kKeysAtOnce;
+
+  const std::byte* pages_[kPages] = {};
+  int page_bytes_;
+  int step_bytes_;
+  int count_ = 0;
+  int page_ = 0;
+  int offset_ = 0;
+};
+
 // The online softmax of one query. Its weighted sum of values is kept in its row of `out`.
 struct Softmax {
   float best = -INFINITY;
   float total = 0;
 };
 
-void score_keys(const float* query, const Tile& tile, float* scores) {
-  constexpr int kAtOnce = 4;  // divides a page, so the rows are adjacent
+void score_keys(const float* query, const Tile& tile, Lookahead& ahead, float* scores) {
   for (int i = tile.begin; i < tile.end;) {
     const Rows<const float> keys{tile.key(i), tile.head_dim};
-    if (i % kAtOnce == 0 && i + kAtOnce <= tile.end) {
-      dot_tile<1, kAtOnce>({query, 0}, keys, tile.head_dim, {scores + i, 0});
-      i += kAtOnce;
+    if (i % kKeysAtOnce == 0 && i + kKeysAtOnce <= tile.end) {
+      ahead.step();
+      dot_tile<1, kKeysAtOnce>({query, 0}, keys, tile.head_dim, {scores + i, 0});
+      i += kKeysAtOnce;
     } else {
       dot_tile<1, 1>({query, 0}, keys, tile.head_dim, {scores + i, 0});
       ++i;
@@ -73,14 +106,15 @@ float weigh(float* scores, float scale, Softmax& softmax) {
 
 // Updates kVectors vectors of `sum` from `column`. `left` is under kLanes only for a head's tail.
 template <int kVectors>
-HWY_INLINE void add_values(const Tile& tile, const float* weights, float shrink, int column,
-                           int left, float* sum) {
+HWY_INLINE void add_values(const Tile& tile, Lookahead& ahead, const float* weights, float shrink,
+                           int column, int left, float* sum) {
   Vector sums[kVectors];
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) {
     sums[v] = hn::Mul(load(sum + column + v * kLanes, left), splat(shrink));
   }
   for (int i = tile.begin; i < tile.end; ++i) {
+    if (column == 0 && i % kKeysAtOnce == 0) ahead.step();
     const float* value = tile.value(i) + column;
     const Vector weight = splat(weights[i]);
 #pragma GCC unroll 8
@@ -92,18 +126,19 @@ HWY_INLINE void add_values(const Tile& tile, const float* weights, float shrink,
   for (int v = 0; v < kVectors; ++v) store(sums[v], sum + column + v * kLanes, left);
 }
 
-void attend_tile(const float* query, const Tile& tile, Softmax& softmax, float* sum) {
+void attend_tile(const float* query, const Tile& tile, Lookahead& ahead, Softmax& softmax,
+                 float* sum) {
   const int width = tile.head_dim;
   float scores[kTile];
   std::fill_n(scores, kTile, -INFINITY);
-  score_keys(query, tile, scores);
+  score_keys(query, tile, ahead, scores);
   const float shrink = weigh(scores, 1 / std::sqrt(static_cast<float>(width)), softmax);
   int c = 0;
   for (; c + 8 * kLanes <= width; c += 8 * kLanes)
-    add_values<8>(tile, scores, shrink, c, kLanes, sum);
+    add_values<8>(tile, ahead, scores, shrink, c, kLanes, sum);
   for (; c + 4 * kLanes <= width; c += 4 * kLanes)
-    add_values<4>(tile, scores, shrink, c, kLanes, sum);
-  for (; c < width; c += kLanes) add_values<1>(tile, scores, shrink, c, width - c, sum);
+    add_values<4>(tile, ahead, scores, shrink, c, kLanes, sum);
+  for (; c < width; c += kLanes) add_values<1>(tile, ahead, scores, shrink, c, width - c, sum);
 }
 
 // The page that starts at `row`, as floats. An e4m3 page is widened into a place of the thread's,
@@ -121,17 +156,35 @@ const float* read_page(const Tensor& half, float scale, int64_t row, int place) 
   return page;
 }
 
-Tile find_pages(const Attention& op, const AttentionItem& item, int kv_head, int start) {
-  Tile tile{.head_dim = op.shape.head_dim};
+// Calls visit(place in the tile, first row in the cache) for each page of the tile at `start` that
+// the item reads.
+template <class Visit>
+void for_each_page(const Attention& op, const AttentionItem& item, int kv_head, int start,
+                   const Visit& visit) {
   const int end = ceil_div(std::min(item.key_end, start + kTile), kPageTokens);
   for (int page = std::max(item.key_begin, start) / kPageTokens; page < end; ++page) {
     const int slot = op.plan[item.table + page] * kPageTokens;
-    const int64_t row = cache_row(slot, kv_head, op.shape.kv_heads);
-    const int i = page - start / kPageTokens;
+    visit(page - start / kPageTokens, cache_row(slot, kv_head, op.shape.kv_heads));
+  }
+}
+
+Tile find_pages(const Attention& op, const AttentionItem& item, int kv_head, int start) {
+  Tile tile{.head_dim = op.shape.head_dim};
+  for_each_page(op, item, kv_head, start, [&](int i, int64_t row) {
     tile.keys[i] = read_page(op.cache.keys, op.cache.key_scale, row, 2 * i);
     tile.values[i] = read_page(op.cache.values, op.cache.value_scale, row, 2 * i + 1);
-  }
+  });
   return tile;
+}
+
+Lookahead look_ahead(const Attention& op, const AttentionItem& item, int kv_head, int start) {
+  const int64_t row_bytes = op.cache.keys.row_bytes();
+  Lookahead ahead(static_cast<int>(kPageTokens * row_bytes), item.queries);
+  for_each_page(op, item, kv_head, start, [&](int, int64_t row) {
+    ahead.add(op.cache.keys.data + row * row_bytes);
+    ahead.add(op.cache.values.data + row * row_bytes);
+  });
+  return ahead;
 }
 
 struct Query {
@@ -158,10 +211,11 @@ void attend(const Attention& op, const AttentionItem& item, int kv_head) {
   // Tiles are outermost so that all the queries use one while it is in the cache.
   for (int start = item.key_begin / kTile * kTile; start < item.key_end; start += kTile) {
     Tile tile = find_pages(op, item, kv_head, start);
+    Lookahead ahead = look_ahead(op, item, kv_head, start + kTile);
     for (Query& query : std::span(queries, item.queries)) {
       tile.begin = std::max(first_visible(query.position, op.shape.window) - start, 0);
       tile.end = std::min(query.position + 1 - start, kTile);
-      if (tile.begin < tile.end) attend_tile(query.q, tile, query.softmax, query.out);
+      if (tile.begin < tile.end) attend_tile(query.q, tile, ahead, query.softmax, query.out);
     }
   }
   for (const Query& query : std::span(queries, item.queries)) {

@@ -15,8 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kLineBytes = 64;
-
 // The rows that are multiplied together: enough sums to hide the latency of each.
 constexpr int kStripTiles = kBlockedOutputGrain / kTileRows;
 constexpr int kStripRows = kStripTiles * kTileRows;
@@ -25,41 +23,46 @@ constexpr int kStripVectors = kStripRows / kLanes;
 struct Strip {
   // At the end of a weight the last tiles repeat, and their results are dropped.
   const std::byte* tiles[kStripTiles];
-  int64_t row_bytes;
+  const std::byte* next;  // only fetched, so it may lie past the end
   int columns;
 };
 
+// One run of each of a strip's tiles. As it is read, as much of the next strip is fetched.
 template <DType kType>
-struct StripRun {
+class StripRun {
+ public:
   static constexpr TiledLayout kLayout{kType};
   static constexpr int kColumns = kLayout.run_columns;
-  static constexpr int kBytes = kStripTiles * kLayout.tile_bytes() / kLayout.runs();
-  static constexpr int kColumnBytes = kStripRows * kLayout.format.code_bits / 8;
 
   HWY_INLINE void open(const Strip& strip, int first_column) {
+    constexpr int kBytes = kStripTiles * kLayout.tile_bytes() / kLayout.runs();
     const int index = first_column / kColumns;
-    ahead = strip.tiles[0] + kStripRows * strip.row_bytes + int64_t{index} * kBytes;
-    for (int byte = kColumns * kColumnBytes; byte < kBytes; byte += kLineBytes)
-      hwy::Prefetch(ahead + byte);
-#pragma GCC unroll 2
-    for (int t = 0; t < kStripTiles; ++t) {
-      tiles[t].open(strip.tiles[t], index);
+    ahead_ = strip.next + int64_t{index} * kBytes;
+    for (int byte = kColumns * kColumnBytes; byte < kBytes; byte += kCacheLineBytes) {
+      hwy::Prefetch(ahead_ + byte);
     }
+    for (int t = 0; t < kStripTiles; ++t) tiles_[t].open(strip.tiles[t], index);
   }
 
-  // Fetches a part of the next strip. In bursts, fetches would wait for one another.
+  // To be called for each even column at least. In bursts, fetches would wait for one another.
   HWY_INLINE void prefetch(int column) const {
-    if (column % 2 == 0) hwy::Prefetch(ahead + column * kColumnBytes);
+    static_assert(2 * kColumnBytes <= kCacheLineBytes);
+    if (column % 2 == 0) hwy::Prefetch(ahead_ + column * kColumnBytes);
   }
 
   HWY_INLINE Vector term(int column, int row) const {
-    return tiles[row / kTileRows].term(column, row % kTileRows);
+    return tiles_[row / kTileRows].term(column, row % kTileRows);
   }
 
-  HWY_INLINE Vector factor(int row) const { return tiles[row / kTileRows].factor(row % kTileRows); }
+  HWY_INLINE Vector factor(int row) const {
+    return tiles_[row / kTileRows].factor(row % kTileRows);
+  }
 
-  TileRun<kType> tiles[kStripTiles];
-  const std::byte* ahead;
+ private:
+  static constexpr int kColumnBytes = kStripRows * kLayout.format.code_bits / 8;
+
+  TileRun<kType> tiles_[kStripTiles];
+  const std::byte* ahead_;
 };
 
 template <DType kType>
@@ -118,7 +121,7 @@ void fill_panel(const Strip& strip, int first_column, Panel& panel) {
     run.open(strip, first_column + start);
     for (int k = 0; k < run.kColumns; ++k) {
       run.prefetch(k);
-#pragma GCC unroll 8
+#pragma GCC unroll 4
       for (int row = 0; row < kStripRows; row += kLanes) {
         store(run.term(k, row), panel.terms[start + k] + row);
       }
@@ -188,7 +191,8 @@ struct TypeKernels {
 constexpr int kBlockTokens = 16 * kMostTileTokens;
 
 void multiply_strip(const TypeKernels& kernels, const Matmul& op, int first_token, Range outputs) {
-  Strip strip{.row_bytes = op.weight.row_bytes(), .columns = op.weight.columns};
+  Strip strip{.next = tiles_of(op.weight, outputs.begin + kStripRows),
+              .columns = op.weight.columns};
   for (int t = 0; t < kStripTiles; ++t) {
     strip.tiles[t] = tiles_of(op.weight, std::min(outputs.begin + t * kTileRows, outputs.end - 1));
   }

@@ -1,5 +1,7 @@
 #include "kernels/cpu/cpu_backend.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cstdlib>
@@ -19,8 +21,12 @@ namespace {
 
 // Less work than this, in elements, costs more to hand to another thread than to do.
 constexpr int kTaskElements = 16 * 1024;
-// Several, so that a thread that is held up leaves its share to the others.
-constexpr int kTasksPerThread = 8;
+// A thread gets several tasks, so that if it is held up the others can take its share. But a task
+// starts with nothing fetched ahead, so a share is only cut into long ones.
+constexpr int kMostTasksPerThread = 8;
+constexpr int kLongTaskElements = 512 * 1024;
+
+constexpr int64_t kHugePageBytes = 2 << 20;
 
 std::string family_name() {
   std::string name = cpu::instruction_set();
@@ -102,9 +108,12 @@ class CpuBackend final : public Backend {
   Result<Buffer> allocate(int64_t bytes) override {
     LS_CHECK(bytes >= 0);
     void* memory = nullptr;
-    if (posix_memalign(&memory, 256, std::max<int64_t>(bytes, 1)) != 0) {
+    const bool huge = bytes >= kHugePageBytes;
+    if (posix_memalign(&memory, huge ? kHugePageBytes : 256, std::max<int64_t>(bytes, 1)) != 0) {
       return exhausted("cannot allocate {} bytes of host memory", bytes);
     }
+    // A step reads every weight once, which misses the TLB on each small page. This is only a hint.
+    if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
     return Buffer(static_cast<std::byte*>(memory), [](std::byte* block) { std::free(block); });
   }
 
@@ -168,7 +177,9 @@ class CpuBackend final : public Backend {
   template <class Work>
   void each_range(int64_t count, int64_t cost, int grain, const Work& work) {
     const int64_t worthwhile = ceil_div(int64_t{kTaskElements}, std::max<int64_t>(cost, 1));
-    const int64_t share = ceil_div(count, pool_.threads() * kTasksPerThread);
+    const int64_t tasks_per_thread = std::clamp<int64_t>(
+        count * cost / pool_.threads() / kLongTaskElements, 1, kMostTasksPerThread);
+    const int64_t share = ceil_div(count, pool_.threads() * tasks_per_thread);
     const int64_t size = round_up(std::max(worthwhile, share), grain);
     pool_.run(static_cast<int>(ceil_div(count, size)),
               [&](int task) { work(Range{task * size, std::min(count, (task + 1) * size)}); });

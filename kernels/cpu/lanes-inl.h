@@ -22,6 +22,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 inline constexpr int kLanes = HWY_LANES(float);
+inline constexpr int kCacheLineBytes = 64;
 inline constexpr bool kManyRegisters = kLanes == 16 || HWY_ARCH_ARM_A64;  // 32, or else 16
 
 HWY_INLINE Vector splat(float value) { return hn::Set(Floats(), value); }
@@ -101,7 +102,7 @@ HWY_INLINE void add_products(Rows<const float> a, Rows<const T> b, int k, Vector
 // The kB rows after this tile's are fetched meanwhile, since every caller takes them next.
 template <int kA, int kB, class T>
 HWY_INLINE void dot_tile(Rows<const float> a, Rows<const T> b, int length, Rows<float> out) {
-  constexpr int kLineValues = 64 / sizeof(T);
+  constexpr int kLineValues = kCacheLineBytes / sizeof(T);
   const int body = length / kLanes * kLanes;
   float a_tails[kA * kLanes];
   float b_tails[kB * kLanes];

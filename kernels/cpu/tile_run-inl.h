@@ -82,8 +82,7 @@ class TileRun {
     const std::byte* const tile = tiles + size_t{index / kLayout.runs()} * kLayout.tile_bytes();
     const auto run = static_cast<int>(index % kLayout.runs());
     lines_ = tile + kLayout.run_offset(run);
-    if constexpr (kNarrow) widen_codes();
-#pragma GCC unroll 4
+    if constexpr (kNarrow) widen_codes(lines_);
     for (int row = 0; row < kTileRows; row += kLanes) {
       const TileHeaders headers(tile, row);
       store(headers.scale<kType>(run), scales_ + row);
@@ -117,9 +116,10 @@ class TileRun {
   }
 
   // A plane's bits of the codes from `word` of widened_, moved up by `lower_bits`.
-  HWY_INLINE hn::Vec<Words> fields(LinePlane plane, int word, int lower_bits) const {
+  HWY_INLINE static hn::Vec<Words> fields(const std::byte* run, LinePlane plane, int word,
+                                          int lower_bits) {
     const int column = word / kWordsInLine;
-    const auto* const line = reinterpret_cast<const uint32_t*>(lines_ + plane.offset(column));
+    const auto* const line = reinterpret_cast<const uint32_t*>(run + plane.offset(column));
     const auto bits = hn::LoadU(Words(), line + word % kWordsInLine);
     const int up = lower_bits - plane.shift(column);
     return hn::And(up >= 0 ? hn::ShiftLeftSame(bits, up) : hn::ShiftRightSame(bits, -up),
@@ -127,12 +127,12 @@ class TileRun {
   }
 
   // Makes the run look like Q8_0's. On bytes this takes a quarter of the work that it would later.
-  HWY_INLINE void widen_codes() {
+  HWY_NOINLINE void widen_codes(const std::byte* run) {
 #pragma GCC unroll 16
     for (int word = 0; word < kColumns * kWordsInLine; word += kLanes) {
-      auto codes = fields(kLayout.low, word, 0);
+      auto codes = fields(run, kLayout.low, word, 0);
       if constexpr (kLayout.high.bits > 0) {
-        codes = hn::Or(codes, fields(kLayout.high, word, kLayout.low.bits));
+        codes = hn::Or(codes, fields(run, kLayout.high, word, kLayout.low.bits));
       }
       if constexpr (!kHasOffsets) {
         // Subtracts in each byte, with no borrow from the next.
