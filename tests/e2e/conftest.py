@@ -17,6 +17,10 @@ def pytest_addoption(parser):
     parser.addoption("--real-model", default=None, metavar="FOLDER", help=f"a copy of {REAL_MODEL}")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "xdist_group(name): for pytest-xdist's --dist loadgroup")
+
+
 @pytest.fixture(scope="session")
 def device(pytestconfig):
     return pytestconfig.getoption("--device")

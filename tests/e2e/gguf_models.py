@@ -1,0 +1,107 @@
+"""Rewrites a checkpoint folder as GGUF, through the gguf package."""
+
+import json
+
+import gguf
+import numpy as np
+import torch
+from gguf import GGMLQuantizationType as Type
+from transformers import AutoConfig, AutoModelForCausalLM
+
+# Where a block's float16 scales are, and their sizes next to each other. The gguf package cannot
+# quantise to these types, but with finite scales any bytes are a valid block.
+K_SCALES = {Type.Q4_K: (0, [1, 7.5]), Type.Q5_K: (0, [1, 15.5]), Type.Q6_K: (208, [1])}
+
+
+def random_blocks(like, kind, random):
+    """Blocks with the shape and about the spread of the matrix `like`."""
+    values, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = random.integers(0, 256, (like.size // values, size), np.uint8)
+    start, sizes = K_SCALES[kind]
+    scales = blocks[:, start : start + 2 * len(sizes)].view(np.float16)
+    scales[:] = random.uniform(0.5, 1.5, (len(blocks), 1)) * sizes
+    scales *= like.std() / gguf.dequantize(blocks, kind).std()
+    return blocks.reshape(len(like), -1)
+
+
+def pair_neighbours(rows, heads):
+    """GGUF's llama rotates neighbours, where transformers rotates the two halves of a head."""
+    return np.arange(rows).reshape(heads, 2, -1).swapaxes(1, 2).ravel()
+
+
+def add_config(writer, config):
+    head_dim = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_key_length(head_dim)
+    writer.add_value_length(head_dim)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    writer.add_rope_dimension_count(head_dim)
+    writer.add_vocab_size(config.vocab_size)
+
+
+def add_tokenizer(writer, folder, config, pre_tokenizer):
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    named = {id: (text, gguf.TokenType.NORMAL) for text, id in tokenizer["model"]["vocab"].items()}
+    for token in tokenizer["added_tokens"]:
+        named[token["id"]] = token["content"], gguf.TokenType.CONTROL
+    tokens = [
+        named.get(id, (f"[PAD{id}]", gguf.TokenType.UNUSED)) for id in range(config.vocab_size)
+    ]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(pre_tokenizer)
+    writer.add_token_list([text for text, _ in tokens])
+    writer.add_token_types([kind for _, kind in tokens])
+    writer.add_add_bos_token(False)
+    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
+
+
+def add_rope_factors(writer, model):
+    """GGUF holds Llama 3's scaling as a tensor that divides the frequencies."""
+    frequencies = model.model.rotary_emb.inv_freq.numpy()
+    exponents = np.arange(len(frequencies)) / len(frequencies)
+    plain = model.config.rope_parameters["rope_theta"] ** -exponents
+    writer.add_tensor("rope_freqs.weight", (plain / frequencies).astype(np.float32))
+
+
+def write_gguf(folder, path, type_of, pre_tokenizer="gpt-2", tensors_a_file=0):
+    """Returns the first file, and a float32 model that holds what the stored weights stand for.
+
+    `type_of` gives a matrix's type from its GGUF name.
+    """
+    config = AutoConfig.from_pretrained(folder)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    writer = gguf.GGUFWriter(path, config.model_type, split_max_tensors=tensors_a_file)
+    add_config(writer, config)
+    add_tokenizer(writer, folder, config, pre_tokenizer)
+    if config.rope_parameters["rope_type"] == "llama3":
+        add_rope_factors(writer, model)
+
+    names = gguf.get_tensor_name_map(
+        gguf.MODEL_ARCH[config.model_type.upper()], config.num_hidden_layers
+    )
+    rotated = {"q_proj": config.num_attention_heads, "k_proj": config.num_key_value_heads}
+    random = np.random.default_rng(0)
+    for own_name, parameter in model.named_parameters():
+        name, weight = names.get_name(own_name, (".weight", ".bias")), parameter.detach().numpy()
+        kind = type_of(name) if weight.ndim == 2 else Type.F32
+        heads = config.model_type == "llama" and rotated.get(own_name.split(".")[-2])
+        order = pair_neighbours(len(weight), heads) if heads else np.arange(len(weight))
+        if kind in K_SCALES:
+            stored = random_blocks(weight, kind, random)
+        else:
+            stored = gguf.quantize(weight[order], kind)
+        writer.add_tensor(name, stored, raw_dtype=kind)
+        weight[order] = gguf.dequantize(stored, kind)
+
+    first = writer.format_shard_names(path)[0]
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return first, model
