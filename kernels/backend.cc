@@ -103,8 +103,19 @@ bool Backend::has_work(const Attention& op, DType activations) {
   check_cache(op.cache, op.shape, activations);
   const int width = op.shape.heads * op.shape.head_dim;
   LS_CHECK(is(op.q, activations, op.out.rows, width) && is(op.out, activations, op.q.rows, width));
-  LS_CHECK(op.plan && (op.launch.merges == 0 || op.partials));
+  LS_CHECK(op.plan);
   return op.out.rows > 0;
+}
+
+bool Backend::has_work(const RopeAttention& op, DType activations) {
+  LS_CHECK(op.attention.q.data == op.rope.qkv.data && op.attention.q.rows == op.rope.qkv.rows);
+  LS_CHECK(op.attention.cache.keys.data == op.rope.cache.keys.data);
+  return has_work(op.rope, activations) && has_work(op.attention, activations);
+}
+
+void Backend::launch(const RopeAttention& op) {
+  launch(op.rope);
+  launch(op.attention);
 }
 
 bool Backend::has_work(const Sample& op, DType) {

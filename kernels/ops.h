@@ -152,10 +152,19 @@ struct Attention {
   AttentionShape shape;
   ConstTensor q;  // [tokens, heads * head_dim]
   KvCache cache;
-  const int32_t* plan = nullptr;  // AttentionPlan::words
+  int32_t* plan = nullptr;  // AttentionPlan::words; the op counts in it, and leaves it as it was
   AttentionLaunch launch;
   float* partials = nullptr;  // scratch of partial_floats(shape) for each partial slot
   Tensor out;                 // [tokens, heads * head_dim]
+};
+
+// The bits of `rope` and then `attention`, which has the same shape and cache, and whose q is the
+// start of rope.qkv. That may end up holding anything. The tokens with slots are those of the plan.
+// No sequence reads a slot that another writes, and no op queued since the plan was copied to the
+// backend writes this cache, so earlier positions can be fetched ahead of time.
+struct RopeAttention {
+  RopeCache rope;
+  Attention attention;
 };
 
 struct Draw {

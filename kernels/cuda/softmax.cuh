@@ -27,7 +27,16 @@ __device__ inline SoftmaxMerge softmax_merge(float earlier_m, float later_m) {
   return {m, ptx::exp2(earlier_m - softmax_shift(m)), ptx::exp2(later_m - softmax_shift(m))};
 }
 
-// An element of the output. The sign of a zero sum could depend on masked keys, so it is dropped.
-__device__ inline float softmax_output(float o, float l) { return fmaf(o, __frcp_rn(l), 0.0f); }
+// Turns elements of O into the output's. The sign of a zero sum could depend on masked keys, so it
+// is dropped.
+struct SoftmaxOutput {
+  float factor;
+
+  __device__ float operator()(float o) const { return fmaf(o, factor, 0.0f); }
+};
+
+__device__ inline SoftmaxOutput softmax_output(float l, float value_scale) {
+  return {__frcp_rn(l) * value_scale};
+}
 
 }  // namespace lockstep

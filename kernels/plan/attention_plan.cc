@@ -16,16 +16,37 @@ constexpr int kWords = sizeof(T) / sizeof(int32_t);
 // Lists start on 16 bytes, so that a kernel reads an item in wide loads.
 constexpr int kListAlignment = 4;
 
+// About as many blocks as keep a large card's memory busy.
+constexpr int kSpread = 384;
+
 int count_segments(int begin, int end) {
   int count = 0;
   for (; begin < end; begin = segment_end(begin)) ++count;
   return count;
 }
 
+int tasks_per_token(const AttentionShape& shape) {
+  return shape.kv_heads * ceil_div(shape.group(), kNarrowQueries);
+}
+
+// How many keys an item should read, for no block to be left working alone.
+int fair_share(const AttentionShape& shape, std::span<const AttentionSequence> sequences) {
+  int64_t keys = 0;
+  for (const AttentionSequence& sequence : sequences) {
+    if (sequence.tokens != 1) continue;
+    keys += sequence.position + 1 - first_visible(sequence.position, shape.window);
+  }
+  const int64_t share = keys * tasks_per_token(shape) / kSpread;
+  return static_cast<int>(std::clamp<int64_t>(share, kKeyTile, INT32_MAX / 2));
+}
+
 class Planner {
  public:
-  Planner(const AttentionShape& shape, int partial_slots)
-      : shape_(shape), partial_slots_(partial_slots), words_(kWords<AttentionHeader>) {}
+  Planner(const AttentionShape& shape, int partial_slots, int share)
+      : shape_(shape),
+        partial_slots_(partial_slots),
+        share_(share),
+        words_(kWords<AttentionHeader>) {}
 
   void add(const AttentionSequence& sequence) {
     const int begin = first_visible(sequence.position, shape_.window);
@@ -35,15 +56,10 @@ class Planner {
                             .queries = sequence.tokens * shape_.group(),
                             .table = add_table(sequence, begin, end),
                             .partial = -1};
-    const int segments = sequence.tokens == 1 ? count_segments(begin, end) : 0;
-    if (segments > 1 && partials_used_ + segments <= partial_slots_) {
-      merges_.push_back({run.token, partials_used_, segments, 0});
-      for (int key = begin; key < end; key = segment_end(key)) {
-        AttentionItem part = run;
-        part.partial = partials_used_++;
-        cut(part, key, std::min(segment_end(key), end), kNarrowQueries, narrow_);
-      }
-    } else if (sequence.tokens == 1 || run.queries <= kNarrowQueries) {
+    single_tokens_ &= sequence.tokens == 1;
+    if (sequence.tokens == 1 && worth_spreading(begin, end)) {
+      spread(run, begin, end);
+    } else if (sequence.tokens == 1 || run.queries <= 2 * kNarrowQueries) {
       cut(run, begin, end, kNarrowQueries, narrow_);
     } else {
       cut(run, begin, end, kWideQueries, wide_);
@@ -55,9 +71,8 @@ class Planner {
     header.tables = {kWords<AttentionHeader>, size() - kWords<AttentionHeader>};
     header.narrow = append(longest_first(narrow_));
     header.wide = append(longest_first(wide_));
-    header.merges = append(merges_);
     std::memcpy(words_.data(), &header, sizeof header);
-    return {std::move(words_), {header.narrow.count, header.wide.count, header.merges.count}};
+    return {std::move(words_), {header.narrow.count, header.wide.count, single_tokens_}};
   }
 
  private:
@@ -74,12 +89,36 @@ class Planner {
     return table;
   }
 
+  bool worth_spreading(int begin, int end) const {
+    if (end - begin <= share_ + share_ / 2) return false;
+    const int segments = count_segments(begin, end);
+    return segments > 1 && partials_used_ + segments <= partial_slots_;
+  }
+
+  // Cuts a token's keys into runs of whole segments.
+  void spread(AttentionItem run, int begin, int end) {
+    run.first_partial = partials_used_;
+    run.partials = count_segments(begin, end);
+    run.tally = size();
+    words_.resize(size() + tasks_per_token(shape_));
+    for (int key = begin; key < end;) {
+      const int first = key;
+      run.partial = partials_used_;
+      do {
+        key = std::min(segment_end(key), end);
+        ++partials_used_;
+      } while (key < end && key - first < share_);
+      cut(run, first, key, kNarrowQueries, narrow_);
+    }
+  }
+
   // Cuts a run into items of `width` queries, each reading only the keys that one of them can see.
   void cut(const AttentionItem& run, int begin, int end, int width,
            std::vector<AttentionItem>& items) const {
     for (int query = 0; query < run.queries; query += width) {
       AttentionItem& item = items.emplace_back(run);
       item.first_query = query;
+      item.tally += query / width * shape_.kv_heads;
       item.queries = std::min(width, run.queries - query);
       const int first = run.position + query / shape_.group();
       const int last = run.position + (query + item.queries - 1) / shape_.group();
@@ -106,11 +145,12 @@ class Planner {
 
   AttentionShape shape_;
   int partial_slots_;
+  int share_;
   int partials_used_ = 0;
+  bool single_tokens_ = true;
   std::vector<int32_t> words_;
   std::vector<AttentionItem> narrow_;
   std::vector<AttentionItem> wide_;
-  std::vector<AttentionMerge> merges_;
 };
 
 }  // namespace
@@ -120,7 +160,7 @@ AttentionPlan plan_attention(const AttentionShape& shape,
   // The longest contexts gain most from being spread, so they get the slots first.
   std::vector<AttentionSequence> ordered(sequences.begin(), sequences.end());
   std::ranges::stable_sort(ordered, std::greater{}, &AttentionSequence::position);
-  Planner planner(shape, partial_slots);
+  Planner planner(shape, partial_slots, fair_share(shape, sequences));
   for (const AttentionSequence& sequence : ordered) {
     if (sequence.tokens > 0) planner.add(sequence);
   }
@@ -130,11 +170,11 @@ AttentionPlan plan_attention(const AttentionShape& shape,
 int64_t max_plan_words(const AttentionShape& shape, int sequences, int tokens, int context,
                        int partial_slots) {
   const int64_t narrow =
-      (int64_t{sequences} + partial_slots) * ceil_div(shape.group(), kNarrowQueries);
+      (int64_t{2} * sequences + partial_slots) * ceil_div(shape.group(), kNarrowQueries);
   const int64_t wide = sequences + int64_t{tokens} * shape.group() / kWideQueries;
   const int64_t tables = int64_t{sequences} * ceil_div(context, kPageTokens);
   return kWords<AttentionHeader> + tables + kListAlignment +
-         (narrow + wide) * kWords<AttentionItem> + int64_t{sequences} * kWords<AttentionMerge>;
+         (narrow + wide) * kWords<AttentionItem> + int64_t{sequences} * tasks_per_token(shape);
 }
 
 }  // namespace lockstep

@@ -26,15 +26,15 @@ struct AttentionItem {
   int32_t queries;
   int32_t key_begin;  // the positions that it reads; each query applies its own mask too
   int32_t key_end;
-  int32_t table;    // position p is in page words[table + p / kPageTokens]
-  int32_t partial;  // the slot that takes its softmax state, or -1 if it writes `out`
-};
-
-// Merges a token's partial states, in order, into its row of `out`.
-struct AttentionMerge {
-  int32_t token;
-  int32_t first_partial;
+  int32_t table;  // position p is in page words[table + p / kPageTokens]
+  // An item that reads only some of its queries' keys leaves each segment's softmax state in a
+  // slot, from this one on. The others have -1, and write `out`.
+  int32_t partial;
+  int32_t first_partial;  // the slots of all the items that share its queries
   int32_t partials;
+  // Those items count their finished slots in words[tally + KV head], so that the last can merge
+  // them. It is zero before and after.
+  int32_t tally;
   int32_t unused;
 };
 
@@ -46,11 +46,10 @@ struct AttentionHeader {
   };
   List narrow;  // items of at most kNarrowQueries queries
   List wide;    // items of at most kWideQueries
-  List merges;
   List tables;
 };
 
-inline constexpr int kNarrowQueries = 16;
+inline constexpr int kNarrowQueries = 8;
 inline constexpr int kWideQueries = 128;
 
 // How much of each list to launch for. Any positive number is correct for a list that is not empty,
@@ -58,7 +57,7 @@ inline constexpr int kWideQueries = 128;
 struct AttentionLaunch {
   int narrow = 0;
   int wide = 0;
-  int merges = 0;
+  bool single_tokens = false;  // true only if no sequence has more than one token
 };
 
 struct AttentionSequence {
@@ -75,8 +74,8 @@ struct AttentionPlan {
   AttentionLaunch launch;
 };
 
-// Single tokens are spread over one item per segment while `partial_slots` last. With none, every
-// item reads all the keys of its queries. The choice changes no bit.
+// A single token whose context is a large part of the step's is spread over several items, while
+// `partial_slots` last. Every other item reads all the keys of its queries. This changes no bit.
 AttentionPlan plan_attention(const AttentionShape& shape,
                              std::span<const AttentionSequence> sequences, int partial_slots);
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <deque>
+#include <set>
 
+#include "kernels/plan/attention_choice.h"
 #include "kernels/plan/segments.h"
 #include "tests/kernels/devices/devices.h"
 #include "tests/kernels/matrix/attention_batch.h"
@@ -14,20 +16,23 @@ namespace {
 struct Case {
   AttentionShape shape;  // heads, KV heads, head_dim, window
   int length;
+  bool e4m3 = false;
 
   std::string name() const {
-    return fmt::format("{} heads, {} KV heads of {}, window {}, {} positions", shape.heads,
-                       shape.kv_heads, shape.head_dim, shape.window, length);
+    return fmt::format("{} heads, {} KV heads of {}, window {}, {} positions, e4m3 {}", shape.heads,
+                       shape.kv_heads, shape.head_dim, shape.window, length, e4m3);
   }
 };
 
 constexpr Case kCases[] = {
-    {{2, 2, 16, 0}, 300},    {{6, 2, 16, 1}, 140},    {{20, 1, 16, 100}, 270},
-    {{8, 2, 32, 5}, 150},    {{7, 1, 32, 0}, 270},    {{9, 3, 64, 0}, 270},
-    {{8, 1, 64, 64}, 270},   {{20, 1, 64, 0}, 140},   {{3, 1, 80, 100}, 400},
-    {{2, 2, 80, 0}, 200},    {{8, 2, 128, 0}, 270},   {{7, 1, 128, 5}, 140},
-    {{1, 1, 128, 300}, 700}, {{3, 1, 64, 300}, 1400}, {{3, 1, 64, 0}, 2310},
-    {{4, 1, 128, 0}, 1300},
+    {{2, 2, 16, 0}, 300},           {{6, 2, 16, 1}, 140},        {{20, 1, 16, 100}, 270},
+    {{8, 2, 24, 5}, 150},           {{7, 1, 32, 0}, 270},        {{9, 3, 64, 0}, 270},
+    {{8, 1, 64, 64}, 270},          {{20, 1, 64, 0}, 270},       {{3, 1, 80, 100}, 400},
+    {{2, 2, 72, 0}, 200},           {{8, 2, 128, 0}, 270},       {{7, 1, 128, 5}, 140},
+    {{1, 1, 128, 300}, 700},        {{3, 1, 64, 300}, 1400},     {{3, 1, 64, 0}, 2600},
+    {{4, 1, 128, 0}, 1300},         {{6, 2, 16, 0}, 270, true},  {{3, 1, 80, 100}, 400, true},
+    {{9, 3, 64, 0}, 270, true},     {{1, 1, 64, 0}, 2600, true}, {{8, 2, 128, 0}, 400, true},
+    {{10, 1, 128, 200}, 400, true},
 };
 
 int segments_in(const std::vector<AttentionRun>& runs) {
@@ -75,9 +80,10 @@ std::vector<AttentionRun> border_tokens(const AttentionContext& context) {
 
 class AttentionOp : public OnEachDevice {
  protected:
-  AttentionContext make_context(const AttentionShape& shape, int length, uint64_t seed) {
-    must(backend().supports(shape));
-    return {shape, backend().traits().activations, length, seed};
+  AttentionContext make_context(const Case& c, int length, uint64_t seed) {
+    AttentionContext context(c.shape, backend().traits().activations, length, seed, c.e4m3);
+    must(backend().supports_cache(c.shape, context.cache_type));
+    return context;
   }
 
   testing::AssertionResult agrees(const Matrix& whole, const std::vector<AttentionRun>& runs,
@@ -103,7 +109,7 @@ TEST_P(AttentionOp, AMixedBatchMatchesTheReferenceAtAnyLaunchSize) {
     std::vector<AttentionRun> runs;
     for (const Range positions : {Range{n - 1, n}, Range{0, 37}, Range{0, 1}, Range{n - 21, n},
                                   Range{128, 129}, Range{63, 65}, Range{n / 2, n / 2 + 1}}) {
-      contexts.push_back(make_context(c.shape, static_cast<int>(positions.end), runs.size()));
+      contexts.push_back(make_context(c, static_cast<int>(positions.end), runs.size()));
       runs.push_back({&contexts.back(), positions});
     }
     const std::vector<Matrix> got = run_attention(backend(), runs, {.partial_slots = 64});
@@ -126,7 +132,7 @@ TEST_P(AttentionOp, AMixedBatchMatchesTheReferenceAtAnyLaunchSize) {
 TEST_P(AttentionOp, APositionHasTheSameBitsHoweverItIsReached) {
   for (const Case& c : kCases) {
     SCOPED_TRACE(c.name());
-    const AttentionContext context = make_context(c.shape, c.length, 1);
+    const AttentionContext context = make_context(c, c.length, 1);
     const Matrix whole = run_attention(backend(), {{&context, {0, c.length}}}, {})[0];
     Comparison comparison;
     for (int p = 0; p < c.length; p += 1 + p / 16) context.compare(p, whole[p], comparison);
@@ -136,6 +142,9 @@ TEST_P(AttentionOp, APositionHasTheSameBitsHoweverItIsReached) {
     const std::vector<AttentionRun> all = every_token(context);
     const std::vector<AttentionRun> borders = border_tokens(context);
     EXPECT_TRUE(agrees(whole, all, {.hide_unseen = false, .partial_slots = segments_in(all) / 2}));
+    // Of a long context, this many are spread over items that have several segments each.
+    const std::vector<AttentionRun> last(all.end() - 60, all.end());
+    EXPECT_TRUE(agrees(whole, last, {.hide_unseen = false, .partial_slots = segments_in(last)}));
     for (const bool hide_unseen : {true, false}) {
       SCOPED_TRACE(hide_unseen ? "unseen slots hold NaN" : "unseen slots hold real values");
       EXPECT_TRUE(agrees(whole, odd_chunks(context), {hide_unseen, 64}));
@@ -147,12 +156,47 @@ TEST_P(AttentionOp, APositionHasTheSameBitsHoweverItIsReached) {
   }
 }
 
+TEST_P(AttentionOp, FusingRopeChangesNoBitOfTheOutputOrTheCache) {
+  for (const Case& c : kCases) {
+    SCOPED_TRACE(c.name());
+    const AttentionContext context = make_context(c, c.length, 1);
+    const std::vector<AttentionRun> mixed = {
+        {&context, {c.length - 1, c.length}}, {&context, {63, 65}}, {&context, {100, 137}}};
+    const bool norms = c.shape.heads % 2 == 0;
+    for (const auto& runs : {border_tokens(context), mixed}) {
+      const auto parts = run_rope_attention(backend(), runs, {}, norms, false);
+      EXPECT_TRUE(std::isfinite(parts[0][1][0]));
+      for (const AttentionSetup& setup :
+           {AttentionSetup{.partial_slots = 64}, AttentionSetup{.launch = AttentionSetup::kOne}}) {
+        const auto fused = run_rope_attention(backend(), runs, setup, norms, true);
+        for (size_t i = 0; i < parts.size(); ++i) EXPECT_TRUE(same_bits(fused[i], parts[i])) << i;
+      }
+    }
+  }
+}
+
 TEST_P(AttentionOp, HugeScoresDoNotOverflow) {
-  AttentionContext context = make_context({4, 2, 64, 0}, 300, 1);
-  for (float& value : context.q.values) value *= 0x1p20f;
-  const Matrix whole = run_attention(backend(), {{&context, {0, 300}}}, {})[0];
-  EXPECT_TRUE(std::ranges::all_of(whole.values, [](float v) { return std::abs(v) <= 1.01f; }));
-  EXPECT_TRUE(agrees(whole, border_tokens(context), {.partial_slots = 64}));
+  for (const bool e4m3 : {false, true}) {
+    AttentionContext context = make_context({{4, 2, 64, 0}, 300, e4m3}, 300, 1);
+    for (float& value : context.q.values) value *= 0x1p20f;
+    const Matrix whole = run_attention(backend(), {{&context, {0, 300}}}, {})[0];
+    EXPECT_TRUE(std::ranges::all_of(whole.values, [](float v) { return std::abs(v) <= 1.01f; }));
+    EXPECT_TRUE(agrees(whole, border_tokens(context), {.partial_slots = 64}));
+  }
+}
+
+// APositionHasTheSameBitsHoweverItIsReached compares each case's prefill form with the reference,
+// and its decode form with that.
+TEST(AttentionCases, ReachEveryFormOnHopper) {
+  std::set<std::string> reached, all;
+  for (const Case& c : kCases) {
+    for (const AttentionPhase phase : {AttentionPhase::kPrefill, AttentionPhase::kDecode}) {
+      const DType cache = c.e4m3 ? DType::kE4M3 : DType::kBF16;
+      reached.insert(name_of(must(choose_attention(c.shape, cache, phase, {}))));
+    }
+  }
+  for (const AttentionForm& form : attention_forms()) all.insert(name_of(form));
+  EXPECT_EQ(reached, all);
 }
 
 }  // namespace

@@ -24,7 +24,9 @@ constexpr Case kCases[] = {
 
 constexpr int kPositions = 500;
 constexpr int kPages = 21;
-constexpr float kEpsilon = 1e-2f;  // large enough to show
+constexpr float kKeyScale = 0.3f;
+constexpr float kValueScale = 0.0017f;  // small enough to saturate
+constexpr float kEpsilon = 1e-2f;       // large enough to show
 
 struct Inputs {
   Inputs(const Case& c, DType type)
@@ -63,7 +65,8 @@ void take_from_cache(Matrix cache, std::span<const int32_t> slots, int kv_heads,
 }
 
 // Returns qkv as the op leaves it, but with the keys and values that went to the cache.
-Matrix rope_cache(Backend& backend, const Case& c, const Inputs& in, Range tokens) {
+Matrix rope_cache(Backend& backend, const Case& c, const Inputs& in, Range tokens,
+                  bool e4m3 = false) {
   const DType type = backend.traits().activations;
   const AttentionShape& shape = c.shape;
   const auto part = [&](const std::vector<int32_t>& all) {
@@ -72,8 +75,8 @@ Matrix rope_cache(Backend& backend, const Case& c, const Inputs& in, Range token
   const Matrix empty(kPages * shape.kv_heads * kPageTokens, shape.head_dim);
   const DeviceMatrix qkv(backend, in.qkv.slice_rows(tokens), type, c.padding);
   const DeviceMatrix rotations(backend, in.rotations, DType::kF32);
-  const DeviceMatrix keys(backend, empty, type);
-  const DeviceMatrix values(backend, empty, type);
+  const DeviceMatrix keys(backend, empty, e4m3 ? DType::kE4M3 : type);
+  const DeviceMatrix values(backend, empty, e4m3 ? DType::kE4M3 : type);
   const DeviceArray<float> query_norm(backend, in.norms.slice_rows({0, 1}).values);
   const DeviceArray<float> key_norm(backend, in.norms.slice_rows({1, 2}).values);
   const DeviceArray<int32_t> positions(backend, part(in.positions));
@@ -86,7 +89,7 @@ Matrix rope_cache(Backend& backend, const Case& c, const Inputs& in, Range token
                         .rotations = rotations.tensor(),
                         .positions = positions.data(),
                         .slots = slots.data(),
-                        .cache = {keys.tensor(), values.tensor()}});
+                        .cache = {keys.tensor(), values.tensor(), kKeyScale, kValueScale}});
   Matrix rows = qkv.read();
   const int first_key = shape.heads * shape.head_dim;
   const int first_value = first_key + shape.kv_heads * shape.head_dim;
@@ -140,6 +143,23 @@ TEST_P(RopeCacheOp, MatchesTheReferenceWithTheSameBitsAtEveryTokenCount) {
     Comparison comparison;
     for (int t = 0; t < got.rows; ++t) compare_token(c, in, type, got, t, comparison);
     EXPECT_TRUE(comparison.result());
+  }
+}
+
+TEST_P(RopeCacheOp, AnE4M3CacheHoldsWhatAnotherWouldOverItsScale) {
+  for (const Case& c : kCases) {
+    const Inputs in(c, backend().traits().activations);
+    Matrix expected = rope_cache(backend(), c, in, {0, kMostTokens});
+    const int first_key = c.shape.heads * c.shape.head_dim;
+    const int first_value = first_key + c.shape.kv_heads * c.shape.head_dim;
+    for (int t = 0; t < expected.rows; ++t) {
+      for (int i = first_key; i < expected.columns && in.slots[t] >= 0; ++i) {
+        const float scale = i < first_value ? kKeyScale : kValueScale;
+        expected[t][i] = e4m3_to_float(float_to_e4m3(expected[t][i] / scale));
+      }
+    }
+    EXPECT_TRUE(same_bits(rope_cache(backend(), c, in, {0, kMostTokens}, true), expected))
+        << "with heads of " << c.shape.head_dim;
   }
 }
 

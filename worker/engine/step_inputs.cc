@@ -68,11 +68,10 @@ Step StepInputs::view(int tokens, int draws) const {
             .draw_rows = device_ + at.rows,
             .draw_rules = reinterpret_cast<const Draw*>(device_ + at.rules)};
   for (size_t group = 0; group < groups_.size(); ++group) {
-    step.groups.push_back(
-        {.slots = device_ + at.slots + group * tokens,
-         .plan = device_ + plan_offsets_[group],
-         .launch = {.narrow = tokens + partial_slots_, .merges = partials_ ? tokens : 0},
-         .partials = partials_});
+    step.groups.push_back({.slots = device_ + at.slots + group * tokens,
+                           .plan = device_ + plan_offsets_[group],
+                           .launch = {.narrow = tokens + partial_slots_, .single_tokens = true},
+                           .partials = partials_});
   }
   return step;
 }

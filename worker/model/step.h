@@ -10,7 +10,7 @@ namespace lockstep {
 // Where one step's tokens live in one cache group.
 struct StepGroup {
   const int32_t* slots = nullptr;  // [tokens]
-  const int32_t* plan = nullptr;
+  int32_t* plan = nullptr;
   AttentionLaunch launch;
   float* partials = nullptr;
 };

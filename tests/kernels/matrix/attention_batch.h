@@ -7,15 +7,20 @@
 
 namespace lockstep {
 
-// A sequence's random queries, keys and values, one row for each position.
+// A sequence's random queries, keys and values, one row for each position. Keys and values are the
+// numbers that the cache stores, in `type` or else in e4m3.
 struct AttentionContext {
-  AttentionContext(const AttentionShape& shape, DType type, int length, uint64_t seed);
+  AttentionContext(const AttentionShape& shape, DType type, int length, uint64_t seed,
+                   bool e4m3 = false);
 
   // Compares one position's output with a float64 reference.
   void compare(int position, const float* got, Comparison& comparison) const;
 
   AttentionShape shape;
   DType type;
+  DType cache_type;
+  float key_scale;
+  float value_scale;
   Matrix q;
   Matrix keys;
   Matrix values;
@@ -38,5 +43,10 @@ struct AttentionSetup {
 // the runs and the cache to be left alone.
 std::vector<Matrix> run_attention(Backend& backend, const std::vector<AttentionRun>& runs,
                                   const AttentionSetup& setup);
+
+// Runs RopeCache on new random keys and values, and then Attention, as one op or as two. Returns
+// the output, and the keys and the values of the whole cache.
+std::vector<Matrix> run_rope_attention(Backend& backend, const std::vector<AttentionRun>& runs,
+                                       const AttentionSetup& setup, bool norms, bool fused);
 
 }  // namespace lockstep

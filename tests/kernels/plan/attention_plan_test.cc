@@ -9,6 +9,7 @@
 #include <random>
 
 #include "base/range.h"
+#include "kernels/plan/attention_choice.h"
 #include "kernels/plan/segments.h"
 
 namespace lockstep {
@@ -23,8 +24,7 @@ TEST(Segments, LengthenWithPositionAndStartOnKeyTiles) {
     for (int p = begin; p < end; ++p) ASSERT_EQ(segment_end(p), end) << p;
     ++count_by_length[end - begin];
   }
-  const std::map<int, int> expected = {{128, 8},  {256, 4},  {512, 4},
-                                       {1024, 4}, {2048, 4}, {4096, 12}};
+  const std::map<int, int> expected = {{128, 16}, {256, 8}, {512, 8}, {1024, 56}};
   EXPECT_EQ(count_by_length, expected);
 }
 
@@ -62,7 +62,11 @@ class Batch {
 };
 
 // For each query of the batch, the keys that it takes from each of its items, by partial slot.
-using Coverage = std::vector<std::map<int, Range>>;
+struct Part {
+  AttentionItem item;
+  Range keys;
+};
+using Coverage = std::vector<std::map<int, Part>>;
 
 void cover(const Batch& batch, const AttentionItem& item, Coverage& coverage) {
   const int group = batch.shape.group();
@@ -70,7 +74,7 @@ void cover(const Batch& batch, const AttentionItem& item, Coverage& coverage) {
     const int position = item.position + q / group;
     const Range keys{std::max(item.key_begin, first_visible(position, batch.shape.window)),
                      std::min(item.key_end, position + 1)};
-    ASSERT_TRUE(coverage.at(item.token * group + q).emplace(item.partial, keys).second);
+    ASSERT_TRUE(coverage.at(item.token * group + q).emplace(item.partial, Part{item, keys}).second);
   }
   for (const int key : {item.key_begin, item.key_end - 1}) {
     const int word = item.table + key / kPageTokens;
@@ -80,21 +84,40 @@ void cover(const Batch& batch, const AttentionItem& item, Coverage& coverage) {
   }
 }
 
-// The parts must follow one another over exactly the visible keys, each within one segment.
-void check_query(const std::map<int, Range>& parts, const AttentionMerge* merge, Range visible) {
-  if (!merge) {
-    ASSERT_TRUE((parts == std::map<int, Range>{{-1, visible}}));
+// The parts must follow one another over exactly the visible keys, with a slot for each segment.
+void check_query(const std::map<int, Part>& parts, Range visible) {
+  ASSERT_FALSE(parts.empty());
+  const auto& [first, keys] = parts.begin()->second;
+  if (first.partial < 0) {
+    ASSERT_TRUE(parts.size() == 1 && keys == visible);
     return;
   }
-  ASSERT_EQ(std::ssize(parts), merge->partials);
-  int slot = merge->first_partial;
+  int slot = first.first_partial;
   int64_t next = visible.begin;
-  for (const auto& [partial, keys] : parts) {
-    const int64_t end = std::min<int64_t>(segment_end(static_cast<int>(next)), visible.end);
-    ASSERT_TRUE(partial == slot++ && keys == (Range{next, end}));
-    next = end;
+  for (const auto& [partial, part] : parts) {
+    ASSERT_TRUE(partial == slot && part.keys.begin == next);
+    ASSERT_TRUE(part.item.first_partial == first.first_partial &&
+                part.item.partials == first.partials && part.item.tally == first.tally);
+    for (; next < part.keys.end; ++slot) {
+      next = std::min<int64_t>(segment_end(static_cast<int>(next)), visible.end);
+    }
+    ASSERT_EQ(next, part.keys.end);
   }
-  ASSERT_EQ(next, visible.end);
+  ASSERT_TRUE(next == visible.end && slot == first.first_partial + first.partials);
+}
+
+// No two tokens share a slot, and no two sets of queries a tally.
+void check_scratch(const Batch& batch, int slots) {
+  std::vector<int> slot_users(slots), tally_users(batch.plan.words.size());
+  for (const AttentionItem& item : batch.list<AttentionItem>(batch.header.narrow)) {
+    if (item.partial != item.first_partial) continue;
+    for (int i = 0; i < item.partials && item.first_query == 0; ++i) {
+      ASSERT_EQ(++slot_users.at(item.partial + i), 1);
+    }
+    for (int word = item.tally; word < item.tally + batch.shape.kv_heads; ++word) {
+      ASSERT_TRUE(batch.plan.words.at(word) == 0 && ++tally_users[word] == 1);
+    }
+  }
 }
 
 void check_plan(const Batch& batch, int slots) {
@@ -108,16 +131,11 @@ void check_plan(const Batch& batch, int slots) {
       cover(batch, item, coverage);
     }
   }
-  std::map<int, const AttentionMerge*> merges;
-  std::vector<int> users(slots);
-  for (const AttentionMerge& merge : batch.list<AttentionMerge>(batch.header.merges)) {
-    merges[merge.token] = &merge;
-    for (int i = 0; i < merge.partials; ++i) ASSERT_EQ(++users.at(merge.first_partial + i), 1);
-  }
+  check_scratch(batch, slots);
   for (const AttentionSequence& s : batch.sequences) {
     for (int q = 0; q < s.tokens * group; ++q) {
       const int position = s.position + q / group;
-      check_query(coverage[s.token * group + q], merges[s.token + q / group],
+      check_query(coverage[s.token * group + q],
                   {first_visible(position, batch.shape.window), position + 1});
     }
   }
@@ -143,7 +161,8 @@ TEST(AttentionPlan, GivesEachQueryEachVisibleKeyOnceWithinTheSizeBound) {
     check_plan(batch, slots);
     EXPECT_EQ(batch.plan.launch.narrow, batch.header.narrow.count);
     EXPECT_EQ(batch.plan.launch.wide, batch.header.wide.count);
-    EXPECT_EQ(batch.plan.launch.merges, batch.header.merges.count);
+    EXPECT_EQ(batch.plan.launch.single_tokens,
+              std::ranges::all_of(runs, [](Range run) { return run.size() <= 1; }));
     EXPECT_LE(std::ssize(batch.plan.words),
               max_plan_words(shape, static_cast<int>(runs.size()), batch.tokens, context, slots));
   }
@@ -151,10 +170,17 @@ TEST(AttentionPlan, GivesEachQueryEachVisibleKeyOnceWithinTheSizeBound) {
 
 TEST(AttentionPlan, ScarceSlotsGoToTheLongestContext) {
   const Batch batch({4, 1, 64}, {{300, 301}, {1000, 1001}, {50, 51}}, 9);
-  const auto merges = batch.list<AttentionMerge>(batch.header.merges);
-  ASSERT_EQ(merges.size(), 1u);
-  EXPECT_EQ(merges[0].token, 1);
-  EXPECT_EQ(merges[0].partials, 8);
+  for (const AttentionItem& item : batch.list<AttentionItem>(batch.header.narrow)) {
+    EXPECT_EQ(item.partials, item.token == 1 ? 8 : 0);
+  }
+}
+
+TEST(AttentionPlan, SpreadsContextsLessAsTheBatchGrows) {
+  for (const auto& [sequences, items_each] : {std::pair{1, 16}, {6, 8}, {64, 1}}) {
+    const Batch batch({32, 8, 128}, std::vector(sequences, Range{2047, 2048}), 4000);
+    check_plan(batch, 4000);
+    EXPECT_EQ(batch.header.narrow.count, sequences * items_each);
+  }
 }
 
 TEST(AttentionPlan, LongItemsComeFirst) {
@@ -164,6 +190,41 @@ TEST(AttentionPlan, LongItemsComeFirst) {
   EXPECT_TRUE(std::ranges::is_sorted(items, std::greater{}, [](const AttentionItem& item) {
     return item.key_end - item.key_begin;
   }));
+}
+
+std::string chosen(int head_dim, DType cache, AttentionPhase phase, GpuCode code) {
+  const auto form = choose_attention({8, 2, head_dim}, cache, phase, {.code = code});
+  return form ? name_of(*form) : form.error().message;
+}
+
+TEST(AttentionChoice, NamesAFormOrTheReasonThatThereIsNone) {
+  using enum AttentionPhase;
+  using enum DType;
+  using enum GpuCode;
+  EXPECT_EQ(chosen(128, kBF16, kPrefill, kSm90a), "prefill-wgmma/128/bf16");
+  EXPECT_EQ(chosen(64, kE4M3, kPrefill, kSm90a), "prefill-wgmma/64/e4m3");
+  EXPECT_EQ(chosen(80, kBF16, kPrefill, kSm90a), "prefill-mma/128/bf16");
+  EXPECT_EQ(chosen(128, kBF16, kPrefill, kSm90), "prefill-mma/128/bf16");
+  EXPECT_EQ(chosen(64, kE4M3, kPrefill, kSm80), "prefill-mma/64/e4m3");
+  EXPECT_EQ(chosen(24, kBF16, kDecode, kSm90a), "decode-mma/64/bf16");
+  EXPECT_TRUE(chosen(24, kE4M3, kDecode, kSm90a).starts_with("head_dim is 24;"));
+  EXPECT_TRUE(chosen(100, kBF16, kDecode, kSm80).starts_with("head_dim is 100;"));
+  EXPECT_TRUE(chosen(256, kBF16, kPrefill, kSm90a).starts_with("head_dim is 256;"));
+  EXPECT_TRUE(chosen(64, kF16, kPrefill, kSm90a).starts_with("the KV cache is f16;"));
+}
+
+TEST(AttentionChoice, ListsEveryFormThatItChooses) {
+  const std::vector<AttentionForm> listed = attention_forms();
+  for (const GpuCode code : {GpuCode::kSm80, GpuCode::kSm90, GpuCode::kSm90a}) {
+    for (const DType cache : {DType::kF32, DType::kBF16, DType::kF16, DType::kE4M3}) {
+      for (const AttentionPhase phase : {AttentionPhase::kPrefill, AttentionPhase::kDecode}) {
+        for (int head_dim = 1; head_dim <= 600; ++head_dim) {
+          const auto form = choose_attention({8, 2, head_dim}, cache, phase, {.code = code});
+          ASSERT_TRUE(!form || (form->width >= head_dim && std::ranges::count(listed, *form) == 1));
+        }
+      }
+    }
+  }
 }
 
 }  // namespace
