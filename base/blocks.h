@@ -52,7 +52,7 @@ constexpr uint8_t code_at(DType type, const uint8_t* block, int i) {
 // FP8 code is an e4m3 number, and stands for that number * scale.
 struct CodeScale {
   float scale = 0;
-  float offset = 0;
+  float offset = -0.0f;  // adding this keeps the sign of a zero
 };
 
 // Of value `i` of a block whose header has the bytes header(0), header(1) and so on.

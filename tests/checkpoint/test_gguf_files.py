@@ -98,8 +98,6 @@ class Model:
         for own, name in self.names.items():
             data, kind = self.tensors[name]
             values = gguf.dequantize(data, kind).astype(np.float32)
-            if kind in (Type.Q8_0, Type.Q4_0, Type.Q5_0, Type.Q6_K):
-                values += 0  # our formula adds an offset to every type, which turns -0 into +0
             if self.architecture == "llama" and name.split(".")[-2] in ("attn_q", "attn_k"):
                 # A head's even rows, and then its odd ones.
                 heads = values.reshape(-1, self.config["head_dim"], *values.shape[1:])
