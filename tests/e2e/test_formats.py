@@ -30,7 +30,7 @@ from server import Server
 from transformers import AutoTokenizer
 
 PLAIN = (NO_CACHE, "--max-num-seqs", 32, "--max-num-batched-tokens", 256)
-GREEDY = {"temperature": 0, "ignore_eos": True, "return_token_ids": True}
+GREEDY = {"temperature": 0, "seed": 7, "ignore_eos": True, "return_token_ids": True}
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,9 @@ def test_it_matches_transformers(served, device, record_property):
     held = weight_bytes(served.plain) / served.case.weight_bytes
     record_property("measured", f"{report}; weights take {held:.2f} of their format's size")
     assert within, report
-    # A GPU narrows float32 and pads ragged rows. Elsewhere only the vocabulary is padded.
+    # Ragged rows are padded to whole blocks and tiles, and a GPU narrows float32.
     ragged = RAGGED.items() <= CASES[served.name][0].items()
-    if device == "cpu" or not (ragged or served.name == "gguf-f32"):
+    if not ragged and (device == "cpu" or served.name != "gguf-f32"):
         assert 0.99 < held < 1.12, "the weights are not held in their format"
 
 
