@@ -31,9 +31,11 @@ struct CodePlane {
   constexpr int word_of(int step) const { return step * bits / 8; }
   constexpr int shift_of(int step) const { return step * bits % 8; }
 
-  // Up to four words of a lane lie together, and then come the next lane's.
+  // Up to four words of a lane lie together, and then come the next lane's. With 8 bits, a row's
+  // lanes are in the order of wgmma's 64-byte swizzle, so that it can read FP8 where it lands.
   constexpr int offset(int lane, int word) const {
-    return start + (word / 4 * 32 + lane) * std::min(words(), 4) * 4 + word % 4 * 4;
+    const int place = bits == 8 ? lane ^ lane / 8 : lane;
+    return start + (word / 4 * 32 + place) * std::min(words(), 4) * 4 + word % 4 * 4;
   }
 };
 

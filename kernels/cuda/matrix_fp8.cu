@@ -114,12 +114,13 @@ struct Fp8Product {
       const int run = (corner.output + ring.sharers().own * job.tile_outputs / 2) / kUnitRows;
       for (int block = 0; block < 2 * job.units; block += Stage<kTokens>::kBlocks) {
         const uint32_t barrier = ring.open(job.memory.weight_stage);
-        const int unit = block / 2 * kFp8UnitLines;
+        const int unit = block / 2 * kFp8UnitWords;
         ptx::broadcast_box(ring.data() + share * kRunBytes, &job.weight_map,
-                           {0, unit + block % 2 * kBlockBytes / kFp8LineBytes, 0, run}, barrier,
+                           {unit + block % 2 * kBlockBytes / kFp8WordBytes, 0, run, 0}, barrier,
                            ranks, policy);
         ptx::broadcast_box(ring.data() + runs * kRunBytes + share * kFp8LineBytes, &job.scale_map,
-                           {0, unit + kFp8UnitLines - 1, 0, run}, barrier, ranks, policy);
+                           {unit + 2 * kBlockBytes / kFp8WordBytes, 0, run, 0}, barrier, ranks,
+                           policy);
         ring.advance();
       }
     });

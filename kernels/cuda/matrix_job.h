@@ -42,9 +42,10 @@ struct MatrixJob {
 };
 
 // An FP8 unit is read as lines: for each 64 inputs one from each of its rows, and then one of
-// scales.
+// scales. Its maps count words, so that one row of a box can hold many lines.
 inline constexpr int kFp8LineBytes = 64;
-inline constexpr int kFp8UnitLines = PackedLayout(DType::kFP8).unit_bytes() / kFp8LineBytes;
+inline constexpr int kFp8WordBytes = 8;
+inline constexpr int kFp8UnitWords = PackedLayout(DType::kFP8).unit_bytes() / kFp8WordBytes;
 
 struct MatrixKernel {
   void (*function)(MatrixJob) = nullptr;

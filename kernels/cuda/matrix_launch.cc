@@ -46,26 +46,24 @@ cudaError_t map_slabs(CUtensorMap* map, ConstTensor matrix, int rows) {
 }
 
 // Boxes of one block's share of a tile's runs of 8 rows, where each gate is followed by its up.
-cudaError_t map_fp8_lines(CUtensorMap* map, ConstTensor weight, const MatrixJob& job, int lines,
-                          int swizzle_bytes) {
+cudaError_t map_fp8(CUtensorMap* map, ConstTensor weight, const MatrixJob& job, int bytes) {
   const int sides = job.gated ? 2 : 1;
   const int side_runs = ceil_div(weight.rows, kUnitRows) / sides;
   const int box_runs = job.tile_outputs / kUnitRows / job.tiling.token_cluster;
   const int64_t run_bytes = kUnitRows * weight.row_bytes();
-  return encode_tensor_map(map, weight.data, 1,
-                           {{kFp8LineBytes, 0, kFp8LineBytes},
-                            {int64_t{job.units} * kFp8UnitLines, kFp8LineBytes, lines},
+  return encode_tensor_map(map, weight.data, kFp8WordBytes,
+                           {{int64_t{job.units} * kFp8UnitWords, 0, bytes / kFp8WordBytes},
                             {sides, side_runs * run_bytes, sides},
-                            {side_runs, run_bytes, box_runs}},
-                           swizzle_bytes);
+                            {side_runs, run_bytes, box_runs},
+                            {1, run_bytes, 1}},
+                           0);
 }
 
 cudaError_t map_weight(ConstTensor weight, MatrixJob& job) {
   if (weight.dtype == DType::kFP8) {
-    const int lines =
-        matrix_weight_depth(job.tiling.tokens, weight.dtype) / kFp8LineBytes * kUnitRows;
-    const cudaError_t error = map_fp8_lines(&job.weight_map, weight, job, lines, kFp8LineBytes);
-    return error == cudaSuccess ? map_fp8_lines(&job.scale_map, weight, job, 1, 0) : error;
+    const int bytes = matrix_weight_depth(job.tiling.tokens, weight.dtype) * kUnitRows;
+    const cudaError_t error = map_fp8(&job.weight_map, weight, job, bytes);
+    return error == cudaSuccess ? map_fp8(&job.scale_map, weight, job, kFp8LineBytes) : error;
   }
   const int rows = job.tiling.rows / 2;
   if (!is_blocked(weight.dtype)) {

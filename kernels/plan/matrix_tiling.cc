@@ -18,10 +18,10 @@ struct Tile {
   double time;
 };
 
-constexpr Tile kFp8Tiles[] = {{16, 64, 3.7},    {16, 128, 4.8},   {32, 64, 3.9},
-                              {32, 128, 5.5},   {64, 64, 4.4},    {64, 128, 7.4},
-                              {96, 128, 10.1},  {128, 128, 12.2}, {128, 192, 16.7},
-                              {160, 128, 14.5}, {192, 128, 17.3}, {256, 128, 22.6}};
+constexpr Tile kFp8Tiles[] = {{16, 64, 3.2},    {16, 128, 3.8},   {32, 64, 3.6},
+                              {32, 128, 6.0},   {64, 64, 4.0},    {64, 128, 7.3},
+                              {96, 128, 10.0},  {128, 128, 11.9}, {128, 192, 17.3},
+                              {160, 128, 14.0}, {192, 128, 16.9}, {256, 128, 22.2}};
 constexpr Tile kGgufTiles[] = {{32, 64, 10.4},   {32, 128, 16.2}, {64, 64, 12.0},
                                {64, 128, 20.0},  {128, 64, 15.2}, {128, 128, 26.4},
                                {192, 128, 32.4}, {256, 128, 40.5}};
@@ -88,10 +88,9 @@ double estimate_time(const MatmulShape& shape, int tokens, const GpuFacts& gpu, 
   const auto waves = static_cast<double>(ceil_div(tiles, gpu.multiprocessors));
   const double multiplying = waves * tile.time * shape.inputs / 4096;
 
-  // L2 is limited by requests, and FP8 weights come in half lines.
-  const double bytes_per_microsecond = fp8 ? 9e6 : 8e6;
+  const double bytes_per_microsecond = fp8 ? 7e6 : 8e6;
   const auto x_row = static_cast<double>(bytes_of(fp8 ? DType::kE4M3 : DType::kBF16, shape.inputs));
-  const auto weight_row = static_cast<double>(bytes_of(shape.weight, shape.inputs) * (fp8 ? 2 : 1));
+  const auto weight_row = static_cast<double>(bytes_of(shape.weight, shape.inputs));
   const double tile_bytes = x_row * std::min(tokens, tile.tokens) / tiling.cluster +
                             weight_row * tile.rows / tiling.token_cluster;
   const double copying = static_cast<double>(tiles) * tile_bytes / bytes_per_microsecond;
