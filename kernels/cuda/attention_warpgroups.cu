@@ -20,9 +20,8 @@ constexpr int kProducerRegisters = 40;
 constexpr int kConsumerRegisters = 232;
 constexpr int kTurnGate = 1;  // of the first consumer; the second's follows
 
-// A turn is a warpgroup's product with one tile's values and then with the next tile's keys. The
-// registers hold a segment, the total and a tile's scores, which leaves no room to overlap a
-// warpgroup's own softmax with its products.
+// A turn covers a tile's exponentials, whose unit is the scarcest. The registers hold a segment,
+// the total and one tile's scores, so a warpgroup cannot also score its next tile meanwhile.
 template <class F>
 class Consumer {
  public:
@@ -43,17 +42,21 @@ class Consumer {
     feed_.queries().await_tile(tasks_);
     State total, segment;
     bool opens = true;  // whether the tile is the first of a segment
-    begin_turn();
     for (int start = task.first_tile(); start < task.item.key_end; start += kKeyTile, ++tiles_) {
       Scores scores;
-      start_scores(scores);
-      end_turn();
-      ptx::wgmma_wait<0>();
-      ptx::pin(scores);
-      feed_.keys().release(tiles_);
-      if (opens && start > task.item.key_begin) close_segment(total, segment);
+      // If a branch came between a product's start and its end, the compiler would wait there.
+      if (opens && start > task.item.key_begin) {
+        start_scores(scores);
+        ptx::pin(segment.o);
+        close_segment(total, segment);
+        ptx::pin(total.o);
+        finish_scores(scores);
+      } else {
+        start_scores(scores);
+        finish_scores(scores);
+      }
       mask(scores, positions, op_.shape.window, start);
-      weigh(segment, scores, opens, start + kKeyTile >= task.item.key_end);
+      weigh(segment, scores, opens);
       opens = segment_end(start) == start + kKeyTile;
     }
     feed_.queries().release(tasks_++);
@@ -84,28 +87,40 @@ class Consumer {
     ptx::wgmma_commit();
   }
 
-  // The first product of a segment replaces O, which may hold anything.
-  __device__ void weigh(State& segment, const Scores& scores, bool opens, bool last) const {
+  __device__ void finish_scores(Scores& scores) const {
+    ptx::wgmma_wait<0>();
+    ptx::pin(scores);
+    feed_.keys().release(tiles_);
+  }
+
+  // The first half of the weights is multiplied while the second is made. The first product of a
+  // segment replaces O, which may hold anything.
+  __device__ void weigh(State& segment, const Scores& scores, bool opens) const {
+    constexpr int kSteps = kWeightSteps / 2;
     const uint64_t values =
         ptx::wgmma_descriptor(feed_.values().tile(tiles_).start, kGroupBytes, 1024);
     raise_maximum(segment, scores, scales_.score);
-    uint32_t weights[kWeightSteps][4];
-#pragma unroll
-    for (int step = 0; step < kWeightSteps; ++step) {
-      exponentiate<F>(weights[step], segment, scores, step, scales_.score);
-    }
-    ptx::pin(weights);
     ptx::pin(segment.o);
     feed_.values().await_tile(tiles_);
     begin_turn();
-    ptx::wgmma_fence();
+    uint32_t weights[2][kSteps][4];
 #pragma unroll
-    for (int step = 0; step < kWeightSteps; ++step) {
-      ptx::wgmma_by_columns<F::kE4M3>(segment.o, weights[step],
-                                      values + step * 2 * kGroupBytes / 16, step > 0 || !opens);
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int i = 0; i < kSteps; ++i) {
+        exponentiate<F>(weights[half][i], segment, scores, half * kSteps + i, scales_.score);
+      }
+      ptx::pin(weights[half]);
+      if (half == 1) end_turn();
+      ptx::wgmma_fence();
+#pragma unroll
+      for (int i = 0; i < kSteps; ++i) {
+        const int step = half * kSteps + i;
+        ptx::wgmma_by_columns<F::kE4M3>(segment.o, weights[half][i],
+                                        values + step * 2 * kGroupBytes / 16, step > 0 || !opens);
+      }
     }
     ptx::wgmma_commit();
-    if (last) end_turn();
     ptx::wgmma_wait<0>();
     ptx::pin(segment.o);
     feed_.values().release(tiles_);
