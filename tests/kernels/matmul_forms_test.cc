@@ -63,7 +63,7 @@ class MatmulForm : public OnEachDevice {
   Matrix check_tokens(const Matrix& x, const HostWeight& weight, const Matmul& op, DType out_type,
                       Padding padding) const {
     Matrix all = run(op, out_type, padding);
-    EXPECT_TRUE(matches_product(backend(), x, weight, all, out_type));
+    EXPECT_TRUE(matches_product(backend(), x, weight, all, out_type, op.role));
     for (const int tokens : kTokenCounts) {
       if (tokens >= x.rows) break;
       const int first = tokens * 37 % (x.rows - tokens);

@@ -138,8 +138,9 @@ bool rounds_tokens(const Backend& backend, DType weight) {
 }
 
 testing::AssertionResult matches_product(const Backend& backend, const Matrix& x,
-                                         const HostWeight& weight, const Matrix& got, DType out) {
-  const bool fp8 = rounds_tokens(backend, weight.type);
+                                         const HostWeight& weight, const Matrix& got, DType out,
+                                         MatmulRole role) {
+  const bool fp8 = role != MatmulRole::kRouter && rounds_tokens(backend, weight.type);
   const Matrix inputs = fp8 ? rounded_by_token(x) : x;
   const Matrix weights = weight.values(fp8 ? DType::kF32 : backend.traits().activations);
   const int step = int64_t{x.rows} * weight.rows * x.columns > 10'000'000 ? 13 : 1;

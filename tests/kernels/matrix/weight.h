@@ -48,7 +48,8 @@ class DeviceWeight {
 // Holds `got` to x * weight^T in float64, by the backend's rule in docs/numerics.md. Of a large
 // product it compares diagonals that cross every row and column.
 testing::AssertionResult matches_product(const Backend& backend, const Matrix& x,
-                                         const HostWeight& weight, const Matrix& got, DType out);
+                                         const HostWeight& weight, const Matrix& got, DType out,
+                                         MatmulRole role);
 
 // Whether the backend rounds each token to e4m3 to multiply it by this type.
 bool rounds_tokens(const Backend& backend, DType weight);
