@@ -172,7 +172,7 @@ Result<ModelSpec> read_folder_spec(const std::filesystem::path& folder) {
                 folder.string());
     spec.tied_embeddings = false;
   }
-  LS_TRY(read_quantization(config, spec));
+  LS_TRY(read_quantization(folder, config, spec));
   return spec;
 }
 

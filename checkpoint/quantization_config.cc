@@ -84,7 +84,7 @@ Selection read_fp8(const ConfigFields& fields) {
 
 Selection read_modelopt(const ConfigFields& fields) {
   require_one_of(fields, "quant_algo", {"FP8", "FP8_PER_CHANNEL_PER_TOKEN"});
-  Selection selection;
+  Selection selection{.ignored = {"lm_head"}};
   selection.ignore(fields, "ignore");
   selection.ignore(fields, "exclude_modules");
   return selection;
@@ -125,14 +125,13 @@ Selection read_compressed_tensors(const ConfigFields& fields) {
   return selection;
 }
 
-}  // namespace
-
-Status read_quantization(const ConfigFields& config, ModelSpec& spec) {
+Result<Selection> read_config_entry(const ConfigFields& config) {
   const ConfigFields fields = config.object("quantization_config");
-  if (fields.empty()) return config.status();
   const std::string method = fields.text("quant_method").value_or("quantized");
   Selection selection;
-  if (method == "fp8" || method == "fbgemm_fp8") {
+  if (fields.empty()) {
+    selection.targets.clear();
+  } else if (method == "fp8" || method == "fbgemm_fp8") {
     selection = read_fp8(fields);
   } else if (method == "compressed-tensors") {
     selection = read_compressed_tensors(fields);
@@ -144,6 +143,27 @@ Status read_quantization(const ConfigFields& config, ModelSpec& spec) {
                               "and FP8 from compressed-tensors or modelopt",
                               method));
   }
+  LS_TRY(config.status());
+  return selection;
+}
+
+Result<Selection> read_selection(const std::filesystem::path& folder, const ConfigFields& config) {
+  if (config.object("quantization_config").has("quant_method")) return read_config_entry(config);
+  const Result<ConfigFields> file = ConfigFields::read(folder / kModelOptFile);
+  if (!file && file.error().code == ErrorCode::kNotFound) return read_config_entry(config);
+  if (!file) return Failure(file.error());
+  const ConfigFields fields = file->object("quantization");
+  // With no algorithm, only the KV cache was calibrated.
+  Selection selection = fields.has("quant_algo") ? read_modelopt(fields) : Selection{.targets = {}};
+  LS_TRY(file->status());
+  return selection;
+}
+
+}  // namespace
+
+Status read_quantization(const std::filesystem::path& folder, const ConfigFields& config,
+                         ModelSpec& spec) {
+  LS_ASSIGN(const Selection selection, read_selection(folder, config));
   LS_TRY(config.status());
   for (const TensorSpec& tensor : manifest_of(spec).all()) {
     if (!tensor.is_matrix() || tensor.name == kEmbeddingName) continue;

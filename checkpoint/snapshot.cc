@@ -7,6 +7,7 @@
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/download.h"
 #include "checkpoint/hub/remote.h"
+#include "checkpoint/quantization_config.h"
 #include "checkpoint/weight_files.h"
 #include "system/log.h"
 
@@ -107,6 +108,7 @@ class SnapshotFetch {
     // A repository may hold only a tokenizer.
     if (!config_ && files != ModelFiles::kText) return not_found("it has no {}", kConfig);
     LS_TRY(want("generation_config.json"));
+    LS_TRY(want(kModelOptFile));
     if (files >= ModelFiles::kText) {
       for (const char* name : kTextExtras) LS_TRY(want(name));
       LS_ASSIGN(const bool has_tokenizer, want(kTokenizer));

@@ -192,3 +192,21 @@ def test_a_wrong_tensor_is_named(tmp_path, name, value, message):
 def test_other_quantisations_are_refused_by_name(tmp_path, quantization, message):
     write_json(tmp_path / "config.json", {**CONFIG, "quantization_config": quantization})
     assert message in error_of(probe("spec", tmp_path))
+
+
+@pytest.mark.parametrize("entry", [None, {"quant_algo": "FP8"}], ids=["alone", "no-method"])
+def test_modelopts_own_file_stands_in_for_the_config(tmp_path, entry):
+    def describe(**quantization):
+        write_json(tmp_path / "hf_quant_config.json", {"quantization": quantization})
+
+    def quantised():
+        return {name for name, kind in spec_of(tmp_path)["types"].items() if kind == "fp8"}
+
+    describe(quant_algo="FP8", exclude_modules=["*.o_proj"])
+    model = Model(tmp_path, entry, spared=("lm_head", "o_proj"))
+    assert quantised() == {name for name, (kind, _) in model.expected.items() if kind == "fp8"}
+    describe(quant_algo=None, kv_cache_quant_algo="FP8")
+    assert quantised() == set()
+    describe(quant_algo="NVFP4")
+    message = "hf_quant_config.json: quantization.quant_algo is 'NVFP4'"
+    assert message in error_of(probe("spec", tmp_path))

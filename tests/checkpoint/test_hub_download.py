@@ -15,7 +15,7 @@ from checkpoint_probe import binary, error_of, output_of, probe
 from mock_hub import REPOSITORY, MockHub, hash_of
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
-CONFIG = {"config.json": b"{}", "generation_config.json": b""}
+CONFIG = {"config.json": b"{}", "generation_config.json": b"", "hf_quant_config.json": b"{ }"}
 TEXT = {**CONFIG, "tokenizer.json": b"[1]", "chat_template.jinja": b"{{ x }}"}
 MODEL = {**TEXT, WEIGHTS: random.Random(0).randbytes(300_000)}
 UNNEEDED = {"README.md": b"#", "consolidated.safetensors": b"1", "pytorch_model.bin": b"2"}
