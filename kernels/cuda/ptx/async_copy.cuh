@@ -44,12 +44,19 @@ __device__ inline uint64_t cache_policy(bool read_once) {
   return policy;
 }
 
-// One box of a three-dimensional tensor map, from (0, y, z).
+// One box of a three-dimensional tensor map, from (0, y, z). On sm_120 a target in
+// `shared::cluster` turns the copy into a call to the driver, but toolkits before 12.8 have no
+// other.
 __device__ inline void copy_box(uint32_t target, const void* map, int y, int z, uint32_t barrier,
                                 uint64_t policy) {
   asm volatile(
-      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(target),
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+      "cp.async.bulk.tensor.3d.shared::cta"
+#else
+      "cp.async.bulk.tensor.3d.shared::cluster"
+#endif
+      ".global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::
+          "r"(target),
       "l"(map), "r"(0), "r"(y), "r"(z), "r"(barrier), "l"(policy)
       : "memory");
 }
