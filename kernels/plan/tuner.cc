@@ -66,16 +66,31 @@ class Search {
 
     for (const Job& job : races) {
       if (job.band.last > 1 || measurer_.elapsed() >= kTuningBudget * kOpeningShare) break;
-      LS_TRY(unless_exhausted(race(job)));
+      LS_TRY(race_or_postpone(job));
     }
     for (const Job& job : admissions) LS_TRY(unless_exhausted(admit(job)));
-    for (const Job& job : races) LS_TRY(unless_exhausted(race(job)));
+    for (const Job& job : races) LS_TRY(race_or_postpone(job));
+    for (const Findings::key_type& key : postponed_) {
+      if (!findings_.at(key).algorithm) findings_.erase(key);
+    }
     return {};
   }
 
  private:
   static Status unless_exhausted(const Status& status) {
     return !status && status.error().code == ErrorCode::kExhausted ? Status() : status;
+  }
+
+  // A full card, or a first start that spends the budget on reading cuBLASLt from a cold disk, must
+  // not leave every later start untuned.
+  Status race_or_postpone(const Job& job) {
+    if (job.band.last == 1 && unraced_.contains(job.key()) && !has_time()) {
+      postponed_.insert(job.key());
+      return {};
+    }
+    const Status raced = race(job);
+    if (!raced) postponed_.insert(job.key());
+    return unless_exhausted(raced);
   }
 
   // Asked before each measurement, which is expected to take no longer than the longest so far.
@@ -219,6 +234,7 @@ class Search {
   Measurer& measurer_;
   Findings& findings_;
   std::set<Findings::key_type> unraced_;
+  std::set<Findings::key_type> postponed_;  // left out of the findings, for the next search
   std::optional<TuningTime> asked_;
   TuningTime longest_{};
 };

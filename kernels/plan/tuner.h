@@ -37,7 +37,8 @@ class Measurer {
 
 // Adds to `findings` within the budget. A band that they already have is not timed again, even if
 // the earlier search ran out of time before it, but cuBLASLt is still admitted where it is wanted
-// and has not been tried.
+// and has not been tried. A band that had no memory, or a single token that had no time, is left
+// for the next search.
 Status tune(std::span<const MatmulWorkload> workloads, const GpuFacts& gpu,
             const KernelPolicy& policy, Measurer& measurer, Findings& findings);
 

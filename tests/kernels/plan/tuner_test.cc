@@ -192,10 +192,23 @@ TEST_F(Tuner, ACachedStartMeasuresNothingAndANewShapeOnlyItself) {
   EXPECT_EQ(plan(1, kGated).source, PlanSource::kMeasuredNow);
 }
 
-TEST_F(Tuner, AFullDeviceSkipsTrialsAndAFailedOneEndsThem) {
+TEST_F(Tuner, SingleTokensThatHadNoTimeAreLeftForTheNextStart) {
+  policy.vendor = VendorUse::kOff;
+  now = kTuningBudget;
+  must(tune(workloads, gpu, policy, *this, findings));
+  EXPECT_THAT(timed, testing::IsEmpty());
+  must(run());
+  EXPECT_EQ(plan(1).source, PlanSource::kMeasuredNow);
+  EXPECT_THAT(timed, testing::Each(1));
+}
+
+TEST_F(Tuner, AFullDevicePostponesTrialsAndAFailedOneEndsThem) {
   health = exhausted("no memory");
   must(run());
   EXPECT_EQ(plan(1).source, PlanSource::kHeuristic);
+  health = {};
+  must(run());
+  for (const int tokens : {1, 64, 2048}) EXPECT_EQ(plan(tokens).source, PlanSource::kMeasuredNow);
   findings.clear();
   health = internal_error("the device fell over");
   EXPECT_EQ(error_of(run()), "the device fell over");
