@@ -6,6 +6,7 @@
 #include "base/cache_group.h"
 #include "base/engine_sizes.h"
 #include "kernels/packed_layout.h"
+#include "kernels/plan/matmul_plan.h"
 
 namespace lockstep {
 namespace {
@@ -122,7 +123,8 @@ int64_t MemoryEstimate::workspace_bytes(const ShardLayout& layout, int rank) con
   if (!gpu_) return 0;
   const bool copies = blocked_ && options_.vendor != VendorUse::kOff;
   const int64_t copied_rows = copies ? 2 * layout.intermediate[rank].size() : 0;
-  return kVendorWorkspaceBytes + copied_rows * bytes_of(DType::kBF16, spec_.hidden_size);
+  return kVendorWorkspaceBytes +
+         std::min(copied_rows * bytes_of(DType::kBF16, spec_.hidden_size), kMostExpandedBytes);
 }
 
 int64_t MemoryEstimate::sequence_bytes(const RankMemory& memory, int length) const {

@@ -97,6 +97,15 @@ TEST(MemoryEstimate, OnlyAGpuPadsBlockedMatrices) {
   EXPECT_EQ(on_one_device(spec, options, true).whole_weights, 1008 * 768 / 32 * 34 + norms);
 }
 
+TEST(MemoryEstimate, AllowsForNoLargerCopyThanThePlannerMakes) {
+  const auto copy_bytes = [](const ModelSpec& spec) {
+    return on_one_device(spec, {.quantization = DType::kQ8_0}).scratch -
+           on_one_device(spec, {}).scratch;
+  };
+  EXPECT_EQ(copy_bytes(k8B), 2 * 14336 * 4096 * 2);
+  EXPECT_EQ(copy_bytes(k70B), 256 << 20);
+}
+
 TEST(MemoryEstimate, MostOfWhatTheWeightsLeaveIsCache) {
   const EngineOptions options{
       .quantization = DType::kFP8, .kv_cache_dtype = DType::kE4M3, .max_num_seqs = 512};
