@@ -99,28 +99,39 @@ double estimate_time(const MatmulShape& shape, int tokens, const GpuFacts& gpu, 
 }
 
 // Clusters of four would leave some of the multiprocessors without work.
+std::vector<MatrixTiling> clusterings(const Tile& tile) {
+  std::vector<MatrixTiling> all;
+  for (const auto& [cluster, token_cluster] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
+    if (cluster > 1 && tile.tokens < 32) continue;  // too little x to be worth sharing
+    all.push_back({.tokens = tile.tokens,
+                   .rows = tile.rows,
+                   .cluster = cluster,
+                   .token_cluster = token_cluster});
+  }
+  return all;
+}
+
+// Adds the buffers. False if they do not fit.
+bool complete(const MatmulShape& shape, int tokens, const GpuFacts& gpu, MatrixTiling& tiling) {
+  // FP8's tiles are over soonest, and lose most by waiting for a buffer.
+  const bool fp8 = shape.weight == DType::kFP8;
+  if (fp8 && shape.epilogue == Epilogue::kStore) tiling.out_buffers = matrix_parts(tiling.tokens);
+  // One warpgroup cannot dequantise as fast as a multiprocessor could.
+  if (is_blocked(shape.weight) && !fp8 && tiling.rows == kMatrixGroupRows &&
+      count_tiles(shape, tokens, tiling) > gpu.multiprocessors) {
+    tiling.residents = 2;
+  }
+  return add_stages(shape, gpu, tiling);
+}
+
 std::optional<Estimate> best_tiling(const MatmulShape& shape, int tokens, const GpuFacts& gpu,
                                     const Tile& tile) {
   Estimate best;
-  for (const auto& [cluster, token_cluster] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
-    if (cluster > 1 && tile.tokens < 32) continue;  // too little x to be worth sharing
-    const MatrixTiling tiling{.tokens = tile.tokens,
-                              .rows = tile.rows,
-                              .cluster = cluster,
-                              .token_cluster = token_cluster};
+  for (const MatrixTiling& tiling : clusterings(tile)) {
     const double time = estimate_time(shape, tokens, gpu, tile, tiling);
     if (best.tiling.tokens == 0 || time < best.time) best = {tiling, time};
   }
-  // FP8's tiles are over soonest, and lose most by waiting for a buffer.
-  const bool fp8 = shape.weight == DType::kFP8;
-  if (fp8 && shape.epilogue == Epilogue::kStore)
-    best.tiling.out_buffers = matrix_parts(tile.tokens);
-  // One warpgroup cannot dequantise as fast as a multiprocessor could.
-  if (is_blocked(shape.weight) && !fp8 && tile.rows == kMatrixGroupRows &&
-      count_tiles(shape, tokens, best.tiling) > gpu.multiprocessors) {
-    best.tiling.residents = 2;
-  }
-  if (!add_stages(shape, gpu, best.tiling)) return std::nullopt;
+  if (!complete(shape, tokens, gpu, best.tiling)) return std::nullopt;
   return best;
 }
 
@@ -156,6 +167,18 @@ std::vector<MatrixTiling> matrix_tilings(const MatmulShape& shape, int tokens,
   std::vector<MatrixTiling> tilings;
   for (const Estimate& estimate : estimates) {
     if (tilings.size() < kMostCandidates) tilings.push_back(estimate.tiling);
+  }
+  return tilings;
+}
+
+std::vector<MatrixTiling> every_matrix_tiling(const MatmulShape& shape, int tokens,
+                                              const GpuFacts& gpu) {
+  if (!is_supported(shape, gpu)) return {};
+  std::vector<MatrixTiling> tilings;
+  for (const Tile& tile : tiles_of(shape.weight)) {
+    for (MatrixTiling& tiling : clusterings(tile)) {
+      if (complete(shape, tokens, gpu, tiling)) tilings.push_back(tiling);
+    }
   }
   return tilings;
 }

@@ -35,6 +35,10 @@ constexpr bool needs_matrix_kernel(DType weight, MatmulRole role, const GpuFacts
 // As vector_tilings(). Each runs any number of tokens.
 std::vector<MatrixTiling> matrix_tilings(const MatmulShape& shape, int tokens, const GpuFacts& gpu);
 
+// All that those are picked from.
+std::vector<MatrixTiling> every_matrix_tiling(const MatmulShape& shape, int tokens,
+                                              const GpuFacts& gpu);
+
 int64_t matrix_workspace_bytes(const MatmulShape& shape, int tokens);
 
 // What follows is shared with the kernel.

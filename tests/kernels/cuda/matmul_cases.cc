@@ -4,11 +4,28 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <map>
 
 #include "tests/kernels/plan/cards.h"
 
 namespace lockstep {
+
+std::vector<Execution> MatmulCase::executions(const MatmulPlanner& planner, const GpuFacts& gpu,
+                                              int count) const {
+  std::vector<Execution> all;
+  bool matrix = false;
+  for (const auto& [execution, needs] : planner.candidates(request(count))) {
+    all.push_back(execution);
+    matrix |= execution.kernel == MatmulKernel::kMatrix;
+  }
+  if (!matrix) return all;
+  for (const MatrixTiling& tiling : every_matrix_tiling(shape, count, gpu)) {
+    const Execution execution{.kernel = MatmulKernel::kMatrix, .matrix = tiling};
+    if (std::ranges::count(all, execution) == 0) all.push_back(execution);
+  }
+  return all;
+}
 
 std::vector<DType> gpu_weight_types() {
   std::vector<DType> types{DType::kBF16};
@@ -124,7 +141,7 @@ TEST(MatmulCases, ExerciseEveryPathThatThePlannerCanSelect) {
       ASSERT_FALSE(missing.empty());
       for (const MatmulCase& c : matmul_cases(weight)) {
         for (const int tokens : c.tokens) {
-          for (const auto& [execution, needs] : planner.candidates(c.request(tokens))) {
+          for (const Execution& execution : c.executions(planner, gpu, tokens)) {
             if (execution.kernel == MatmulKernel::kVendor && !c.vendor) continue;
             missing.erase(path_of(c.shape, execution));
           }

@@ -16,7 +16,6 @@ struct RowSpacing {
   }
 };
 
-// At each token count, every candidate of the planner is run.
 struct MatmulCase {
   MatmulShape shape;
   std::vector<int> tokens;  // ascending
@@ -28,6 +27,11 @@ struct MatmulCase {
     return {count, shape, Phase::kPrefill, x.aligns(DType::kBF16, shape.inputs),
             out.aligns(shape.out, shape.outputs + shape.paired_outputs)};
   }
+
+  // What is run at a token count: every candidate of the planner, and where one is the matrix
+  // kernel, also its tilings that only other sizes would make candidates.
+  std::vector<Execution> executions(const MatmulPlanner& planner, const GpuFacts& gpu,
+                                    int count) const;
 };
 
 std::vector<DType> gpu_weight_types();

@@ -88,9 +88,9 @@ TEST_P(MatmulPaths, EveryCandidateGivesTheReferencesBits) {
     const MatmulProblem problem(queue(), c);
     EXPECT_TRUE(problem.reference_is_accurate());
     for (const int tokens : c.tokens) {
-      const std::vector<MatmulCandidate> candidates = planner.candidates(c.request(tokens));
-      EXPECT_FALSE(candidates.empty());
-      for (const auto& [execution, needs] : candidates) {
+      const std::vector<Execution> executions = c.executions(planner, queue().gpu, tokens);
+      EXPECT_FALSE(executions.empty());
+      for (const Execution& execution : executions) {
         const MatmulTask task = problem.task(tokens);
         ASSERT_TRUE(request_of(task, Phase::kPrefill) == c.request(tokens));
         const Status ran = runner.run(task, Phase::kPrefill, {execution});
