@@ -91,19 +91,20 @@ TEST_P(Memory, AContextThatDoesNotFitIsLoweredOrRefusedWithTheLargestThatDoes) {
   EXPECT_EQ(served.answers.at(1).output.size(), 2u);
 }
 
-TEST_P(Memory, AnFp8CacheHoldsMorePagesInTheSameBytes) {
+TEST_P(Memory, AnFp8CacheHoldsAsManyPagesInAByteForEachValue) {
   EngineOptions options = small_options();
   options.kv_cache_memory_bytes = 8 << 20;
   const auto pages = [&] {
     const auto engine = must(load(options));
-    EXPECT_LE(engine->shard->info().cache_bytes, 8 << 20);
+    EXPECT_LE(engine->shard->info().cache_bytes, *options.kv_cache_memory_bytes);
     int count = 0;
     for (const CacheGroup& group : engine->shard->scheduler_options().groups) count += group.pages;
     return count;
   };
   const int wide = pages();
   options.kv_cache_dtype = DType::kE4M3;
-  EXPECT_NEAR(pages(), wide * size_of(backend().traits().activations), 8);
+  options.kv_cache_memory_bytes = (8 << 20) / size_of(backend().traits().activations);
+  EXPECT_EQ(pages(), wide);
 }
 
 TEST_P(Memory, AContextBeyondTheModelsOwnIsRefused) {
