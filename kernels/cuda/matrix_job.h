@@ -21,6 +21,7 @@ struct MatrixJob {
   MatrixMemory memory;
   Tensor out;
   const float* token_scales = nullptr;  // FP8 only
+  uint64_t* keys = nullptr;  // kNominate only: [tokens, matrix_keys()], in place of `out`
   DType weight = {};
   bool gated = false;
   bool buffered = false;

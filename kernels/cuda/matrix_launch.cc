@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/cuda/matmul_finish.h"
 #include "kernels/cuda/matrix_job.h"
 #include "kernels/cuda/tensor_map.h"
 #include "kernels/packed_layout.h"
@@ -25,9 +26,8 @@ bool is_runnable(const MatmulShape& shape, const MatrixTiling& tiling) {
   const auto within = [](int value, int least, int most) {
     return least <= value && value <= most;
   };
-  const bool fused = shape.epilogue == Epilogue::kSwiGlu && shape.out == DType::kBF16 &&
-                     shape.outputs % (2 * kUnitRows) == 0;
-  return (shape.epilogue == Epilogue::kStore || fused) && shape.paired_outputs == 0 &&
+  const bool can_gate = shape.out == DType::kBF16 && shape.outputs % (2 * kUnitRows) == 0;
+  return (shape.epilogue != Epilogue::kSwiGlu || can_gate) && shape.paired_outputs == 0 &&
          input_segments(shape) == 1 && within(tiling.stages, 2, kMatrixMaxStages) &&
          within(tiling.weight_stages, 2, kMatrixMaxStages) && within(tiling.cluster, 1, 2) &&
          within(tiling.token_cluster, 1, 2) &&
@@ -104,6 +104,7 @@ MatrixJob describe(const MatmulTask& task, const MatrixTiling& tiling) {
   job.weight = shape.weight;
   job.gated = shape.epilogue == Epilogue::kSwiGlu;
   job.out = job.gated ? task.result : task.product.out;
+  if (shape.epilogue == Epilogue::kNominate) job.keys = reinterpret_cast<uint64_t*>(task.workspace);
   job.units = ceil_div(shape.inputs, kUnitColumns);
   job.tile_outputs = job.gated ? tiling.rows / 2 : tiling.rows;
   job.second_half = (job.gated ? shape.outputs : tiling.rows) / 2;
@@ -167,7 +168,8 @@ cudaError_t enqueue_matrix(const Queue& queue, const MatmulTask& task, const Mat
   if (job.weight == DType::kFP8) {
     LS_CHECK(task.workspace);
     const int row_bytes = quantized_row_bytes(x.columns);
-    const Tensor codes{task.workspace, DType::kE4M3, x.rows, row_bytes, row_bytes};
+    const Tensor codes{task.workspace + matrix_key_bytes(task.shape(), x.rows), DType::kE4M3,
+                       x.rows, row_bytes, row_bytes};
     auto* const scales = reinterpret_cast<float*>(codes.row<std::byte>(x.rows));
     error = enqueue_quantize_tokens(queue, x, codes, scales);
     x = codes;
@@ -176,7 +178,10 @@ cudaError_t enqueue_matrix(const Queue& queue, const MatmulTask& task, const Mat
   if (error == cudaSuccess) error = map_slabs(&job.x_map, x, job.share_tokens);
   if (error == cudaSuccess) error = map_weight(task.product.weight, job);
   if (error == cudaSuccess) error = map_out(job);
-  return error == cudaSuccess ? launch_job(queue, *kernel, job) : error;
+  if (error == cudaSuccess) error = launch_job(queue, *kernel, job);
+  if (error != cudaSuccess || !job.keys) return error;
+  return enqueue_best_key(queue, job.keys, matrix_keys(job.out.columns), task.first_id,
+                          task.result);
 }
 
 }  // namespace lockstep

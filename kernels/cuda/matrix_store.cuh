@@ -2,6 +2,7 @@
 
 // The matrix kernel's epilogue. Its sums are [output][token], and `out` is [token][output].
 
+#include "kernels/cuda/best_of_rows.cuh"
 #include "kernels/cuda/matrix_feed.cuh"
 #include "kernels/cuda/swiglu.cuh"
 #include "kernels/cuda/values.cuh"
@@ -38,6 +39,25 @@ __device__ inline void store_directly(const MatrixJob& job, const float (&sums)[
     if (inside && wanted[0]) at[0] = static_cast<T>(sums[i / 2][i % 2]);
     if (inside && wanted[1]) at[8] = static_cast<T>(sums[i / 2][i % 2 + 2]);
     at += job.out.stride * (i % 2 ? 7 : 1);
+  }
+}
+
+template <int kBlocks>
+__device__ inline void store_keys(const MatrixJob& job, const float (&sums)[kBlocks][4],
+                                  TileCorner corner, int warp) {
+  const int lane = threadIdx.x % kWarp;
+  const int first = corner.output + warp * 16;
+  const int output = first + lane / 4;
+  const int token = corner.token + lane % 4 * 2;
+  const int tokens_left = lane < 4 && first < job.out.columns ? job.out.rows - token : 0;
+  const int64_t stride = matrix_keys(job.out.columns);
+  uint64_t* at = job.keys + token * stride + first / 16;
+#pragma unroll
+  for (int i = 0; i < 2 * kBlocks; ++i) {
+    const uint64_t best = best_of_rows(sums[i / 2][i % 2], output, sums[i / 2][i % 2 + 2],
+                                       output + 8, job.out.columns);
+    if (i / 2 * 8 + i % 2 < tokens_left) *at = best;
+    at += stride * (i % 2 ? 7 : 1);
   }
 }
 
@@ -91,6 +111,8 @@ __device__ inline void store_tile(const MatrixJob& job, float (&sums)[kBlocks][4
     store_buffered<true>(job, sums, corner, warp, memory);
   } else if (job.buffered) {
     store_buffered<false>(job, sums, corner, warp, memory);
+  } else if (job.keys) {
+    store_keys(job, sums, corner, warp);
   } else if (job.out.dtype == DType::kF32) {
     store_directly<float>(job, sums, corner, warp);
   } else {

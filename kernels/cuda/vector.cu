@@ -3,12 +3,12 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/best_of_rows.cuh"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/matmul_finish.h"
 #include "kernels/cuda/matmul_kernels.h"
 #include "kernels/cuda/swiglu.cuh"
-#include "kernels/cuda/vector_finish.h"
 #include "kernels/cuda/vector_product.cuh"
-#include "kernels/sampling_rule.h"
 
 namespace lockstep {
 namespace {
@@ -26,8 +26,8 @@ struct Operands {
   int stages;
   VectorStage stage;
   Epilogue epilogue;
-  Tensor
-      out;  // the rows of every segment in turn; for kNominate, a rank_key() for each warp's tile
+  // The rows of every segment in turn. For kNominate, a rank_key() for each warp's tile.
+  Tensor out;
 };
 
 // The tiles that this block takes.
@@ -95,14 +95,7 @@ __device__ void finish(const Operands& in, bool paired, int tile, int warp,
       if (token >= tokens || row >= in.out.columns) continue;
       in.out.row<bf16>(token)[row] = __float2bfloat16(swiglu(rounded(first), rounded(last)));
     } else if (kUnits == 2 && in.epilogue == Epilogue::kNominate) {
-      const auto key = [&](float logit, int id) -> unsigned long long {
-        return id < rows ? rank_key(clean_logit(logit), id) : 0;
-      };
-      auto best = max(key(first, row), key(last, row + in.run_step));
-#pragma unroll
-      for (int distance = 4; distance < kWarp; distance *= 2) {
-        best = max(best, __shfl_xor_sync(kAllLanes, best, distance));
-      }
+      const uint64_t best = best_of_rows(first, row, last, row + in.run_step, rows);
       if (token >= tokens || lane >= 4) continue;
       in.out.row<uint64_t>(token)[tile * (in.run_step / kUnitRows) + warp] = best;
     } else if (token < tokens) {
@@ -190,8 +183,7 @@ cudaError_t describe(const Queue& queue, const MatmulTask& task, const VectorTil
   } else if (const int segments = input_segments(shape); segments > 1) {
     in.out = {task.workspace, DType::kF32, segments * op.x.rows, shape.outputs, shape.outputs};
   }
-  // The copy engine fills rows outside a matrix slowly, so a tile has no more tokens than there
-  // are.
+  // The copy engine fills rows outside a matrix slowly, so a tile has no spare tokens.
   cudaError_t error = describe_tiles(queue, op.x, std::min(op.x.rows, tiling.tokens), &in.tokens);
   if (!error) error = describe_tiles(queue, op.weight, run_rows, &in.weights[0]);
   if (!error && op.paired) error = describe_tiles(queue, op.paired, run_rows, &in.weights[1]);

@@ -41,9 +41,9 @@ bool is_supported(const MatmulShape& shape, const GpuFacts& gpu) {
   if (shape.weight == DType::kFP8 && !needs_matrix_kernel(shape.weight, shape.role, gpu)) {
     return false;
   }
-  if (input_segments(shape) > 1 || shape.epilogue == Epilogue::kNominate) return false;
+  if (input_segments(shape) > 1) return false;
   // The rows of `up` must start a unit.
-  return shape.epilogue == Epilogue::kStore ||
+  return shape.epilogue != Epilogue::kSwiGlu ||
          (shape.out == DType::kBF16 && shape.outputs % (2 * kRunRows) == 0);
 }
 
@@ -184,9 +184,10 @@ std::vector<MatrixTiling> every_matrix_tiling(const MatmulShape& shape, int toke
 }
 
 int64_t matrix_workspace_bytes(const MatmulShape& shape, int tokens) {
-  if (shape.weight != DType::kFP8) return 0;
+  const int64_t keys = matrix_key_bytes(shape, tokens);
+  if (shape.weight != DType::kFP8) return keys;
   // A tile reads a scale for each of its tokens, even past the last.
-  return int64_t{tokens} * quantized_row_bytes(shape.inputs) +
+  return keys + int64_t{tokens} * quantized_row_bytes(shape.inputs) +
          int64_t{tokens + kMatrixMaxTokens} * size_of(DType::kF32);
 }
 

@@ -39,6 +39,15 @@ std::vector<MatrixTiling> matrix_tilings(const MatmulShape& shape, int tokens, c
 std::vector<MatrixTiling> every_matrix_tiling(const MatmulShape& shape, int tokens,
                                               const GpuFacts& gpu);
 
+// For kNominate, each warp leaves the best of its 16 rows for each token.
+constexpr int matrix_keys(int outputs) { return ceil_div(outputs, 16); }
+
+// The workspace holds those, and then FP8's tokens.
+constexpr int64_t matrix_key_bytes(const MatmulShape& shape, int tokens) {
+  if (shape.epilogue != Epilogue::kNominate) return 0;
+  return round_up(int64_t{tokens} * matrix_keys(shape.outputs) * 8, 256);
+}
+
 int64_t matrix_workspace_bytes(const MatmulShape& shape, int tokens);
 
 // What follows is shared with the kernel.

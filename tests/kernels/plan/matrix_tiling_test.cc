@@ -59,12 +59,10 @@ TEST(MatrixTiling, EveryWeightTypeAndGeometryHasAFewThatFit) {
 }
 
 TEST(MatrixTiling, HasNoneForWhatTheKernelLacks) {
-  MatmulShape paired = plain(kQ4_K, 4096, 4096), nominating = paired;
+  MatmulShape paired = plain(kQ4_K, 4096, 4096);
   paired.paired_outputs = 1024;
   paired.paired_weight = kQ6_K;
-  nominating.epilogue = Epilogue::kNominate;
   const MatmulShape refused[] = {paired,
-                                 nominating,
                                  plain(kF16, 4096, 4096),
                                  gated(kFP8, 2 * 100, 4096),  // `up` starts inside a unit
                                  {16, 32768, kF32, kBF16, MatmulRole::kRouter},

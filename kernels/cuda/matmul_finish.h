@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/kernels.h"
 
-// The small kernels that combine what the vector kernel's warps leave in the workspace.
+// The small kernels that combine what a matmul's warps leave in the workspace.
 
 namespace lockstep {
 

@@ -1,7 +1,7 @@
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/matmul_finish.h"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/values.cuh"
-#include "kernels/cuda/vector_finish.h"
 #include "kernels/sampling_rule.h"
 
 namespace lockstep {
