@@ -39,10 +39,11 @@ class LlamaCpp:
 
     def streams(self, model: Path) -> float:
         each = -(-(PROMPT + ANSWER) // CACHE_STEP) * CACHE_STEP
-        words = ["-npp", PROMPT, "-ntg", ANSWER, "-npl", STREAMS, "-c", STREAMS * each]
+        twice = f"{STREAMS},{STREAMS}"  # the first run may wait for kernels to be compiled
+        words = ["-npp", PROMPT, "-ntg", ANSWER, "-npl", twice, "-c", STREAMS * each]
         words += ["-b", 2048, "-ub", 2048, "-fa", "on", "--output-format", "jsonl"]
-        (record,) = self._records(self.program.with_name("llama-batched-bench"), model, words)
-        return float(record["speed_tg"])
+        records = self._records(self.program.with_name("llama-batched-bench"), model, words)
+        return float(max(record["speed_tg"] for record in records))
 
     def _best(self, model: Path, *words: object) -> float:
         flash = "1" if self.gpu else "0,1"
