@@ -52,7 +52,8 @@ Result<fs::path> cached_gguf(const HubCache& cache, const std::string& commit,
 
 Result<fs::path> cached_snapshot(const HubCache& cache, const ModelId& id, ModelFiles files) {
   const auto commit = cache.commit_of(id.revision);
-  if (!commit) return not_found("there is no such folder, and the hub cache has no such model");
+  if (!commit)
+    return not_found("there is no such file or folder, and the hub cache has no such model");
   const std::vector<std::string> models = gguf_models(cache.names(*commit));
   if (!id.tag.empty() || (!models.empty() && !cache.has(*commit, kConfig))) {
     Result<fs::path> first = cached_gguf(cache, *commit, models, id.tag);
@@ -88,7 +89,8 @@ class SnapshotFetch {
       return Failure(listing.error());
     }
     if (!commit_.empty()) return {};
-    return not_found("there is no such folder, and no such model at {}", settings_.endpoint);
+    return not_found("there is no such file or folder, and no such model at {}",
+                     settings_.endpoint);
   }
 
   fs::path folder() const { return cache_.snapshot(commit_); }

@@ -153,8 +153,9 @@ Failure Remote::refusal(const HttpResponse& response) const {
   if (code == "RevisionNotFound") return not_found("it has no revision '{}'", id_.revision);
   // The hub answers alike for a private model and for none.
   if (code == "RepoNotFound" || response.status == 401) {
-    return not_found("there is no such folder, and no such model at {} (if it is private, {})",
-                     settings_.endpoint, advice);
+    return not_found(
+        "there is no such file or folder, and no such model at {} (if it is private, {})",
+        settings_.endpoint, advice);
   }
   const std::string answer =
       fmt::format("{} answered with HTTP status {}", settings_.endpoint, response.status);

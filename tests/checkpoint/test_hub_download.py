@@ -239,7 +239,7 @@ def test_names_from_the_server_stay_in_the_cache(hub, client, header):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        ("models/typo", "no such folder, and no such model"),
+        ("models/typo", "no such file or folder, and no such model"),
         (f"{REPOSITORY}@v9", "no revision 'v9'"),
         (f"{REPOSITORY}@../../x", "neither a folder nor a Hugging Face id"),
         ("./typo", "neither a folder nor a Hugging Face id"),
