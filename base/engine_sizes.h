@@ -23,6 +23,9 @@ inline int logit_rows(const EngineOptions& options, bool gpu) {
 // attention's partial states, and its transport's buffers.
 constexpr int64_t gpu_runtime_bytes(int ranks) { return int64_t{ranks > 1 ? 1600 : 1088} << 20; }
 
+// What cuBLASLt asks for on Hopper.
+inline constexpr int64_t kVendorWorkspaceBytes = 32 << 20;
+
 // The most that a CPU's KV cache takes unless it is given a size.
 inline constexpr int64_t kCpuCacheBytes = int64_t{4} << 30;
 

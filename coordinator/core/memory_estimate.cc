@@ -13,7 +13,6 @@ namespace {
 
 constexpr int kLeastUsefulContext = 1024;
 constexpr int64_t kFloat = sizeof(float);
-constexpr int64_t kVendorWorkspaceBytes = 32 << 20;
 
 // A quantization that the model refuses is reported by whoever reads the model.
 TensorManifest tensors_of(const ModelSpec& spec, const EngineOptions& options) {

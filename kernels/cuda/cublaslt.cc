@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 
+#include "base/engine_sizes.h"
 #include "kernels/cuda/cuda_library.h"
 #include "kernels/cuda/memory.h"
 
@@ -70,7 +71,7 @@ Result<CublasLt::Api> CublasLt::load() {
 Result<std::unique_ptr<CublasLt>> CublasLt::open() {
   static const Result<Api> api = load();
   LS_TRY(api);
-  LS_ASSIGN(Buffer workspace, allocate_on_device(kWorkspaceBytes));
+  LS_ASSIGN(Buffer workspace, allocate_on_device(kVendorWorkspaceBytes));
   std::unique_ptr<CublasLt> lt(new CublasLt(*api, std::move(workspace)));
   LS_TRY(checked(api->cublasLtCreate(&lt->handle_)));
 
@@ -84,7 +85,7 @@ Result<std::unique_ptr<CublasLt>> CublasLt::open() {
                                                              sizeof value));
   };
   LS_TRY(checked(api->cublasLtMatmulPreferenceCreate(&lt->preference_)));
-  LS_TRY(prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes}));
+  LS_TRY(prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kVendorWorkspaceBytes}));
   for (const auto operand :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
@@ -136,10 +137,10 @@ bool CublasLt::enqueue(const Matmul& op, const VendorAlgorithm& algorithm,
   // An algorithm from the cache may load its code here, while a graph is being recorded.
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   cudaThreadExchangeStreamCaptureMode(&mode);
-  const cublasStatus_t status =
-      api_.cublasLtMatmul(handle_, product_, &one, op.weight.data, layouts.weight.get(), op.x.data,
-                          layouts.x.get(), &zero, op.out.data, layouts.out.get(), op.out.data,
-                          layouts.out.get(), &pinned, workspace_.get(), kWorkspaceBytes, stream);
+  const cublasStatus_t status = api_.cublasLtMatmul(
+      handle_, product_, &one, op.weight.data, layouts.weight.get(), op.x.data, layouts.x.get(),
+      &zero, op.out.data, layouts.out.get(), op.out.data, layouts.out.get(), &pinned,
+      workspace_.get(), kVendorWorkspaceBytes, stream);
   cudaThreadExchangeStreamCaptureMode(&mode);
   return status == CUBLAS_STATUS_SUCCESS;
 }

@@ -13,8 +13,6 @@ namespace lockstep {
 // The few calls of cuBLASLt that we use. The library is loaded at run time.
 class CublasLt {
  public:
-  static constexpr int64_t kWorkspaceBytes = 32 << 20;  // what the library asks for on Hopper
-
   // For the current device.
   static Result<std::unique_ptr<CublasLt>> open();
   ~CublasLt();

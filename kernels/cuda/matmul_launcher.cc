@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/engine_sizes.h"
 #include "kernels/cuda/gpu_measurer.h"
 #include "system/build_id.h"
 #include "system/cache_file.h"
@@ -87,7 +88,7 @@ Status MatmulLauncher::prepare(std::span<const MatmulWorkload> workloads,
 }
 
 int64_t MatmulLauncher::workspace_bytes() const {
-  return runner_.held_bytes() + (library_ ? CublasLt::kWorkspaceBytes : 0);
+  return runner_.held_bytes() + (library_ ? kVendorWorkspaceBytes : 0);
 }
 
 }  // namespace lockstep

@@ -4,10 +4,12 @@
 #include <optional>
 #include <span>
 
+#include "kernels/packed_layout.h"
+#include "kernels/plan/shared_memory.h"
+
 namespace lockstep {
 namespace {
 
-constexpr int kRunRows = 8;  // that a packed weight keeps together
 constexpr size_t kMostCandidates = 4;
 
 // `time` is what a tile takes for 4,096 inputs when its copies keep up: microseconds, fitted to
@@ -44,13 +46,12 @@ bool is_supported(const MatmulShape& shape, const GpuFacts& gpu) {
   if (input_segments(shape) > 1) return false;
   // The rows of `up` must start a unit.
   return shape.epilogue != Epilogue::kSwiGlu ||
-         (shape.out == DType::kBF16 && shape.outputs % (2 * kRunRows) == 0);
+         (shape.out == DType::kBF16 && shape.outputs % (2 * kUnitRows) == 0);
 }
 
 // Grows whichever ring holds fewer inputs, while it fits.
 bool add_stages(const MatmulShape& shape, const GpuFacts& gpu, MatrixTiling& tiling) {
-  constexpr int kReserved = 1024;  // by the system, for each block
-  const int limit = (gpu.block_shared_bytes + kReserved) / tiling.residents - kReserved;
+  const int limit = shared_bytes_each(gpu, tiling.residents);
   const int x_depth =
       matrix_x_slabs(tiling.tokens, shape.weight) * (shape.weight == DType::kFP8 ? 128 : 64);
   const int weight_depth = matrix_weight_depth(tiling.tokens, shape.weight);

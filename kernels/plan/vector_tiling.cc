@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "kernels/packed_layout.h"
+#include "kernels/plan/shared_memory.h"
+
 namespace lockstep {
 namespace {
-
-constexpr int kRunRows = 8;  // of each warp
 
 bool takes(const MatmulShape& shape) {
   const auto held = [](DType type) { return type == DType::kBF16 || is_blocked(type); };
@@ -14,17 +15,15 @@ bool takes(const MatmulShape& shape) {
   if (shape.epilogue == Epilogue::kStore) return !paired || held(shape.paired_weight);
   if (paired || input_segments(shape) > 1) return false;
   return shape.epilogue == Epilogue::kNominate ||
-         (shape.out == DType::kBF16 && shape.outputs % (2 * kRunRows) == 0);
+         (shape.out == DType::kBF16 && shape.outputs % (2 * kUnitRows) == 0);
 }
 
 // As many stages as are wanted and fit. Two blocks of one launch on a multiprocessor, while another
 // has none, halve its speed, so a block that should be alone takes over half of the memory. It
 // takes little more, so that it can start loading while the small kernels before it still run.
 int choose_stages(const VectorStage& stage, const VectorTiling& tiling, const GpuFacts& gpu) {
-  constexpr int kReservedBytes = 1024;  // by the driver, for each block
   const auto fitting = [&](int blocks) {
-    const int bytes = (gpu.block_shared_bytes + kReservedBytes) / blocks - kReservedBytes;
-    return (bytes - vector_shared_bytes(stage, 0)) / stage.bytes;
+    return (shared_bytes_each(gpu, blocks) - vector_shared_bytes(stage, 0)) / stage.bytes;
   };
   const int wanted = std::max(fitting(2) + 1, tiling.tokens > 8 ? 8 : 4);
   return std::min({wanted, fitting(tiling.resident), VectorTiling::kMaxStages});
@@ -36,7 +35,7 @@ VectorStage vector_stage(const MatmulShape& shape, int tokens, const VectorTilin
   constexpr int kSwizzleBytes = 1024;  // where a bf16 tile may start
   constexpr int kCopyBytes = 128;      // and a packed one
   const auto run_bytes = [&](DType type) {
-    return static_cast<int>(bytes_of(type, kChunkColumns)) * kRunRows * tiling.warps;
+    return static_cast<int>(bytes_of(type, kChunkColumns)) * kUnitRows * tiling.warps;
   };
   VectorStage stage;
   stage.token_bytes = round_up(std::min(tokens, tiling.tokens) * kChunkColumns * 2, kSwizzleBytes);
@@ -63,7 +62,7 @@ std::vector<VectorTiling> vector_tilings(const MatmulShape& shape, int tokens,
   };
   // For each multiprocessor, which has four schedulers.
   const int units =
-      ceil_div(ceil_div(shape.outputs + shape.paired_outputs, kRunRows) * input_segments(shape),
+      ceil_div(ceil_div(shape.outputs + shape.paired_outputs, kUnitRows) * input_segments(shape),
                gpu.multiprocessors);
   const int pairs = ceil_div(units, 2);
   const int turns = ceil_div(pairs, VectorTiling::kMaxWarps);
@@ -82,7 +81,7 @@ std::vector<VectorTiling> vector_tilings(const MatmulShape& shape, int tokens,
 int64_t vector_workspace_bytes(const MatmulShape& shape, int tokens) {
   if (shape.epilogue == Epilogue::kNominate) {
     // A key from each warp of each tile, the last of which may reach past the weight.
-    const int keys = ceil_div(shape.outputs, 2 * kRunRows) + VectorTiling::kMaxWarps;
+    const int keys = ceil_div(shape.outputs, 2 * kUnitRows) + VectorTiling::kMaxWarps;
     return int64_t{tokens} * keys * 8;
   }
   const int segments = input_segments(shape);
