@@ -4,6 +4,7 @@
 
 #include "tests/kernels/devices/devices.h"
 #include "tests/kernels/matrix/on_device.h"
+#include "tests/kernels/matrix/weight.h"
 
 namespace lockstep {
 namespace {
@@ -68,21 +69,9 @@ class Product {
   // Of a large product, compares diagonals that cross every row and column many times.
   testing::AssertionResult matches_reference(const Matrix& got) const {
     const int step = case_.outputs * case_.inputs > 200'000 ? 13 : 1;
-    Comparison comparison;
-    for (int t = 0; t < got.rows; ++t) {
-      for (int o = t % step; o < got.columns; o += step) {
-        double sum = 0;
-        double size = 0;
-        for (int k = 0; k < case_.inputs; ++k) {
-          const double term = static_cast<double>(x_[t][k]) * weight_[o][k];
-          sum += term;
-          size += std::abs(term);
-        }
-        // Tensor cores truncate as they accumulate, so the sum gets more than float32's roundoff.
-        comparison.add(t, o, got[t][o], sum, roundoff(out_type()) * std::abs(sum) + 0x1p-18 * size);
-      }
-    }
-    return comparison.result();
+    return matches_sums(x_, weight_, got, step, [&](int, int, double sum, double error) {
+      return roundoff(out_type()) * std::abs(sum) + error;
+    });
   }
 
  private:

@@ -137,6 +137,26 @@ bool rounds_tokens(const Backend& backend, DType weight) {
   return weight == DType::kFP8 && backend.device().family == "sm_90";
 }
 
+testing::AssertionResult matches_sums(
+    const Matrix& x, const Matrix& weights, const Matrix& got, int step,
+    const std::function<double(int, int, double, double)>& allowed) {
+  Comparison comparison;
+  for (int t = 0; t < got.rows; ++t) {
+    for (int o = t % step; o < got.columns; o += step) {
+      double sum = 0;
+      double size = 0;
+      for (int k = 0; k < x.columns; ++k) {
+        const double term = static_cast<double>(x[t][k]) * weights[o][k];
+        sum += term;
+        size += std::abs(term);
+      }
+      // Tensor cores truncate as they accumulate, so the sum gets more than float32's roundoff.
+      comparison.add(t, o, got[t][o], sum, allowed(t, o, sum, 0x1p-18 * size));
+    }
+  }
+  return comparison.result();
+}
+
 testing::AssertionResult matches_product(const Backend& backend, const Matrix& x,
                                          const HostWeight& weight, const Matrix& got, DType out,
                                          MatmulRole role) {
@@ -144,23 +164,10 @@ testing::AssertionResult matches_product(const Backend& backend, const Matrix& x
   const Matrix inputs = fp8 ? rounded_by_token(x) : x;
   const Matrix weights = weight.values(fp8 ? DType::kF32 : backend.traits().activations);
   const int step = int64_t{x.rows} * weight.rows * x.columns > 10'000'000 ? 13 : 1;
-  Comparison comparison;
-  for (int t = 0; t < got.rows; ++t) {
-    for (int o = t % step; o < got.columns; o += step) {
-      double sum = 0;
-      double size = 0;
-      for (int k = 0; k < x.columns; ++k) {
-        const double term = static_cast<double>(inputs[t][k]) * weights[o][k];
-        sum += term;
-        size += std::abs(term);
-      }
-      // Tensor cores truncate as they accumulate, so the sum gets more than float32's roundoff.
-      const double error =
-          0x1p-18 * size + (fp8 ? fp8_accumulation_error(inputs[t], weights[o], x.columns) : 0);
-      comparison.add(t, o, got[t][o], sum, error + roundoff(out) * (std::abs(sum) + error));
-    }
-  }
-  return comparison.result();
+  return matches_sums(inputs, weights, got, step, [&](int t, int o, double sum, double error) {
+    if (fp8) error += fp8_accumulation_error(inputs[t], weights[o], x.columns);
+    return error + roundoff(out) * (std::abs(sum) + error);
+  });
 }
 
 }  // namespace lockstep

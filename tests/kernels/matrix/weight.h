@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "tests/kernels/matrix/on_device.h"
@@ -44,6 +45,12 @@ class DeviceWeight {
   Tensor tensor_;
   DeviceArray<uint8_t> bytes_;
 };
+
+// Compares every `step`-th diagonal of `got` with x * weights^T in float64. allowed(t, o, sum,
+// error) bounds an element's difference, given its exact sum and the error of accumulating it.
+testing::AssertionResult matches_sums(
+    const Matrix& x, const Matrix& weights, const Matrix& got, int step,
+    const std::function<double(int, int, double, double)>& allowed);
 
 // Holds `got` to x * weight^T in float64, by the backend's rule in docs/numerics.md. Of a large
 // product it compares diagonals that cross every row and column.
