@@ -35,8 +35,7 @@ inline constexpr std::chrono::milliseconds kHeartbeatInterval{250};
 struct LoadOrder {
   std::string model;  // a folder on the worker's host, or a hub id
   EngineOptions options;
-  Shard shard;
-  std::vector<int> shares;  // as in split_model()
+  ModelPart part;
 
   bool operator==(const LoadOrder&) const = default;
 };
@@ -85,6 +84,14 @@ struct Report {
   bool operator==(const Report&) const = default;
 };
 
+// Sent by any rank whose totals have changed, at most once in each kIdlePulse.
+struct ExpertReport {
+  Epoch epoch = kNoEpoch;
+  std::vector<LayerLoads> layers;
+
+  bool operator==(const ExpertReport&) const = default;
+};
+
 // A link or another rank failed. The worker itself is sound, and waits to be released.
 struct Broken {
   Epoch epoch = kNoEpoch;
@@ -112,8 +119,8 @@ struct Leaving {
   bool operator==(const Leaving&) const = default;
 };
 
-using WorkerMessage =
-    std::variant<Hello, Heartbeat, Loaded, Ready, Report, Broken, Released, Failed, Leaving>;
+using WorkerMessage = std::variant<Hello, Heartbeat, Loaded, Ready, Report, ExpertReport, Broken,
+                                   Released, Failed, Leaving>;
 
 struct Welcome {
   // Each end gives the other up after this much silence.
@@ -128,7 +135,7 @@ struct Echo {
   bool operator==(const Echo&) const = default;
 };
 
-// Makes a spare rank `order.shard.rank` of a replica.
+// Makes a spare rank `order.part.rank` of a replica.
 struct Assign {
   int replica = 0;
   Epoch epoch = kNoEpoch;

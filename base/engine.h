@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/experts.h"
 #include "base/request.h"
 #include "base/transport.h"
 
@@ -52,12 +54,39 @@ struct EngineOptions {
 // How often an idle replica shows that its ranks still work.
 inline constexpr std::chrono::milliseconds kIdlePulse{500};
 
-// Which part of a model a worker holds.
+// One of some ranks that work together.
 struct Shard {
   int rank = 0;
   int ranks = 1;
 
   bool operator==(const Shard&) const = default;
+};
+
+// How a replica divides a model. The larger size is a multiple of the smaller.
+struct Parallelism {
+  // Each run of this many ranks is an attention group. It holds all that is not a routed expert,
+  // and has its own sequences and KV cache.
+  int tensor = 1;
+  // The routed experts are cut into this many sets. The expert_sharers() neighbouring ranks that
+  // hold a set each have some outputs of all its matrices.
+  int expert = 1;
+
+  int ranks() const { return std::max(tensor, expert); }
+  int attention_groups() const { return ranks() / tensor; }
+  int expert_sharers() const { return ranks() / expert; }
+
+  bool operator==(const Parallelism&) const = default;
+};
+
+// Which part of a model a worker holds.
+struct ModelPart {
+  Parallelism parallelism;
+  int rank = 0;
+  std::vector<int> shares;  // as in split_replica()
+
+  Shard shard() const { return {rank, parallelism.ranks()}; }
+
+  bool operator==(const ModelPart&) const = default;
 };
 
 // What an engine settled on once its weights were loaded.
@@ -83,6 +112,16 @@ struct EngineStats {
   int64_t prefix_hit_tokens = 0;
 
   bool operator==(const EngineStats&) const = default;
+};
+
+// Totals since a rank started, for the experts that it holds in one layer. Of the ranks that share
+// an expert, only the first reports it.
+struct LayerLoads {
+  int layer = 0;
+  int first_expert = 0;
+  std::vector<ExpertLoad> experts;
+
+  bool operator==(const LayerLoads&) const = default;
 };
 
 // Sent after each step, and whenever the gauges change without one.

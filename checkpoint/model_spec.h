@@ -8,6 +8,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/experts.h"
 #include "base/sampling.h"
 
 namespace lockstep {
@@ -22,9 +23,20 @@ struct RopeSpec {
 };
 
 struct LayerSpec {
-  int window = 0;  // as in CacheGroup
+  int window = 0;       // as in CacheGroup
+  bool routed = false;  // it has ModelSpec::experts in place of a dense MLP
 
   bool operator==(const LayerSpec&) const = default;
+};
+
+// A mixture of SwiGLU experts, none with biases.
+struct ExpertsSpec {
+  RoutingRule routing;
+  int intermediate_size = 0;
+  int shared_intermediate_size = 0;  // of an MLP that every token takes as well; 0: there is none
+  bool correction_bias = false;      // added to the scores for choosing, but not for weighting
+
+  bool operator==(const ExpertsSpec&) const = default;
 };
 
 // The mathematics of a decoder. Families differ only in these values.
@@ -32,7 +44,7 @@ struct ModelSpec {
   std::string model_type;  // for messages; nothing branches on it
   int vocab_size = 0;
   int hidden_size = 0;
-  int intermediate_size = 0;
+  int intermediate_size = 0;  // of a dense MLP; 0 if no layer has one
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
@@ -40,6 +52,7 @@ struct ModelSpec {
   float norm_epsilon = 0;
   RopeSpec rope;
   std::vector<LayerSpec> layers;
+  std::optional<ExpertsSpec> experts;  // set if any layer is routed
   bool qkv_bias = false;
   bool output_bias = false;  // of the attention's output projection
   bool mlp_bias = false;

@@ -1,12 +1,9 @@
 #include "kernels/backend.h"
 
+#include "kernels/shape_check.h"
+
 namespace lockstep {
 namespace {
-
-bool is(ConstTensor tensor, DType type, int rows, int columns) {
-  return tensor.dtype == type && tensor.rows == rows && tensor.columns == columns &&
-         tensor.stride >= columns;
-}
 
 void check_cache(const KvCache& cache, const AttentionShape& shape, DType type) {
   LS_CHECK(shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0 && shape.head_dim % 2 == 0);

@@ -7,6 +7,7 @@
 
 #include "base/engine.h"
 #include "base/error.h"
+#include "kernels/expert_ops.h"
 #include "kernels/ops.h"
 #include "kernels/plan/workload.h"
 
@@ -68,6 +69,9 @@ class Backend {
     return supports(shape);
   }
 
+  // Likewise, for experts whose matrices have rows of `inputs`.
+  virtual Status supports_expert_inputs(int /*inputs*/) const { return {}; }
+
   // Returns a function that queues what `work` queues. Neither needs to run `work` itself again,
   // so it must queue the same ops every time, and whatever it refers to must outlive the result.
   virtual Result<std::function<void()>> record(std::function<void()> work) = 0;
@@ -103,6 +107,13 @@ class Backend {
   static bool has_work(const Sample& op, DType activations);
   static bool has_work(const Nominate& op, DType activations);
   static bool has_work(const Elect& op, DType activations);
+  static bool has_work(const ChooseExperts& op, DType activations);
+  static bool has_work(const GroupChoices& op, DType activations);
+  static bool has_work(const RouteTokens& op, DType activations);
+  static bool has_work(const ExpertsUp& op, DType activations);
+  static bool has_work(const ExpertsDown& op, DType activations);
+  static bool has_work(const CombineExperts& op, DType activations);
+  static bool has_work(const CombineNorm& op, DType activations);
 
   virtual void launch(const FillDummy& op) = 0;
   virtual void launch(const Quantize& op) = 0;
@@ -118,11 +129,19 @@ class Backend {
   virtual void launch(const Sample& op) = 0;
   virtual void launch(const Nominate& op) = 0;
   virtual void launch(const Elect& op) = 0;
+  virtual void launch(const ChooseExperts& op) = 0;
+  virtual void launch(const GroupChoices& op) = 0;
+  virtual void launch(const ExpertsUp& op) = 0;
+  virtual void launch(const ExpertsDown& op) = 0;
+  virtual void launch(const CombineExperts& op) = 0;
 
+ protected:
   // Unless a backend fuses them, these run as their parts.
   virtual void launch(const GatedMatmul& op);
   virtual void launch(const NominatingMatmul& op);
   virtual void launch(const RopeAttention& op);
+  virtual void launch(const RouteTokens& op);
+  virtual void launch(const CombineNorm& op);
 };
 
 }  // namespace lockstep

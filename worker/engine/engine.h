@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/engine.h"
 #include "base/error.h"
@@ -22,10 +23,12 @@ namespace lockstep {
 // A worker's part in one epoch of one replica: links, caches and a thread.
 class Rank {
  public:
-  // Both are called on the rank's own thread, and must not block.
+  // All are called on the rank's own thread, and must not block.
   struct Listener {
     std::function<void(EngineReport)> on_report;  // on rank 0 only
     std::function<void(Error)> on_failure;        // nothing follows; an abort is not reported
+    // When they have changed, at most once in each kIdlePulse.
+    std::function<void(std::vector<LayerLoads>)> on_expert_loads;
   };
 
   // Aborts, waits for the thread and the device, and drops every request.
@@ -64,11 +67,10 @@ class Engine {
 
   virtual DeviceInfo device() const = 0;
 
-  // Loads one rank's weights in place of any before. `model` is from locate_model(). `shares` sizes
-  // the ranks' slices, as in split_model(). Returns a fingerprint of the whole checkpoint, the same
-  // on every rank.
+  // Loads one rank's weights in place of any before. `model` is from locate_model(). Returns a
+  // fingerprint of the whole checkpoint, the same on every rank.
   virtual Result<std::string> load(const std::filesystem::path& model, const EngineOptions& options,
-                                   Shard shard, std::span<const int> shares) = 0;
+                                   const ModelPart& part) = 0;
 
   // After load(). The engine must outlive the result.
   virtual Result<std::unique_ptr<Rank>> join() = 0;

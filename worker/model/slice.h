@@ -5,7 +5,7 @@
 namespace lockstep {
 
 // How the projections that end a block's two halves, attention output and down, are divided.
-// All other matrices are divided by outputs.
+// All other matrices, and all of an expert's, are divided by outputs.
 enum class Split {
   // Each element is computed whole on one rank and gathered, so the rank count changes no bit.
   kOutputs,
@@ -16,11 +16,17 @@ enum class Split {
 
 // The part of a model that one rank holds.
 struct Slice {
-  ShardLayout layout;
-  int rank = 0;
+  ShardLayout layout;  // of its attention group
+  int rank = 0;        // in that group
   Split split = Split::kOutputs;
 
+  Parallelism parallelism;
+  int replica_rank = 0;
+  std::vector<ExpertShard> experts;  // as in ReplicaLayout
+
   int ranks() const { return static_cast<int>(layout.heads.size()); }
+  int group() const { return replica_rank / parallelism.tensor; }
+  const ExpertShard& own_experts() const { return experts.at(replica_rank); }
 };
 
 }  // namespace lockstep

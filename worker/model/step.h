@@ -21,7 +21,12 @@ struct Step {
   const TokenId* ids = nullptr;
   const TokenId* fed = nullptr;
   const int32_t* positions = nullptr;
-  std::vector<StepGroup> groups;
+  std::vector<StepGroup> groups;  // a padding token has a negative slot in each
+
+  // `tokens` of every attention group of the replica. They take each step together.
+  std::vector<int> replica_tokens;
+  // Every rank is recording the step for a graph, so none may wait for its device.
+  bool recorded = false;
 
   int draws = 0;
   bool plain_greedy = false;           // every draw is greedy, and none is scored or forced

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "worker/model/arena.h"
@@ -30,11 +31,21 @@ struct MlpWeights {
   LinearWeights down;
 };
 
+// One rank's ExpertShard of one layer.
+struct MixtureWeights {
+  ConstTensor router;                      // whole on every rank
+  const float* correction_bias = nullptr;  // [experts], optional
+  ExpertMatrix gate, up, down;             // each in its own type
+};
+
 struct BlockWeights {
   const float* attention_norm = nullptr;
   AttentionWeights attention;
   const float* mlp_norm = nullptr;
-  MlpWeights mlp;
+  // In a routed layer this is the shared expert, if there is one. It is split by outputs, along
+  // ShardLayout::shared_intermediate.
+  std::optional<MlpWeights> mlp;
+  std::optional<MixtureWeights> mixture;
 };
 
 // Views into the arena that they were loaded into.

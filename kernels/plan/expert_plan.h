@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "kernels/plan/gpu_facts.h"
+
+// Which kernel multiplies a batch by its experts. Both give the same bits.
+
+namespace lockstep {
+
+enum class ExpertKernel : uint8_t {
+  kVector,   // few rows for each expert, where reading the weights is all the cost; any card
+  kGrouped,  // many rows; Hopper only
+};
+
+// GroupChoices and both matmuls must agree, so it follows from nothing that they do not share.
+struct ExpertPlan {
+  ExpertKernel kernel = ExpertKernel::kVector;
+  int tile_rows = 0;  // the most that an ExpertTile has
+
+  bool operator==(const ExpertPlan&) const = default;
+};
+
+// For `tokens` that each choose `chosen` of a layer's `experts`.
+ExpertPlan plan_experts(int tokens, int chosen, int experts, const GpuFacts& gpu);
+
+std::string_view name_of(ExpertKernel kernel);
+
+// Both kernels take inputs in multiples of this.
+inline constexpr int kExpertInputStep = 64;
+
+}  // namespace lockstep
