@@ -1,5 +1,7 @@
 #include "kernels/cuda/cuda_backend.h"
 
+#include "kernels/cuda/dispatch_kernels.h"
+#include "kernels/cuda/expert_kernels.h"
 #include "kernels/cuda/matmul_launcher.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/open_queue.h"
@@ -76,6 +78,13 @@ class CudaBackend final : public Backend {
     return {};
   }
 
+  Status supports_expert_inputs(int inputs) const override {
+    if (inputs % kExpertInputStep == 0) return {};
+    return invalid(
+        "on a GPU, the hidden size and the experts' width must be multiples of {}, and one is {}",
+        kExpertInputStep, inputs);
+  }
+
   Result<std::function<void()>> record(std::function<void()> work) override {
     LS_TRY(
         checked(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "to record"));
@@ -144,6 +153,15 @@ class CudaBackend final : public Backend {
     if (!status && health_) health_ = std::move(status);
   }
 
+  template <class Op>
+  void multiply_experts(const Op& op) {
+    bind();
+    const ExpertPlan plan = plan_of(op.batch, queue_.gpu);
+    note(plan.kernel == ExpertKernel::kVector ? enqueue_vector(queue_, op, plan.tile_rows)
+                                              : enqueue_grouped(queue_, op, plan.tile_rows),
+         "to launch the experts' matmul");
+  }
+
   void launch(const FillDummy& op) override { submit(op, "to launch FillDummy"); }
   void launch(const Quantize& op) override { submit(op, "to launch Quantize"); }
   void launch(const StoreBlocks& op) override { submit(op, "to launch StoreBlocks"); }
@@ -158,11 +176,29 @@ class CudaBackend final : public Backend {
   void launch(const Sample& op) override { submit(op, "to launch Sample"); }
   void launch(const Nominate& op) override { submit(op, "to launch Nominate"); }
   void launch(const Elect& op) override { submit(op, "to launch Elect"); }
+  void launch(const CountRecords& op) override { submit(op, "to launch CountRecords"); }
+  void launch(const PackRecords& op) override { submit(op, "to launch PackRecords"); }
+  void launch(const AdmitRecords& op) override { submit(op, "to launch AdmitRecords"); }
+  void launch(const PackOutputs& op) override { submit(op, "to launch PackOutputs"); }
+  void launch(const JoinSlices& op) override { submit(op, "to launch JoinSlices"); }
   void launch(const Matmul& op) override { multiply({op}); }
   void launch(const GatedMatmul& op) override { multiply({op.product, Epilogue::kSwiGlu, op.out}); }
   void launch(const NominatingMatmul& op) override {
     multiply({op.product, Epilogue::kNominate, op.out, op.first_id});
   }
+  void launch(const ChooseExperts& op) override { submit(op, "to launch ChooseExperts"); }
+  void launch(const GroupChoices& op) override {
+    bind();
+    note(enqueue_grouping(queue_, op, plan_of(op.batch, queue_.gpu).tile_rows),
+         "to launch GroupChoices");
+  }
+  void launch(const RouteTokens& op) override {
+    fuses(queue_, op) ? submit(op, "to launch RouteTokens") : Backend::launch(op);
+  }
+  void launch(const ExpertsUp& op) override { multiply_experts(op); }
+  void launch(const ExpertsDown& op) override { multiply_experts(op); }
+  void launch(const CombineExperts& op) override { submit(op, "to launch CombineExperts"); }
+  void launch(const CombineNorm& op) override { submit(op, "to launch CombineNorm"); }
 
   OpenQueue opened_;
   const Queue& queue_;

@@ -1,6 +1,7 @@
 #include "kernels/cuda/open_queue.h"
 
 #include "kernels/cuda/cuda_status.h"
+#include "kernels/cuda/expert_kernels.h"
 #include "kernels/cuda/matmul_kernels.h"
 
 namespace lockstep {
@@ -20,6 +21,9 @@ Result<OpenQueue> open_queue(int index) {
   LS_TRY(checked(loaded_code(&gpu.code), "to load this build's kernels"));
   LS_TRY(checked(configure_vector(gpu), "to configure the vector kernels"));
   LS_TRY(checked(configure_matrix(gpu), "to configure the matrix kernels"));
+  LS_TRY(checked(configure_router(gpu), "to configure the router kernel"));
+  LS_TRY(checked(configure_vector_experts(gpu), "to configure the experts' vector kernels"));
+  LS_TRY(checked(configure_grouped_experts(gpu), "to configure the experts' grouped kernels"));
   LS_TRY(checked(configure_attention(), "to configure the attention kernels"));
 
   std::string uuid;

@@ -29,15 +29,16 @@ class Ring {
     int lap = 0;
   };
 
-  // The whole block constructs it together.
+  // The whole block constructs it together. Writing warps send tiles, and gathering ones rows.
   __device__ Ring(uint32_t memory, int stages, int stage_bytes, int writing_warps,
-                  int reading_warps)
+                  int reading_warps, int gathering_warps = 0)
       : memory_(memory),
         barriers_(memory + stages * stage_bytes),
         stages_(stages),
         stage_bytes_(stage_bytes) {
     if (const Turn turn{static_cast<int>(threadIdx.x)}; turn.stage < stages) {
-      ptx::init_barrier(filled(turn), writing_warps * (kBulk ? 1 : kWarp));
+      ptx::init_barrier(filled(turn),
+                        writing_warps * (kBulk ? 1 : kWarp) + gathering_warps * kWarp);
       ptx::init_barrier(emptied(turn), reading_warps);
     }
     __syncthreads();
@@ -82,9 +83,24 @@ class Ring {
     if (!kBulk) ptx::arrive_after_copies(filled(turn));
   }
 
+  // A gathering warp's whole turn. It fills the first `rows` of a bf16 tile of `tile_rows` at the
+  // start of the stage, lane i naming the row of `matrix` that becomes row i.
+  __device__ void gather(Turn turn, const ConstTensor& matrix, int own_row, int rows, int tile_rows,
+                         int chunk) const {
+    if (turn.lap > 0) ptx::await(emptied(turn), turn.lap - 1);
+    const int column = chunk * kChunkColumns + lane() * 8;
+    const bool inside = column < matrix.columns;
+    for (int row = 0; row < rows; ++row) {
+      const uint16_t* const source = matrix.row<uint16_t>(__shfl_sync(kAllLanes, own_row, row));
+      ptx::copy_or_zero(data(turn) + slab_offset(lane() / 8 * tile_rows + row, lane() % 8),
+                        source + (inside ? column : 0), inside);
+    }
+    ptx::arrive_after_copies(filled(turn));
+  }
+
   // A writer's last call.
-  __device__ void drain() const {
-    if (kBulk) return;
+  __device__ void drain(bool gathered = false) const {
+    if (kBulk && !gathered) return;
     ptx::close_copy_group();
     ptx::await_copy_groups<0>();
   }

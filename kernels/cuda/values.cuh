@@ -72,10 +72,29 @@ __device__ inline Octet load_octet(const T* at, int available) {
   return octet;
 }
 
+// The same in two halves, so that many loads can be on their way before the first is widened.
+__device__ inline uint4 load_octet_bits(const bf16* at, int available) {
+  if (is_whole_vector(at, available)) return *reinterpret_cast<const uint4*>(at);
+  const auto pair = [&](int first) {
+    const auto bits = [&](int i) { return i < available ? __bfloat16_as_ushort(at[i]) : 0u; };
+    return bits(first) | bits(first + 1) << 16;
+  };
+  return {pair(0), pair(2), pair(4), pair(6)};
+}
+
+__device__ inline Octet widen(uint4 bits) {
+  const float2 a = unpack(bits.x), b = unpack(bits.y), c = unpack(bits.z), d = unpack(bits.w);
+  return {{a.x, a.y, b.x, b.y, c.x, c.y, d.x, d.y}};
+}
+
+__device__ inline uint4 narrow(Octet octet) {
+  return {pack(octet[0], octet[1]), pack(octet[2], octet[3]), pack(octet[4], octet[5]),
+          pack(octet[6], octet[7])};
+}
+
 __device__ inline void store_octet(bf16* at, int available, Octet octet) {
   if (is_whole_vector(at, available)) {
-    *reinterpret_cast<uint4*>(at) = {pack(octet[0], octet[1]), pack(octet[2], octet[3]),
-                                     pack(octet[4], octet[5]), pack(octet[6], octet[7])};
+    *reinterpret_cast<uint4*>(at) = narrow(octet);
     return;
   }
 #pragma unroll

@@ -78,6 +78,35 @@ std::vector<VectorTiling> vector_tilings(const MatmulShape& shape, int tokens,
   return tilings;
 }
 
+VectorTiling expert_vector_tiling(const MatmulShape& shape, int tokens, int tiles, int tile_rows,
+                                  const GpuFacts& gpu) {
+  const bool blocked = is_blocked(shape.weight);
+  const auto turns = [&](int warps) {
+    return ceil_div(int64_t{tiles} * ceil_div(shape.outputs, 2 * kUnitRows * warps),
+                    gpu.multiprocessors);
+  };
+  const auto with_warps = [&](int warps) {
+    VectorTiling tiling{tile_rows, 2, warps};
+    // Dequantising many tiles takes more warps than one block has.
+    if (blocked && tile_rows == 8 && turns(warps) > 1) tiling.resident = 2;
+    const VectorStage stage = vector_stage(shape, tokens, tiling);
+    const int64_t chunks = turns(warps) * ceil_div(shape.inputs, kChunkColumns);
+    tiling.stages = static_cast<int>(std::min<int64_t>(choose_stages(stage, tiling, gpu), chunks));
+    return tiling;
+  };
+  // The least work for the busiest multiprocessor. Ties go to many warps if they dequantise, and
+  // else to short stages.
+  VectorTiling best = with_warps(1);
+  for (int warps = 2; warps <= VectorTiling::kMaxWarps; ++warps) {
+    const VectorTiling tiling = with_warps(warps);
+    if (tiling.stages < std::min(3, best.stages)) break;
+    const int64_t extra = turns(warps) * warps - turns(best.warps) * best.warps;
+    const bool wanted = turns(best.warps) > 1 && (blocked || warps <= 4);
+    if (extra < 0 || (wanted && extra * 16 <= turns(warps) * warps)) best = tiling;
+  }
+  return best;
+}
+
 int64_t vector_workspace_bytes(const MatmulShape& shape, int tokens) {
   if (shape.epilogue == Epilogue::kNominate) {
     // A key from each warp of each tile, the last of which may reach past the weight.

@@ -4,6 +4,9 @@
 // await_earlier_kernels() it may read only what no kernel writes (weights and step inputs), and may
 // write nothing. Every grid must make that call in at least one block: that is what orders the
 // kernels after it behind the kernels before it.
+//
+// A grid whose blocks all wait before they admit the next kernel is a barrier: the kernels after it
+// may read at once what those before it wrote, through L2.
 
 namespace lockstep::ptx {
 
