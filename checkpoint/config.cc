@@ -4,6 +4,7 @@
 #include <set>
 
 #include "checkpoint/config_fields.h"
+#include "checkpoint/experts_config.h"
 #include "checkpoint/family.h"
 #include "checkpoint/gguf_spec.h"
 #include "checkpoint/locate.h"
@@ -48,10 +49,10 @@ void refuse_unimplemented(const ConfigFields& config) {
 
 Status read_sizes(const ConfigFields& config, const Family& family, ModelSpec& spec) {
   spec.vocab_size = config.integer("vocab_size", 1, kMaxVocabulary).value_or(family.vocab_size);
-  spec.hidden_size = config.integer("hidden_size", 1, kMaxModelWidth).value_or(4096);
+  spec.hidden_size = config.integer("hidden_size", 1, kMaxModelWidth).value_or(family.hidden_size);
   spec.intermediate_size =
       config.integer("intermediate_size", 1, kMaxModelWidth).value_or(family.intermediate_size);
-  spec.layers.resize(config.integer("num_hidden_layers", 1, kMaxLayers).value_or(32));
+  spec.layers.resize(config.integer("num_hidden_layers", 1, kMaxLayers).value_or(family.layers));
   spec.max_positions = config.integer("max_position_embeddings", 1, kMaxModelPositions)
                            .value_or(family.max_positions);
   spec.heads = config.integer("num_attention_heads", 1, kMaxModelHeads).value_or(32);
@@ -80,21 +81,21 @@ Status read_sizes(const ConfigFields& config, const Family& family, ModelSpec& s
 
 // 0 if no layer can slide.
 int window_size(const ConfigFields& config, const Family& family) {
-  if (family.windows == Windows::kUpperLayers && config.flag("use_sliding_window") != true) {
-    return 0;
-  }
-  if (!config.mentions("sliding_window")) return 4096;
+  if (family.windows_opt_in && config.flag("use_sliding_window") != true) return 0;
+  if (!config.mentions("sliding_window")) return family.window;
   return config.integer("sliding_window", 1, kMaxWindow).value_or(0);
 }
 
 void read_windows(const ConfigFields& config, const Family& family, std::span<LayerSpec> layers) {
   if (family.windows == Windows::kNever) return;
   const int window = window_size(config, family);
-  const auto types = config.texts("layer_types");
+  const auto types =
+      family.windows == Windows::kEveryLayer ? std::nullopt : config.texts("layer_types");
   if (!types) {
-    const size_t first = family.windows == Windows::kUpperLayers && window > 0
-                             ? config.integer("max_window_layers", 0, 1 << 30).value_or(28)
-                             : 0;
+    const size_t first =
+        family.windows == Windows::kUpperLayers && window > 0
+            ? config.integer("max_window_layers", 0, 1 << 30).value_or(family.max_window_layers)
+            : 0;
     for (size_t i = first; i < layers.size(); ++i) layers[i].window = window;
     return;
   }
@@ -155,9 +156,11 @@ Result<ModelSpec> read_folder_spec(const std::filesystem::path& folder) {
   ModelSpec spec;
   spec.model_type = family->model_type;
   LS_TRY(read_sizes(config, *family, spec));
-  LS_TRY(read_rope(config, spec));
+  LS_TRY(read_experts(config, family->experts, spec));
+  LS_TRY(read_rope(config, family->rope_theta, spec));
   read_windows(config, *family, spec.layers);
-  spec.norm_epsilon = static_cast<float>(config.number("rms_norm_eps", 0, 1).value_or(1e-6));
+  spec.norm_epsilon =
+      static_cast<float>(config.number("rms_norm_eps", 0, 1).value_or(family->norm_epsilon));
   spec.qkv_bias = has_bias(config, family->qkv_bias, "attention_bias");
   spec.output_bias = has_bias(config, family->output_bias, "attention_bias");
   spec.mlp_bias = has_bias(config, family->mlp_bias, "mlp_bias");

@@ -11,12 +11,16 @@ namespace lockstep {
 // Whether a projection has a bias, or leaves that to attention_bias or mlp_bias in the config.
 enum class Bias { kNever, kAlways, kConfigured };
 
-// Which layers slide their attention window when the config has no layer_types.
+// Which layers slide their attention window, unless sliding_window is null.
 enum class Windows {
   kNever,        // the family ignores every window setting
-  kEveryLayer,   // unless sliding_window is null
-  kUpperLayers,  // those from max_window_layers on, if use_sliding_window is set
+  kEveryLayer,   // whatever layer_types says
+  kListed,       // those that layer_types lists, or without it, all
+  kUpperLayers,  // likewise, or without it, those from max_window_layers on
 };
+
+// Whose keys describe the experts, and so how tokens are routed.
+enum class ExpertKeys { kNone, kMixtral, kQwen, kDeepSeek };
 
 // What a model_type means to transformers, and the values of fields that a config leaves out.
 struct Family {
@@ -26,13 +30,21 @@ struct Family {
   Bias mlp_bias = Bias::kNever;
   bool qk_norm = false;
   Windows windows = Windows::kNever;
+  bool windows_opt_in = false;  // no layer slides unless use_sliding_window is set
+  ExpertKeys experts = ExpertKeys::kNone;
 
   int vocab_size = 0;
+  int hidden_size = 4096;
   int intermediate_size = 0;
+  int layers = 32;
   int max_positions = 0;
   std::optional<int> kv_heads;  // unset: one for each head
   std::optional<int> head_dim;  // unset: hidden_size / heads
   std::optional<TokenId> eos_id;
+  int window = 4096;  // 0: none
+  int max_window_layers = 28;
+  double norm_epsilon = 1e-6;
+  double rope_theta = 10000;
 };
 
 std::span<const Family> families();

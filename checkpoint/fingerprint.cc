@@ -13,7 +13,11 @@ std::string describe(const ModelSpec& spec) {
       "{} {} {} {} {} {} {}", spec.heads, spec.kv_heads, spec.max_positions, spec.norm_epsilon,
       name_of(spec.dtype), spec.rope.amplitude, fmt::join(spec.rope.inverse_frequencies, " "));
   for (const LayerSpec& layer : spec.layers) text += fmt::format(" {}", layer.window);
-  return text;
+  if (!spec.experts) return text;
+  // The tensors' names and shapes say the rest.
+  const RoutingRule& rule = spec.experts->routing;
+  return fmt::format("{} {} {} {} {} {} {}", text, rule.chosen, fmt::underlying(rule.scoring),
+                     rule.normalize, rule.scale, rule.groups, rule.chosen_groups);
 }
 
 std::vector<Range> sampled_rows(const TensorSpec& tensor) {

@@ -16,7 +16,7 @@ constexpr BlockFormat kFormat = format_of(DType::kFP8);
 
 // Each ends the name of a tensor.
 constexpr const char* kUnusedScales[] = {
-    ".input_scale", ".input_scale_ub", ".activation_scale",
+    ".input_scale", ".input_scale_ub", ".activation_scale", "_activation_scale",
     ".q_scale",     ".prob_scale",     ".output_scale",
 };
 
@@ -59,20 +59,35 @@ Result<WeightScales> WeightScales::take(StoredTensors& stored, const StoredTenso
     return matrix.refuse(fmt::format("is FP8, but there is neither {0} nor {0}_inv", name));
   }
   const StoredTensor& tensor = stored.at(name);
-  const int64_t rows = matrix.shape[0];
+  const int64_t rows = matrix.shape.rbegin()[1];
   const int64_t block_rows = ceil_div(rows, kFormat.values);
-  const int64_t blocks_across = ceil_div(matrix.shape[1], kFormat.values);
-  const int64_t down = tensor.shape.empty() ? 1 : tensor.shape[0];
+  const int64_t blocks_across = ceil_div(matrix.shape.back(), kFormat.values);
+  const bool stacked = matrix.shape.size() == 3;
+  if (stacked && (tensor.shape.empty() || tensor.shape[0] != matrix.shape[0])) {
+    return tensor.refuse(fmt::format("has shape [{}]; expected scales for each of {} experts",
+                                     fmt::join(tensor.shape, ", "), matrix.shape[0]));
+  }
+  // Of one matrix's scales.
+  const std::vector shape(tensor.shape.begin() + (stacked ? 1 : 0), tensor.shape.end());
+  const int64_t count = tensor.values() / (matrix.rows() / rows);
+  const int64_t down = shape.empty() ? 1 : shape[0];
+  // A fused gate and up each have their own, even where one tile would cover both.
+  const bool by_halves =
+      stacked && down == 2 && rows % 2 == 0 &&
+      (count == 2 || (block_rows == 1 && shape == std::vector{down, blocks_across}));
   WeightScales scales;
-  scales.tiles_across_ = tensor.shape.size() < 2 ? 1 : tensor.shape[1];
-  if (tensor.values() == 1) {
+  scales.tiles_across_ = shape.size() < 2 ? 1 : shape[1];
+  if (count == 1) {
     scales.tile_rows_ = rows;
-  } else if (tensor.shape == std::vector{block_rows, blocks_across}) {
+  } else if (shape == std::vector{block_rows, blocks_across}) {
     scales.tile_rows_ = kFormat.values;
-  } else if (down != rows || tensor.values() != rows) {
+  } else if (by_halves) {
+    scales.tile_rows_ = rows / 2;
+  } else if (down != rows || count != rows) {
     return tensor.refuse(fmt::format(
-        "has shape [{}]; expected one scale, [{}, 1] for channels or [{}, {}] for 128x128 blocks",
-        fmt::join(tensor.shape, ", "), rows, block_rows, blocks_across));
+        "has shape [{}]; expected {}one scale, [{}, 1] for channels or [{}, {}] for 128x128 blocks",
+        fmt::join(tensor.shape, ", "), stacked ? "for each expert " : "", rows, block_rows,
+        blocks_across));
   }
   LS_ASSIGN(scales.scales_, take_values(stored, name, tensor.values()));
   return scales;
@@ -80,7 +95,9 @@ Result<WeightScales> WeightScales::take(StoredTensors& stored, const StoredTenso
 
 Status WeightScales::read_rows(const StoredTensor& matrix, Range rows,
                                std::span<std::byte> out) const {
-  const int64_t columns = matrix.shape[1];
+  const int64_t columns = matrix.shape.back();
+  const int64_t matrix_rows = matrix.shape.rbegin()[1];
+  const int64_t tiles_down = ceil_div(matrix_rows, tile_rows_);
   LS_CHECK(rows.size() * bytes_of(DType::kFP8, columns) == std::ssize(out));
   // The codes land at the end of `out`. Each block is longer than its codes, so spreading them from
   // the front never overwrites one that has yet to move.
@@ -89,7 +106,8 @@ Status WeightScales::read_rows(const StoredTensor& matrix, Range rows,
   const std::byte* codes = landed.data();
   std::byte* block = out.data();
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const float* const scales = &scales_[row / tile_rows_ * tiles_across_];
+    const int64_t tile = row / matrix_rows * tiles_down + row % matrix_rows / tile_rows_;
+    const float* const scales = &scales_[tile * tiles_across_];
     for (int64_t column = 0; column < columns; column += kFormat.values) {
       const int64_t count = std::min<int64_t>(kFormat.values, columns - column);
       std::memcpy(block, &scales[tiles_across_ == 1 ? 0 : column / kFormat.values], sizeof(float));

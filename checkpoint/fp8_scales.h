@@ -11,8 +11,8 @@
 
 namespace lockstep {
 
-// The scales of an e4m3 matrix: one for each tile of it. A tile is as wide as the matrix or as a
-// kFP8 block.
+// The scales of an e4m3 matrix, or of a stack of them: one for each tile of a matrix. A tile is as
+// wide as the matrix or as a kFP8 block.
 class WeightScales {
  public:
   static Result<WeightScales> take(StoredTensors& stored, const StoredTensor& matrix);
@@ -21,7 +21,7 @@ class WeightScales {
   Status read_rows(const StoredTensor& matrix, Range rows, std::span<std::byte> out) const;
 
  private:
-  std::vector<float> scales_;  // [tiles down, tiles_across_]
+  std::vector<float> scales_;  // [matrices, tiles down, tiles_across_]
   int64_t tile_rows_ = 1;
   int64_t tiles_across_ = 1;
 };

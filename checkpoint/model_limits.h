@@ -11,5 +11,6 @@ inline constexpr int kMaxModelHeads = 1024;
 inline constexpr int kMaxModelHeadDim = 1024;
 inline constexpr int kMaxModelPositions = 1 << 24;
 inline constexpr int kMaxWindow = 1 << 30;
+inline constexpr double kMaxRoutingScale = 1e4;
 
 }  // namespace lockstep

@@ -26,7 +26,9 @@ Result<ModelSpec> with_quantization(ModelSpec spec, std::optional<DType> type) {
     const bool fits = type == DType::kFP8
                           ? tensor.name != kEmbeddingName && tensor.name != kHeadName
                           : tensor.columns() % format_of(*type).values == 0;
-    if (tensor.is_matrix() && fits) spec.matrix_types[tensor.name] = *type;
+    if (tensor.is_matrix() && tensor.role != TensorRole::kRouter && fits) {
+      spec.matrix_types[tensor.name] = *type;
+    }
   }
   return spec;
 }

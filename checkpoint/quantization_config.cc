@@ -159,6 +159,13 @@ Result<Selection> read_selection(const std::filesystem::path& folder, const Conf
   return selection;
 }
 
+// The first expert stands for all of its layer.
+std::string module_of(const TensorSpec& matrix) {
+  std::string module = matrix.name.substr(0, matrix.name.rfind('.'));
+  if (matrix.experts > 0) module.insert(module.rfind('.'), ".0");
+  return module;
+}
+
 }  // namespace
 
 Status read_quantization(const std::filesystem::path& folder, const ConfigFields& config,
@@ -167,7 +174,8 @@ Status read_quantization(const std::filesystem::path& folder, const ConfigFields
   LS_TRY(config.status());
   for (const TensorSpec& tensor : manifest_of(spec).all()) {
     if (!tensor.is_matrix() || tensor.name == kEmbeddingName) continue;
-    const std::string module = tensor.name.substr(0, tensor.name.rfind('.'));
+    if (tensor.role == TensorRole::kRouter) continue;
+    const std::string module = module_of(tensor);
     const auto names_it = [&](const std::string& entry) { return names(entry, module); };
     if (std::ranges::any_of(selection.targets, names_it) &&
         std::ranges::none_of(selection.ignored, names_it)) {

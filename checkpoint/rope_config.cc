@@ -100,7 +100,7 @@ void scale_yarn(const RopeConfig& rope, ModelSpec& spec) {
   apply_yarn(yarn, spec);
 }
 
-RopeConfig rope_config_of(const ConfigFields& config, int max_positions) {
+RopeConfig rope_config_of(const ConfigFields& config, double default_theta, int max_positions) {
   ConfigFields fields = config.object("rope_scaling");
   if (fields.empty()) fields = config.object("rope_parameters");
   for (const char* layer_type : {"full_attention", "sliding_attention"}) {
@@ -115,7 +115,7 @@ RopeConfig rope_config_of(const ConfigFields& config, int max_positions) {
   if (const double part = holder(partial).number(partial, 0, 1).value_or(1); part != 1) {
     holder(partial).refuse(partial, fmt::format("is {}; partial RoPE is not implemented", part));
   }
-  const double theta = holder("rope_theta").number("rope_theta", 2, 1e30).value_or(10000);
+  const double theta = holder("rope_theta").number("rope_theta", 2, 1e30).value_or(default_theta);
   const char* original = "original_max_position_embeddings";
   const auto positions =
       (config.has(original) ? config : fields).integer(original, 1, kMaxModelPositions);
@@ -153,8 +153,8 @@ void apply_yarn(const Yarn& yarn, ModelSpec& spec) {
                                                            spec.max_positions, kMaxModelPositions));
 }
 
-Status read_rope(const ConfigFields& config, ModelSpec& spec) {
-  const RopeConfig rope = rope_config_of(config, spec.max_positions);
+Status read_rope(const ConfigFields& config, double default_theta, ModelSpec& spec) {
+  const RopeConfig rope = rope_config_of(config, default_theta, spec.max_positions);
   spec.rope = unscaled_rope(rope.theta, spec.head_dim);
   const char* key = rope.fields.has("rope_type") ? "rope_type" : "type";
   const std::string type = rope.fields.text(key).value_or("default");

@@ -29,6 +29,6 @@ void apply_yarn(const Yarn& yarn, ModelSpec& spec);
 
 // Sets spec.rope from spec.head_dim and spec.max_positions, and raises the latter if YaRN extends
 // it.
-Status read_rope(const ConfigFields& config, ModelSpec& spec);
+Status read_rope(const ConfigFields& config, double default_theta, ModelSpec& spec);
 
 }  // namespace lockstep

@@ -1,7 +1,11 @@
 #include "checkpoint/safetensors_checkpoint.h"
 
-#include "base/check.h"
+#include <fmt/format.h>
+
+#include <functional>
+
 #include "checkpoint/fp8_scales.h"
+#include "checkpoint/tensor_place.h"
 #include "checkpoint/weight_files.h"
 
 namespace lockstep {
@@ -13,35 +17,83 @@ using ScalesByMatrix = std::map<std::string, WeightScales>;
 
 class SafetensorsCheckpoint final : public Checkpoint {
  public:
-  SafetensorsCheckpoint(StoredTensors tensors, ScalesByMatrix weight_scales,
+  SafetensorsCheckpoint(StoredTensors tensors, TensorPlaces places, ScalesByMatrix weight_scales,
                         std::vector<CacheScales> cache_scales)
       : tensors_(std::move(tensors)),
+        places_(std::move(places)),
         weight_scales_(std::move(weight_scales)),
         cache_scales_(std::move(cache_scales)) {}
 
   DType dtype(const TensorSpec& tensor) const override {
-    return weight_scales_.contains(tensor.name) ? DType::kFP8 : find(tensor).dtype;
+    const std::string& name = places_.at(tensor.name).names[0];
+    return weight_scales_.contains(name) ? DType::kFP8 : tensors_.at(name).dtype;
   }
 
   Status read_rows(const TensorSpec& tensor, Range rows, std::span<std::byte> out) const override {
-    const auto scales = weight_scales_.find(tensor.name);
-    if (scales == weight_scales_.end()) return find(tensor).read_rows(rows, out);
-    return scales->second.read_rows(find(tensor), rows, out);
+    return places_.at(tensor.name)
+        .read_rows(tensor, rows, out, std::bind_front(&SafetensorsCheckpoint::read_stored, this));
   }
 
   CacheScales cache_scales(int layer) const override { return cache_scales_.at(layer); }
 
  private:
-  const StoredTensor& find(const TensorSpec& tensor) const {
-    const auto found = tensors_.find(tensor.name);
-    LS_CHECK(found != tensors_.end());
-    return found->second;
+  Status read_stored(const std::string& name, Range rows, std::span<std::byte> out) const {
+    const auto scales = weight_scales_.find(name);
+    if (scales == weight_scales_.end()) return tensors_.at(name).read_rows(rows, out);
+    return scales->second.read_rows(tensors_.at(name), rows, out);
   }
 
   const StoredTensors tensors_;
+  const TensorPlaces places_;
   const ScalesByMatrix weight_scales_;
   const std::vector<CacheScales> cache_scales_;
 };
+
+// transformers saves experts one by one unless it is asked for the fused tensors that it holds.
+// Mixtral has names of its own for the former, and for the module.
+void place_mixture(const MixtureTensors& mixture, int layer, const StoredTensors& stored,
+                   TensorPlaces& places) {
+  const std::string mixtral_module = fmt::format("model.layers.{}.block_sparse_moe.", layer);
+  const bool mixtral = has_prefix(stored, mixtral_module);
+  const std::string module = mixtral ? mixtral_module : fmt::format("model.layers.{}.mlp.", layer);
+  places[mixture.router.name] = TensorPlace::whole(mixture.router, module + "gate.weight");
+
+  const std::string experts = module + "experts.";
+  const std::string gate_up = experts + "gate_up_proj";
+  const std::string down = experts + "down_proj";
+  if (stored.contains(gate_up) || stored.contains(down)) {
+    places[mixture.gate.name] = TensorPlace::fused(mixture.gate, gate_up);
+    places[mixture.up.name] = TensorPlace::fused(mixture.up, gate_up);
+    places[mixture.down.name] = TensorPlace::whole(mixture.down, down);
+    return;
+  }
+  const bool short_names = mixtral || has_prefix(stored, experts + "0.w");
+  const auto place = [&](const TensorSpec& tensor, const char* name, const char* short_name) {
+    places[tensor.name] = TensorPlace::numbered(tensor, experts, short_names ? short_name : name);
+  };
+  place(mixture.gate, ".gate_proj.weight", ".w1.weight");
+  place(mixture.up, ".up_proj.weight", ".w3.weight");
+  place(mixture.down, ".down_proj.weight", ".w2.weight");
+}
+
+TensorPlaces places_of(const TensorManifest& manifest, const StoredTensors& stored) {
+  TensorPlaces places;
+  for (const TensorSpec& tensor : manifest.all()) {
+    places[tensor.name] = TensorPlace::whole(tensor, tensor.name);
+  }
+  for (int layer = 0; layer < std::ssize(manifest.layers); ++layer) {
+    const auto& mixture = manifest.layers[layer].mixture;
+    if (mixture) place_mixture(*mixture, layer, stored, places);
+  }
+  return places;
+}
+
+// Old versions of transformers saved RoPE's buffers, which follow from the config. With
+// n_shared_experts at 0, it saves empty matrices for them.
+bool is_idle(const StoredTensor& tensor) {
+  return tensor.name.ends_with("rotary_emb.inv_freq") ||
+         (tensor.bytes.size() == 0 && tensor.name.find(".shared_experts.") != std::string::npos);
+}
 
 // The matrix that embedding and head share may be stored under either name, or both.
 Status merge_tied_head(StoredTensors& stored, const TensorSpec& embedding) {
@@ -70,18 +122,18 @@ Result<std::unique_ptr<Checkpoint>> open_safetensors_checkpoint(const std::files
                                                                 const ModelSpec& spec) {
   LS_ASSIGN(StoredTensors stored, read_stored_tensors(folder));
   const TensorManifest manifest = manifest_of(spec);
-  const std::vector<TensorSpec> wanted = manifest.all();
+  TensorPlaces places = places_of(manifest, stored);
+  const std::vector<TensorSpec> wanted = stored_specs(manifest.all(), places);
   if (spec.tied_embeddings) LS_TRY(merge_tied_head(stored, manifest.embedding));
-  // Old versions of transformers saved these buffers, which follow from the config.
-  std::erase_if(stored,
-                [](const auto& entry) { return entry.first.ends_with("rotary_emb.inv_freq"); });
+  std::erase_if(stored, [](const auto& entry) { return is_idle(entry.second); });
   LS_ASSIGN(ScalesByMatrix weight_scales, take_weight_scales(stored, wanted));
   LS_ASSIGN(std::vector<CacheScales> cache_scales,
             take_cache_scales(stored, static_cast<int>(spec.layers.size())));
   LS_TRY(drop_unused_scales(stored));
   LS_TRY(check_tensors(stored, wanted, folder, kDescription));
-  return std::make_unique<SafetensorsCheckpoint>(std::move(stored), std::move(weight_scales),
-                                                 std::move(cache_scales));
+  LS_TRY(check_expert_types(stored, places));
+  return std::make_unique<SafetensorsCheckpoint>(std::move(stored), std::move(places),
+                                                 std::move(weight_scales), std::move(cache_scales));
 }
 
 }  // namespace lockstep

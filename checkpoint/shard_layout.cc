@@ -32,6 +32,7 @@ std::vector<Range> split(Range whole, std::span<const int> shares) {
 }
 
 std::vector<Range> split_in_blocks(int64_t size, std::span<const int> shares) {
+  if (size == 0) return std::vector<Range>(shares.size());
   if (size / kBlock < std::ssize(shares)) return split({0, size}, shares);
   std::vector<Range> ranges = split({0, size / kBlock}, shares);
   for (Range& range : ranges) range = range.scaled(kBlock);
@@ -57,25 +58,97 @@ void split_heads(const ModelSpec& spec, std::span<const int> shares, ShardLayout
   }
 }
 
+int shared_width(const ModelSpec& spec) {
+  return spec.experts ? spec.experts->shared_intermediate_size : 0;
+}
+
+int most_tensor_ranks(const ModelSpec& spec) {
+  int most = std::min({spec.heads, spec.hidden_size, spec.vocab_size});
+  for (const int width : {spec.intermediate_size, shared_width(spec)}) {
+    if (width > 0) most = std::min(most, width);
+  }
+  return most;
+}
+
+Result<std::vector<int>> checked_shares(std::span<const int> shares, int ranks) {
+  if (shares.empty()) return std::vector(ranks, 1);
+  if (std::ssize(shares) != ranks || std::ranges::min(shares) < 1) {
+    return invalid("{} ranks need {} positive shares", ranks, ranks);
+  }
+  return std::vector(shares.begin(), shares.end());
+}
+
+Status check_parallelism(const ModelSpec& spec, Parallelism parallelism) {
+  const auto [tensor, expert] = parallelism;
+  if (const Result<ShardLayout> layout = split_model(spec, tensor); !layout) {
+    return within(fmt::format("--tensor-parallel-size {}", tensor), layout.error());
+  }
+  if (!spec.experts) {
+    if (expert == 1) return {};
+    return invalid("--expert-parallel-size {}: this {} model has no experts", expert,
+                   spec.model_type);
+  }
+  if (const int experts = spec.experts->routing.experts; expert < 1 || expert > experts) {
+    return invalid(
+        "--expert-parallel-size {0}: a model with {1} experts splits over 1 to {1} ranks", expert,
+        experts);
+  }
+  if (parallelism.ranks() % std::min(tensor, expert) != 0) {
+    return invalid(
+        "--tensor-parallel-size {} and --expert-parallel-size {}: the larger must be a multiple of "
+        "the smaller",
+        tensor, expert);
+  }
+  if (const int width = spec.experts->intermediate_size; width < parallelism.expert_sharers()) {
+    return invalid("--tensor-parallel-size {}: an expert of width {} does not split over {} ranks",
+                   tensor, width, parallelism.expert_sharers());
+  }
+  return {};
+}
+
+std::vector<ExpertShard> split_experts(const ModelSpec& spec, size_t sharers,
+                                       std::span<const int> shares) {
+  std::vector<int> set_shares(shares.size() / sharers);
+  for (size_t rank = 0; rank < shares.size(); ++rank) set_shares[rank / sharers] += shares[rank];
+  std::vector<ExpertShard> shards;
+  for (const Range& set : split({0, spec.experts->routing.experts}, set_shares)) {
+    const std::span<const int> own = shares.subspan(shards.size(), sharers);
+    const std::vector<Range> intermediate = split_in_blocks(spec.experts->intermediate_size, own);
+    const std::vector<Range> hidden = split_in_blocks(spec.hidden_size, own);
+    for (size_t i = 0; i < sharers; ++i) shards.push_back({set, intermediate[i], hidden[i]});
+  }
+  return shards;
+}
+
 }  // namespace
 
 Result<ShardLayout> split_model(const ModelSpec& spec, int ranks, std::span<const int> shares) {
-  const int most =
-      std::min({spec.heads, spec.hidden_size, spec.intermediate_size, spec.vocab_size});
+  const int most = most_tensor_ranks(spec);
   if (ranks < 1 || ranks > most) {
     return invalid("a model with {} attention heads splits over 1 to {} ranks, not {}", spec.heads,
                    most, ranks);
   }
-  const std::vector<int> even(ranks, 1);
-  if (shares.empty()) shares = even;
-  if (std::ssize(shares) != ranks || std::ranges::min(shares) < 1) {
-    return invalid("{} ranks need {} positive shares", ranks, ranks);
-  }
+  LS_ASSIGN(const std::vector<int> parts, checked_shares(shares, ranks));
   ShardLayout layout;
-  split_heads(spec, shares, layout);
-  layout.hidden = split_in_blocks(spec.hidden_size, shares);
-  layout.intermediate = split_in_blocks(spec.intermediate_size, shares);
-  layout.vocab = split_in_blocks(spec.vocab_size, shares);
+  split_heads(spec, parts, layout);
+  layout.hidden = split_in_blocks(spec.hidden_size, parts);
+  layout.intermediate = split_in_blocks(spec.intermediate_size, parts);
+  layout.shared_intermediate = split_in_blocks(shared_width(spec), parts);
+  layout.vocab = split_in_blocks(spec.vocab_size, parts);
+  return layout;
+}
+
+Result<ReplicaLayout> split_replica(const ModelSpec& spec, Parallelism parallelism,
+                                    std::span<const int> shares) {
+  LS_TRY(check_parallelism(spec, parallelism));
+  LS_ASSIGN(const std::vector<int> parts, checked_shares(shares, parallelism.ranks()));
+  const int tensor = parallelism.tensor;
+  ReplicaLayout layout;
+  for (int first = 0; first < parallelism.ranks(); first += tensor) {
+    LS_ASSIGN(layout.groups.emplace_back(),
+              split_model(spec, tensor, std::span(parts).subspan(first, tensor)));
+  }
+  if (spec.experts) layout.experts = split_experts(spec, parallelism.expert_sharers(), parts);
   return layout;
 }
 

@@ -17,7 +17,7 @@ std::string first_and_count(const std::string& first, size_t count) {
 
 Status StoredTensor::read_rows(Range rows, std::span<std::byte> out) const {
   const Range part = rows.scaled(row_bytes());
-  LS_CHECK(rows.begin >= 0 && rows.end <= shape[0] && part.size() == std::ssize(out));
+  LS_CHECK(rows.begin >= 0 && rows.end <= this->rows() && part.size() == std::ssize(out));
   return file->read(bytes.begin + part.begin, out);
 }
 
@@ -32,6 +32,11 @@ Result<std::vector<float>> StoredTensor::read_values(Range values) const {
 
 Failure StoredTensor::refuse(std::string_view why) const {
   return invalid("{}: tensor {} {}", file->path().string(), name, why);
+}
+
+bool has_prefix(const StoredTensors& stored, const std::string& prefix) {
+  const auto next = stored.lower_bound(prefix);
+  return next != stored.end() && next->first.starts_with(prefix);
 }
 
 Status add_tensors(StoredTensors& all, std::span<const StoredTensor> tensors) {

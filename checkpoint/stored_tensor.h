@@ -26,8 +26,9 @@ struct StoredTensor {
   std::shared_ptr<const BinaryFile> file;
   Range bytes;  // from the start of the file
 
-  // Of a matrix or vector that is not empty. A vector's rows are its values.
-  int64_t row_bytes() const { return bytes.size() / shape[0]; }
+  // Of a vector, a matrix or a stack of matrices that is not empty. A vector's rows are its values.
+  int64_t rows() const { return shape.size() == 3 ? shape[0] * shape[1] : shape[0]; }
+  int64_t row_bytes() const { return bytes.size() / rows(); }
   // `out` has exactly the rows' size.
   Status read_rows(Range rows, std::span<std::byte> out) const;
 
@@ -40,6 +41,8 @@ struct StoredTensor {
 };
 
 using StoredTensors = std::map<std::string, StoredTensor>;
+
+bool has_prefix(const StoredTensors& stored, const std::string& prefix);
 
 // Adds one file's tensors. A name that is already there is refused.
 Status add_tensors(StoredTensors& all, std::span<const StoredTensor> tensors);

@@ -1,27 +1,36 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "checkpoint/model_spec.h"
+#include "checkpoint/shard_layout.h"
 
 namespace lockstep {
 
 inline constexpr char kEmbeddingName[] = "model.embed_tokens.weight";
 inline constexpr char kHeadName[] = "lm_head.weight";
 
-// A tensor that a model needs. A matrix is [outputs, inputs]; a vector is [outputs].
+enum class TensorRole : uint8_t { kOrdinary, kRouter, kExpertGate, kExpertUp, kExpertDown };
+
+// A tensor that a model needs. A matrix is [outputs, inputs]; a vector is [outputs]. The like
+// matrices of a layer's experts are one tensor, [experts * outputs, inputs], however they are
+// stored.
 struct TensorSpec {
   std::string name;
   std::vector<int64_t> shape;
   // A matrix is held as Backend::weight_type() of this. Vectors are held as float32.
   DType dtype = DType::kF32;
+  TensorRole role = TensorRole::kOrdinary;
+  int experts = 0;  // whose matrices it stacks; 0 for any other tensor
 
   bool is_matrix() const { return shape.size() > 1; }
   int64_t rows() const { return shape[0]; }
   int64_t columns() const { return is_matrix() ? shape[1] : 1; }
+  int64_t expert_rows() const { return rows() / experts; }
 };
 
 struct LinearTensors {
@@ -29,12 +38,29 @@ struct LinearTensors {
   std::optional<TensorSpec> bias;
 };
 
+struct MlpTensors {
+  LinearTensors gate, up, down;
+};
+
+// The bytes that a device needs for so many whole rows of a matrix.
+using RowBytesRule = std::function<int64_t(const TensorSpec& matrix, int64_t rows)>;
+
+struct MixtureTensors {
+  TensorSpec router;  // never blocked
+  std::optional<TensorSpec> correction_bias;
+  TensorSpec gate, up, down;
+
+  // Leaves out the router and its bias, which every rank holds whole.
+  int64_t shard_bytes(const ExpertShard& shard, const RowBytesRule& bytes_of_rows) const;
+};
+
 struct LayerTensors {
   TensorSpec attention_norm;
   LinearTensors query, key, value, output;
   std::optional<TensorSpec> query_norm, key_norm;
   TensorSpec mlp_norm;
-  LinearTensors gate, up, down;
+  std::optional<MlpTensors> mlp;  // in a routed layer, the shared expert if there is one
+  std::optional<MixtureTensors> mixture;
 };
 
 // Every tensor of a model, by what it does. Models find their weights here, never by name.

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <future>
 
 #include "worker/model/block_writer.h"
@@ -42,7 +41,8 @@ class CheckpointWeights final : public WeightSource {
     return {};
   }
 
-  Status read(const TensorSpec& tensor, Use, Corner corner, Tensor out, Range place) override {
+  Status read(const TensorSpec& tensor, DummyRange, Corner corner, Tensor out,
+              Range place) override {
     const DType stored = checkpoint_->dtype(tensor);
     const DType staged = staged_type(stored, out.dtype);
     for (const Range& rows : pieces_of(place, tensor.columns(), {stored, staged, out.dtype})) {
@@ -147,15 +147,16 @@ class DummyWeights final : public WeightSource {
  public:
   explicit DummyWeights(Backend& backend) : backend_(backend), writer_(backend) {}
 
-  Status read(const TensorSpec& tensor, Use use, Corner corner, Tensor out, Range place) override {
+  Status read(const TensorSpec& tensor, DummyRange dummy, Corner corner, Tensor out,
+              Range place) override {
     if (!is_blocked(out.dtype)) {
-      fill(tensor, use, corner, out.slice_rows(place));
+      fill(tensor, dummy, corner, out.slice_rows(place));
       return {};
     }
     for (const Range& rows : pieces_of(place, out.columns, {DType::kF32, out.dtype})) {
       LS_ASSIGN(const Tensor values,
                 writer_.stage(DType::kF32, static_cast<int>(rows.size()), out.columns));
-      fill(tensor, use, {corner.row + rows.begin - place.begin}, values);
+      fill(tensor, dummy, {corner.row + rows.begin - place.begin}, values);
       writer_.store(values, out, static_cast<int>(rows.begin));
     }
     return {};
@@ -166,14 +167,12 @@ class DummyWeights final : public WeightSource {
   CacheScales cache_scales(int) const override { return {}; }
 
  private:
-  void fill(const TensorSpec& tensor, Use use, Corner corner, Tensor out) {
-    // A matrix of this spread keeps the variance of its input, so deep models stay finite.
-    const float preserving = std::sqrt(3.0f / static_cast<float>(tensor.columns()));
+  void fill(const TensorSpec& tensor, DummyRange dummy, Corner corner, Tensor out) {
     backend_.run(FillDummy{.out = out,
                            .key = XXH3_64bits(tensor.name.data(), tensor.name.size()),
                            .first_row = corner.row,
-                           .centre = use == Use::kNorm ? 1.0f : 0.0f,
-                           .spread = use == Use::kMatrix ? preserving : 0.1f,
+                           .centre = dummy.centre,
+                           .spread = dummy.spread,
                            .first_column = static_cast<int>(corner.column),
                            .other_columns = static_cast<int>(tensor.columns() - out.columns)});
   }

@@ -8,12 +8,15 @@
 
 namespace lockstep {
 
+// Dummy values are uniform within `spread` of `centre`.
+struct DummyRange {
+  float centre = 0;
+  float spread = 0;
+};
+
 // Where weights come from. A rank asks only for the part that it holds.
 class WeightSource {
  public:
-  // Decides the scale of dummy values.
-  enum class Use { kMatrix, kNorm, kBias };
-
   struct Corner {
     int64_t row = 0;
     int64_t column = 0;
@@ -23,7 +26,7 @@ class WeightSource {
 
   // Starts to write the rows `place` of `out`, converted or quantised to its type, from the part of
   // `tensor` that starts at `corner`. `out` is from Arena::weight(); if blocked, it has whole rows.
-  virtual Status read(const TensorSpec& tensor, Use use, Corner corner, Tensor out,
+  virtual Status read(const TensorSpec& tensor, DummyRange dummy, Corner corner, Tensor out,
                       Range place) = 0;
 
   // Waits for every read. Call it even after a failure, before their targets are freed.

@@ -55,9 +55,9 @@ ModelSpec mixed_spec() {
   ModelSpec spec = plain_spec();
   const LayerTensors layer = manifest_of(spec).layers[0];
   spec.matrix_types = {
-      {kEmbeddingName, DType::kQ6_K},          {layer.query.weight.name, DType::kQ4_K},
-      {layer.value.weight.name, DType::kQ4_K}, {layer.gate.weight.name, DType::kFP8},
-      {layer.up.weight.name, DType::kFP8},     {layer.down.weight.name, DType::kQ5_1}};
+      {kEmbeddingName, DType::kQ6_K},           {layer.query.weight.name, DType::kQ4_K},
+      {layer.value.weight.name, DType::kQ4_K},  {layer.mlp->gate.weight.name, DType::kFP8},
+      {layer.mlp->up.weight.name, DType::kFP8}, {layer.mlp->down.weight.name, DType::kQ5_1}};
   return spec;
 }
 
@@ -135,13 +135,14 @@ TEST_P(Weights, ARankHoldsItsRowsOfEachType) {
     const Range kv_heads = slice.layout.kv_heads[rank].scaled(spec.head_dim);
     const Range inner = slice.layout.intermediate[rank];
     EXPECT_EQ(block.attention.qkv.matrices.size(), 3);
-    EXPECT_EQ(block.mlp.gate_up.matrices.size(), 1);
+    EXPECT_EQ(block.mlp->gate_up.matrices.size(), 1);
     EXPECT_EQ(held(block.attention.qkv), stored(spec, {{layer.query.weight, heads},
                                                        {layer.key.weight, kv_heads},
                                                        {layer.value.weight, kv_heads}}));
-    EXPECT_EQ(held(block.mlp.gate_up),
-              stored(spec, {{layer.gate.weight, inner}, {layer.up.weight, inner}}));
-    EXPECT_EQ(held(block.mlp.down), stored(spec, {{layer.down.weight, slice.layout.hidden[rank]}}));
+    EXPECT_EQ(held(block.mlp->gate_up),
+              stored(spec, {{layer.mlp->gate.weight, inner}, {layer.mlp->up.weight, inner}}));
+    EXPECT_EQ(held(block.mlp->down),
+              stored(spec, {{layer.mlp->down.weight, slice.layout.hidden[rank]}}));
     EXPECT_EQ(held(weights.head), stored(spec, {{manifest.embedding, slice.layout.vocab[rank]}}));
     EXPECT_EQ(block.attention.key_scale, 0.5f);
     EXPECT_EQ(block.attention.value_scale, 2);
@@ -150,14 +151,14 @@ TEST_P(Weights, ARankHoldsItsRowsOfEachType) {
 
 TEST_P(Weights, QuantisingOnLoadStaysNearTheStoredValues) {
   const ModelSpec floats = plain_spec();
-  const TensorSpec down = manifest_of(floats).layers[0].down.weight;
+  const TensorSpec down = manifest_of(floats).layers[0].mlp->down.weight;
   const Values exact = stored(floats, {{down, {0, down.rows()}}});
   const float largest = std::ranges::max(exact);
   // Half a step at the top of a block, and bf16's rounding.
   for (const auto& [type, error] : {std::pair{DType::kQ8_0, 0.01f}, {DType::kFP8, 0.04f}}) {
     const ModelSpec spec = must(with_quantization(floats, type));
     const LinearWeights weights =
-        load(spec, slice_of(spec, 0, 1), *stored_as(floats)).blocks[0].mlp.down;
+        load(spec, slice_of(spec, 0, 1), *stored_as(floats)).blocks[0].mlp->down;
     EXPECT_EQ(weights.matrices[0].dtype, type);
     EXPECT_THAT(held(weights), testing::Pointwise(testing::FloatNear(error * largest), exact));
   }
