@@ -8,7 +8,10 @@
 #include <cstring>
 #include <string>
 
+#include "kernels/cpu/dispatch.h"
+#include "kernels/cpu/expert_matmul.h"
 #include "kernels/cpu/host.h"
+#include "kernels/cpu/routing.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/cpu/tiled_layout.h"
@@ -146,6 +149,14 @@ class CpuBackend final : public Backend {
   void launch(const Sample& op) override { each_row(op, op.logits, cpu::sample_row); }
   void launch(const Nominate& op) override { each_row(op, op.logits, cpu::nominate_row); }
   void launch(const Elect& op) override { each_row(op, op.nominations, cpu::elect_row); }
+  void launch(const CountRecords& op) override { cpu::count_records(op); }
+  void launch(const PackRecords& op) override { cpu::pack_records(op); }
+  void launch(const AdmitRecords& op) override { cpu::admit_records(op); }
+  void launch(const PackOutputs& op) override { cpu::pack_outputs(op); }
+  void launch(const JoinSlices& op) override { cpu::join_slices(op); }
+  void launch(const ChooseExperts& op) override { each_row(op, op.logits, cpu::choose_row); }
+  void launch(const GroupChoices& op) override { cpu::group_choices(op); }
+  void launch(const CombineExperts& op) override { each_row(op, op.out, cpu::combine_row); }
 
   void launch(const Matmul& op) override {
     if (op.paired) {
@@ -158,6 +169,19 @@ class CpuBackend final : public Backend {
     const auto kernel = blocked ? cpu::blocked_matmul_outputs : cpu::matmul_outputs;
     each_range(op.out.columns, cost, blocked ? cpu::kBlockedOutputGrain : cpu::kOutputGrain,
                [&](Range outputs) { kernel(op, outputs); });
+  }
+
+  void launch(const ExpertsUp& op) override {
+    const int rows = cpu::order_of(op.batch).row_count();
+    each_row(op, op.scratch.first_rows(rows), cpu::gather_expert_row);
+    const int64_t cost = int64_t{op.x.columns} * (op.gate.weight ? 2 : 1);
+    each_range(cpu::expert_work(op.batch, op.up), cost, 1,
+               [&](Range part) { cpu::experts_up_part(op, part); });
+  }
+
+  void launch(const ExpertsDown& op) override {
+    each_range(cpu::expert_work(op.batch, op.down), op.x.columns, 1,
+               [&](Range part) { cpu::experts_down_part(op, part); });
   }
 
   void launch(const Attention& op) override {

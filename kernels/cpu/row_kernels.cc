@@ -112,6 +112,29 @@ void rope_cache_row(const RopeCache& op, int row) {
   }
 }
 
+void combine_row(const CombineExperts& op, int row) {
+  const float* outputs[kMaxChosenExperts];
+  float weights[kMaxChosenExperts];
+  int terms = 0;
+  for (int c = 0; c < op.choices.chosen; ++c) {
+    const ExpertChoice& choice = op.choices.of(row)[c];
+    const int index = row * op.choices.chosen + c;
+    const int source = op.rows ? op.rows[index] : index;
+    if (choice.expert < 0 || source < 0 || source >= op.outputs.rows) continue;
+    outputs[terms] = op.outputs.row<float>(source);
+    weights[terms++] = choice.weight;
+  }
+  for (int i = 0; i < op.out.columns; i += kLanes) {
+    const int left = op.out.columns - i;
+    Vector total = splat(0);
+    for (int t = 0; t < terms; ++t) {
+      total = hn::MulAdd(splat(weights[t]), load(outputs[t] + i, left), total);
+    }
+    if (op.shared) total = hn::Add(total, load(op.shared.row<float>(row) + i, left));
+    store(total, op.out.row<float>(row) + i, left);
+  }
+}
+
 float best_logit(const float* logits, int count) {
   Vector best = splat(-INFINITY);
   for (int i = 0; i < count; i += kLanes) best = hn::Max(best, load_logits(logits + i, count - i));
@@ -143,6 +166,7 @@ HWY_EXPORT(add_norm_row);
 HWY_EXPORT(add_bias_row);
 HWY_EXPORT(swiglu_row);
 HWY_EXPORT(rope_cache_row);
+HWY_EXPORT(combine_row);
 HWY_EXPORT(best_logit);
 HWY_EXPORT(log_sum_exp);
 
@@ -150,6 +174,7 @@ void add_norm_row(const AddNorm& op, int row) { HWY_DYNAMIC_DISPATCH(add_norm_ro
 void add_bias_row(const AddBias& op, int row) { HWY_DYNAMIC_DISPATCH(add_bias_row)(op, row); }
 void swiglu_row(const SwiGlu& op, int row) { HWY_DYNAMIC_DISPATCH(swiglu_row)(op, row); }
 void rope_cache_row(const RopeCache& op, int row) { HWY_DYNAMIC_DISPATCH(rope_cache_row)(op, row); }
+void combine_row(const CombineExperts& op, int row) { HWY_DYNAMIC_DISPATCH(combine_row)(op, row); }
 
 float best_logit(const float* logits, int count) {
   return HWY_DYNAMIC_DISPATCH(best_logit)(logits, count);

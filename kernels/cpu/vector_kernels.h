@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "base/range.h"
+#include "kernels/expert_ops.h"
 #include "kernels/ops.h"
 
 // Parts of ops, each run by one thread with the best instruction set of the machine. How an op is
@@ -27,6 +28,7 @@ void add_norm_row(const AddNorm& op, int row);
 void add_bias_row(const AddBias& op, int row);
 void swiglu_row(const SwiGlu& op, int row);
 void rope_cache_row(const RopeCache& op, int row);
+void combine_row(const CombineExperts& op, int row);
 
 // The highest clean_logit() of a row, and the logarithm of the sum of exp(clean logit - best).
 float best_logit(const float* logits, int count);
