@@ -7,6 +7,7 @@
 
 #include "base/engine.h"
 #include "base/error.h"
+#include "kernels/dispatch_ops.h"
 #include "kernels/expert_ops.h"
 #include "kernels/ops.h"
 #include "kernels/plan/workload.h"
@@ -114,6 +115,11 @@ class Backend {
   static bool has_work(const ExpertsDown& op, DType activations);
   static bool has_work(const CombineExperts& op, DType activations);
   static bool has_work(const CombineNorm& op, DType activations);
+  static bool has_work(const CountRecords& op, DType activations);
+  static bool has_work(const PackRecords& op, DType activations);
+  static bool has_work(const AdmitRecords& op, DType activations);
+  static bool has_work(const PackOutputs& op, DType activations);
+  static bool has_work(const JoinSlices& op, DType activations);
 
   virtual void launch(const FillDummy& op) = 0;
   virtual void launch(const Quantize& op) = 0;
@@ -134,6 +140,11 @@ class Backend {
   virtual void launch(const ExpertsUp& op) = 0;
   virtual void launch(const ExpertsDown& op) = 0;
   virtual void launch(const CombineExperts& op) = 0;
+  virtual void launch(const CountRecords& op) = 0;
+  virtual void launch(const PackRecords& op) = 0;
+  virtual void launch(const AdmitRecords& op) = 0;
+  virtual void launch(const PackOutputs& op) = 0;
+  virtual void launch(const JoinSlices& op) = 0;
 
  protected:
   // Unless a backend fuses them, these run as their parts.

@@ -33,6 +33,14 @@ class Communicator {
   // this one. Between two ranks, sends match receives in order and have the same sizes.
   virtual void exchange(std::span<const Send> sends, std::span<const Receive> receives) = 0;
 
+  // As exchange(), with at most one message each way between two ranks, whose true size only the
+  // sender's device knows. A receive has the size of its send's room, and what is not filled may
+  // end up holding anything. A transport that cannot leave that part out sends it too.
+  virtual void exchange_partial(std::span<const PartialSend> sends,
+                                std::span<const Receive> receives) {
+    exchange(whole_sends(sends), receives);
+  }
+
   // Bytes sent[r] of `source` go to rank r, and rank r's arrive in bytes received[r] of `target`.
   void all_to_all(const std::byte* source, std::span<const Range> sent, std::byte* target,
                   std::span<const Range> received);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "worker/model/mixture.h"
+
 namespace lockstep {
 namespace {
 
@@ -10,6 +12,8 @@ int outputs_of(const LinearWeights& weights) {
   for (const ConstTensor& matrix : weights.matrices) outputs += matrix.rows;
   return outputs;
 }
+
+int width_of(std::span<const Range> parts) { return static_cast<int>(parts.back().end); }
 
 // Matrix `first` and the one after it, if there is one. `out` starts at their columns.
 Matmul pair_from(const LinearWeights& weights, size_t first, MatmulRole role, ConstTensor x,
@@ -23,55 +27,104 @@ Matmul pair_from(const LinearWeights& weights, size_t first, MatmulRole role, Co
 }  // namespace
 
 Decoder::Decoder(const ModelSpec& spec, Slice slice, DecoderWeights weights, Backend& backend,
-                 Communicator& communicator)
-    : epsilon_(spec.norm_epsilon),
+                 Communicators communicators)
+    : spec_(spec),
       slice_(std::move(slice)),
       weights_(std::move(weights)),
       backend_(backend),
-      communicator_(communicator) {
+      communicators_(communicators) {
   for (int rank = 0; rank < slice_.ranks(); ++rank) {
     head_columns_.push_back(slice_.layout.heads[rank].scaled(spec.head_dim));
     nomination_columns_.push_back(Range{rank, rank + 1}.scaled(2));
   }
 }
 
+Decoder::~Decoder() = default;
+
 Status Decoder::reserve(int max_tokens, int max_rows, Arena& arena) {
   const DType type = backend_.traits().activations;
-  const BlockWeights& block = weights_.blocks.front();
-  const int hidden = weights_.embedding.columns;
-  const auto width = [](const std::vector<Range>& parts) {
-    return static_cast<int>(parts.back().end);
-  };
+  const int hidden = spec_.hidden_size;
+  const int qkv = outputs_of(weights_.blocks.front().attention.qkv);
+  int gate_up = 0;
+  int activated = 0;
+  for (const BlockWeights& block : weights_.blocks) {
+    if (!block.mlp) continue;
+    const ShardLayout& layout = slice_.layout;
+    gate_up = std::max(gate_up, outputs_of(block.mlp->gate_up));
+    activated = std::max(
+        activated, width_of(block.mixture ? layout.shared_intermediate : layout.intermediate));
+  }
   LS_ASSIGN(x_, arena.aligned(type, max_tokens, hidden));
   LS_ASSIGN(residual_, arena.aligned(type, max_tokens, hidden));
-  LS_ASSIGN(qkv_, arena.aligned(type, max_tokens, outputs_of(block.attention.qkv)));
-  LS_ASSIGN(attended_, arena.aligned(type, max_tokens, width(head_columns_)));
-  LS_ASSIGN(gate_up_, arena.aligned(type, max_tokens, outputs_of(block.mlp.gate_up)));
-  LS_ASSIGN(activated_, arena.aligned(type, max_tokens, width(slice_.layout.intermediate)));
+  LS_ASSIGN(qkv_, arena.aligned(type, max_tokens, qkv));
+  LS_ASSIGN(attended_, arena.aligned(type, max_tokens, width_of(head_columns_)));
+  LS_ASSIGN(gate_up_, arena.aligned(type, max_tokens, gate_up));
+  LS_ASSIGN(activated_, arena.aligned(type, max_tokens, activated));
   LS_ASSIGN(last_, arena.aligned(type, max_rows, hidden));
   LS_ASSIGN(logits_, arena.aligned(DType::kF32, max_rows, weights_.embedding.rows));
-  LS_ASSIGN(nominations_, arena.aligned(DType::kF32, max_rows, width(nomination_columns_)));
-  return {};
+  LS_ASSIGN(nominations_, arena.aligned(DType::kF32, max_rows, width_of(nomination_columns_)));
+  return spec_.experts ? reserve_mixture(max_tokens, arena) : Status();
+}
+
+Status Decoder::reserve_mixture(int max_tokens, Arena& arena) {
+  const MixtureSetup setup{spec_, slice_, weights_, backend_, communicators_, max_tokens};
+  const auto make = slice_.parallelism.expert > 1 ? dispatching_mixture : local_mixture;
+  LS_ASSIGN(mixture_, make(setup, arena));
+  if (spec_.experts.value().shared_intermediate_size > 0) {
+    LS_ASSIGN(shared_, arena.aligned(x_.dtype, max_tokens, x_.columns));
+  }
+
+  for (int layer = 0; layer < std::ssize(spec_.layers); ++layer) {
+    if (spec_.layers[layer].routed) counters_.layers.push_back(layer);
+  }
+  counters_.experts = slice_.own_experts().experts;
+  LS_ASSIGN(counters_.data, arena.array<ExpertLoad>(counters_.count()));
+  const std::vector<ExpertLoad> zeros(counters_.count());
+  backend_.copy(counters_.data, zeros.data(), counters_.count() * int64_t{sizeof(ExpertLoad)});
+  return backend_.finish();
+}
+
+bool Decoder::can_record() const {
+  return communicators_.replica.capturable() && communicators_.attention.capturable() &&
+         communicators_.expert_sharers.capturable();
 }
 
 void Decoder::forward(const Step& step, const Caches& caches) const {
-  if (step.tokens == 0) return;
+  const int layers = static_cast<int>(weights_.blocks.size());
+  if (step.tokens == 0) {
+    for (const int layer : counters_.layers) mixture_->assist(routed_layer(layer), step);
+    return;
+  }
   const Tensor x = x_.first_rows(step.tokens);
   const Tensor residual = residual_.first_rows(step.tokens);
   backend_.run(
       Embed{.table = weights_.embedding, .ids = step.ids, .fed = step.fed, .out = residual});
   backend_.run(AddNorm{.residual = residual,
                        .weight = weights_.blocks.front().attention_norm,
-                       .epsilon = epsilon_,
+                       .epsilon = spec_.norm_epsilon,
                        .out = x});
-  for (size_t layer = 0; layer < weights_.blocks.size(); ++layer) {
+  for (int layer = 0; layer < layers; ++layer) {
     const BlockWeights& block = weights_.blocks[layer];
-    if (layer > 0) norm(block.attention_norm, x, residual);
+    const AddNorm before = norm(block.mlp_norm, x);
+    const AddNorm after = norm(
+        layer + 1 < layers ? weights_.blocks[layer + 1].attention_norm : weights_.final_norm, x);
     attention(block.attention, caches.layers[layer], caches.rotations, step, x);
-    norm(block.mlp_norm, x, residual);
-    mlp(block.mlp, x);
+    if (block.mixture) {
+      const RoutedLayer routed = routed_layer(layer);
+      mixture_->route(routed, step, before);
+      mixture_->apply(routed, step, block.mlp ? shared_expert(*block.mlp, x) : Tensor(), after);
+    } else {
+      backend_.run(before);
+      mlp(block.mlp.value(), x);
+      backend_.run(after);
+    }
   }
-  norm(weights_.final_norm, x, residual);
+}
+
+RoutedLayer Decoder::routed_layer(int layer) const {
+  const auto index = std::ranges::lower_bound(counters_.layers, layer) - counters_.layers.begin();
+  return {weights_.blocks[layer].mixture.value(),
+          counters_.data + index * counters_.experts.size()};
 }
 
 void Decoder::draw(const Step& step, TokenId* ids, DrawScores* scores) const {
@@ -86,7 +139,7 @@ void Decoder::draw(const Step& step, TokenId* ids, DrawScores* scores) const {
       elect(head, ids + first);
     } else {
       backend_.run(head);
-      communicator_.all_gather(logits, slice_.layout.vocab);
+      communicators_.attention.all_gather(logits, slice_.layout.vocab);
       backend_.run(Sample{logits, step.draw_rules + first, ids + first, scores + first});
     }
   }
@@ -98,13 +151,16 @@ void Decoder::elect(const Matmul& head, TokenId* ids) const {
       NominatingMatmul{.product = head,
                        .first_id = static_cast<TokenId>(slice_.layout.vocab[slice_.rank].begin),
                        .out = nominations.slice_columns(nomination_columns_[slice_.rank])});
-  communicator_.all_gather(nominations, nomination_columns_);
+  communicators_.attention.all_gather(nominations, nomination_columns_);
   backend_.run(Elect{nominations, ids});
 }
 
-void Decoder::norm(const float* weight, Tensor x, Tensor residual) const {
-  backend_.run(
-      AddNorm{.x = x, .residual = residual, .weight = weight, .epsilon = epsilon_, .out = x});
+AddNorm Decoder::norm(const float* weight, Tensor x) const {
+  return {.x = x,
+          .residual = residual_.first_rows(x.rows),
+          .weight = weight,
+          .epsilon = spec_.norm_epsilon,
+          .out = x};
 }
 
 void Decoder::attention(const AttentionWeights& weights, const LayerCache& cache,
@@ -118,7 +174,7 @@ void Decoder::attention(const AttentionWeights& weights, const LayerCache& cache
                        .qkv = qkv,
                        .query_norm = weights.query_norm,
                        .key_norm = weights.key_norm,
-                       .epsilon = epsilon_,
+                       .epsilon = spec_.norm_epsilon,
                        .rotations = rotations,
                        .positions = step.positions,
                        .slots = group.slots,
@@ -135,16 +191,32 @@ void Decoder::attention(const AttentionWeights& weights, const LayerCache& cache
 }
 
 void Decoder::mlp(const MlpWeights& weights, Tensor x) const {
-  const Tensor gate_up = gate_up_.first_rows(x.rows);
-  const Tensor activated = activated_.first_rows(x.rows);
-  const Tensor own = activated.slice_columns(slice_.layout.intermediate[slice_.rank]);
+  const std::span<const Range> columns = slice_.layout.intermediate;
+  close(weights.down, MatmulRole::kDown, activate(weights, columns, x), columns, x);
+}
+
+Tensor Decoder::shared_expert(const MlpWeights& weights, ConstTensor x) const {
+  const Tensor activated = activate(weights, slice_.layout.shared_intermediate, x);
+  const Tensor out = shared_.first_rows(x.rows);
+  communicators_.attention.all_gather(activated, slice_.layout.shared_intermediate);
+  linear(weights.down, MatmulRole::kDown, activated,
+         out.slice_columns(slice_.layout.hidden[slice_.rank]));
+  return out;
+}
+
+Tensor Decoder::activate(const MlpWeights& weights, std::span<const Range> columns,
+                         ConstTensor x) const {
+  const Tensor gate_up =
+      gate_up_.first_rows(x.rows).slice_columns({0, outputs_of(weights.gate_up)});
+  const Tensor activated = activated_.first_rows(x.rows).slice_columns({0, width_of(columns)});
+  const Tensor own = activated.slice_columns(columns[slice_.rank]);
   if (weights.gate_up.bias) {
     linear(weights.gate_up, MatmulRole::kGateUp, x, gate_up);
     backend_.run(SwiGlu{gate_up, own});
   } else {
     backend_.run(GatedMatmul{pair_from(weights.gate_up, 0, MatmulRole::kGateUp, x, gate_up), own});
   }
-  close(weights.down, MatmulRole::kDown, activated, slice_.layout.intermediate, x);
+  return activated;
 }
 
 void Decoder::linear(const LinearWeights& weights, MatmulRole role, ConstTensor x,
@@ -161,12 +233,12 @@ void Decoder::linear(const LinearWeights& weights, MatmulRole role, ConstTensor 
 void Decoder::close(const LinearWeights& weights, MatmulRole role, Tensor x,
                     std::span<const Range> columns, Tensor out) const {
   if (slice_.split == Split::kOutputs) {
-    communicator_.all_gather(x, columns);
+    communicators_.attention.all_gather(x, columns);
     linear(weights, role, x, out.slice_columns(slice_.layout.hidden[slice_.rank]));
-    communicator_.all_gather(out, slice_.layout.hidden);
+    communicators_.attention.all_gather(out, slice_.layout.hidden);
   } else {
     backend_.run(pair_from(weights, 0, role, x.slice_columns(columns[slice_.rank]), out));
-    communicator_.all_reduce(out);
+    communicators_.attention.all_reduce(out);
     if (weights.bias) backend_.run(AddBias{.x = out, .bias = weights.bias});
   }
 }

@@ -1,51 +1,77 @@
 #pragma once
 
+#include <memory>
+#include <span>
 #include <vector>
 
-#include "worker/comm/communicator.h"
 #include "worker/model/caches.h"
+#include "worker/model/communicators.h"
+#include "worker/model/expert_counters.h"
 #include "worker/model/step.h"
 #include "worker/model/weights.h"
 
 namespace lockstep {
 
+class Mixture;
+struct RoutedLayer;
+
 // One rank's share of a decoder-only transformer.
 class Decoder {
  public:
   Decoder(const ModelSpec& spec, Slice slice, DecoderWeights weights, Backend& backend,
-          Communicator& communicator);
+          Communicators communicators);
+  ~Decoder();
 
-  // Takes the scratch for steps of `max_tokens`, and for logits of `max_rows`.
+  // Takes the scratch for steps of `max_tokens` in each attention group, which is the same on every
+  // rank, and for logits of `max_rows`.
   Status reserve(int max_tokens, int max_rows, Arena& arena);
 
-  // Runs the step's tokens through every layer.
+  // Runs the step's tokens through every layer. A rank whose group has no tokens must call it too,
+  // with only Step::replica_tokens and Step::recorded set, since its experts serve the others.
+  // Unless the step is recorded, it may wait for the device; an abort ends that wait.
   void forward(const Step& step, const Caches& caches) const;
 
-  // Draws the tokens that follow the last forward(), in turns if they are many. Every rank gets the
-  // same ids and scores.
+  // Draws the tokens that follow the last forward(), in turns if they are many. Every rank of the
+  // attention group gets the same ids and scores.
   void draw(const Step& step, TokenId* ids, DrawScores* scores) const;
 
+  // Whether Backend::record() can hold a Step that is marked as recorded, whatever its sizes. All
+  // ranks agree. When one replays such a step, all must, with the same Step::replica_tokens.
+  bool can_record() const;
+
+  // After reserve().
+  const ExpertCounters& expert_counters() const { return counters_; }
+
  private:
-  // These three rewrite x.
-  void norm(const float* weight, Tensor x, Tensor residual) const;
+  // These two rewrite x.
   void attention(const AttentionWeights& weights, const LayerCache& cache, ConstTensor rotations,
                  const Step& step, Tensor x) const;
   void mlp(const MlpWeights& weights, Tensor x) const;
 
+  RoutedLayer routed_layer(int layer) const;
+  AddNorm norm(const float* weight, Tensor x) const;
+  // Rank r makes columns[r] of the result.
+  Tensor activate(const MlpWeights& weights, std::span<const Range> columns, ConstTensor x) const;
+  // Each rank makes its ShardLayout::hidden columns of the result.
+  Tensor shared_expert(const MlpWeights& weights, ConstTensor x) const;
   void linear(const LinearWeights& weights, MatmulRole role, ConstTensor x, Tensor out) const;
   // Rank r has made columns[r] of `x`. Every rank gets the whole product.
   void close(const LinearWeights& weights, MatmulRole role, Tensor x,
              std::span<const Range> columns, Tensor out) const;
   void elect(const Matmul& head, TokenId* ids) const;
+  Status reserve_mixture(int max_tokens, Arena& arena);
 
-  float epsilon_;
+  ModelSpec spec_;
   Slice slice_;
   std::vector<Range> head_columns_, nomination_columns_;
   DecoderWeights weights_;
   Backend& backend_;
-  Communicator& communicator_;
+  Communicators communicators_;
+  std::unique_ptr<Mixture> mixture_;  // null in a dense model
+  ExpertCounters counters_;
 
-  Tensor x_, residual_, qkv_, attended_, gate_up_, activated_, last_, logits_, nominations_;
+  Tensor x_, residual_, qkv_, attended_, gate_up_, activated_, shared_;
+  Tensor last_, logits_, nominations_;
 };
 
 }  // namespace lockstep

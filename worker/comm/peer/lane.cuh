@@ -56,6 +56,9 @@ class Outlet {
     return wiring_.to[peer_]->slots[lane_][sent_ % kSlots];
   }
 
+  // Labels the slot that was reserved.
+  __device__ void label(int64_t value) { wiring_.to[peer_]->labels[lane_][sent_ % kSlots] = value; }
+
   // Call it after a barrier that follows the block's writes to the slot.
   __device__ void post() {
     ptx::store_release(&wiring_.to[peer_]->posted[lane_].value, ++sent_);
@@ -89,6 +92,11 @@ class Inlet {
     std::byte* const slot = port->slots[lane_][received_ % kSlots];
     wiring_.progress->received[peer_][lane_] = ++received_;
     return slot;
+  }
+
+  // Of the slot that next() gave.
+  __device__ int64_t label() const {
+    return __ldcv(&wiring_.from[peer_]->labels[lane_][(received_ - 1) % kSlots]);
   }
 
  private:

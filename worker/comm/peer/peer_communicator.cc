@@ -48,13 +48,19 @@ Wiring wire(int rank, std::span<const GpuRank> gpus, const PeerMemory& memory,
   return wiring;
 }
 
+template <class Transfer>
+Strided bytes_in(const Transfer& transfer) {
+  return Strided::flat(const_cast<std::byte*>(transfer.data), transfer.bytes);
+}
+
 // Kernels are launched even after an abort. Only they know whether a wait gave up, and one that was
 // left out would let a later one pass undefined values to a peer as good.
 class PeerCommunicator final : public Communicator {
  public:
-  PeerCommunicator(Backend& backend, PeerMemory memory, const Wiring& wiring)
-      : backend_(backend),
-        gpu_(*cuda_queue_of(backend)),
+  PeerCommunicator(const TransportSetup& setup, PeerMemory memory, const Wiring& wiring)
+      : mesh_(setup.mesh),
+        backend_(setup.backend),
+        gpu_(*cuda_queue_of(setup.backend)),
         memory_(std::move(memory)),
         wiring_(wiring) {}
 
@@ -69,8 +75,8 @@ class PeerCommunicator final : public Communicator {
     LS_CHECK(std::ssize(columns) == wiring_.ranks);
     const Strided mine = Strided::of(x.slice_columns(columns[wiring_.rank]));
     for (int peer = 0; peer < wiring_.ranks; ++peer) {
-      add(peer, true, mine);
-      add(peer, false, Strided::of(x.slice_columns(columns[peer])));
+      add({peer, true, mine});
+      add({peer, false, Strided::of(x.slice_columns(columns[peer]))});
     }
     flush();
   }
@@ -81,12 +87,16 @@ class PeerCommunicator final : public Communicator {
 
   void exchange(std::span<const Send> sends, std::span<const Receive> receives) override {
     copy_to_self(backend_, wiring_.rank, sends, receives);
-    for (const Send& send : sends) {
-      add(send.peer, true, Strided::flat(const_cast<std::byte*>(send.data), send.bytes));
-    }
-    for (const Receive& receive : receives) {
-      add(receive.peer, false, Strided::flat(receive.data, receive.bytes));
-    }
+    for (const Send& send : sends) add({send.peer, true, bytes_in(send)});
+    for (const Receive& receive : receives) add({receive.peer, false, bytes_in(receive)});
+    flush();
+  }
+
+  void exchange_partial(std::span<const PartialSend> sends,
+                        std::span<const Receive> receives) override {
+    copy_to_self(backend_, wiring_.rank, whole_sends(sends), receives);
+    for (const auto& [room, filled] : sends) add({room.peer, true, bytes_in(room), true, filled});
+    for (const Receive& receive : receives) add({receive.peer, false, bytes_in(receive), true});
     flush();
   }
 
@@ -97,8 +107,8 @@ class PeerCommunicator final : public Communicator {
   Status health() override {
     LS_TRY(launched_);
     if (const int late = std::atomic_ref(wiring_.alarm->late_rank).load(); late >= 0) {
-      return unavailable("rank {} did not answer an exchange within {:g} s", late,
-                         static_cast<double>(wiring_.patience_ns) / 1e9);
+      return unavailable("rank {} did not answer an exchange within {:g} s",
+                         mesh_.replica_rank(late), static_cast<double>(wiring_.patience_ns) / 1e9);
     }
     if (std::atomic_ref(wiring_.alarm->aborted).load()) {
       return unavailable("the exchanges between ranks were aborted");
@@ -112,9 +122,9 @@ class PeerCommunicator final : public Communicator {
     return gpu_.queue;
   }
 
-  void add(int peer, bool outgoing, const Strided& rows) {
-    LS_CHECK(0 <= peer && peer < wiring_.ranks);
-    if (peer != wiring_.rank) messages_.push_back({peer, outgoing, rows});
+  void add(const PeerMessage& message) {
+    LS_CHECK(0 <= message.peer && message.peer < wiring_.ranks);
+    if (message.peer != wiring_.rank) messages_.push_back(message);
   }
 
   void flush() {
@@ -124,6 +134,7 @@ class PeerCommunicator final : public Communicator {
     messages_.clear();
   }
 
+  const Mesh& mesh_;
   Backend& backend_;
   const OpenQueue& gpu_;
   PeerMemory memory_;
@@ -151,8 +162,9 @@ Result<std::unique_ptr<Communicator>> open_peer(const TransportSetup& setup,
   // Pinned memory has the same address on the device.
   LS_ASSIGN(Buffer alarm, setup.backend.allocate_host(sizeof(Alarm)));
   PeerMemory memory{std::move(ports), std::move(progress), std::move(alarm)};
-  const Wiring wiring = wire(rank, gpus, memory, options.patience);
-  return std::make_unique<PeerCommunicator>(setup.backend, std::move(memory), wiring);
+  Wiring wiring = wire(rank, gpus, memory, options.patience);
+  wiring.shares_gpu |= setup.shares_device;
+  return std::make_unique<PeerCommunicator>(setup, std::move(memory), wiring);
 }
 
 }  // namespace lockstep

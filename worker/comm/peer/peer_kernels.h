@@ -12,6 +12,9 @@ struct PeerMessage {
   int peer = 0;  // never this rank
   bool outgoing = false;
   Strided rows;
+  // As in Communicator::exchange_partial(): `rows` is flat, and the only message of its route.
+  bool partial = false;
+  const int64_t* filled = nullptr;  // if it is also outgoing
 };
 
 // Moves all the messages at once; those to one peer, or from one, go in order. It is one kernel for

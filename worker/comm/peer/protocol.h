@@ -31,6 +31,8 @@ struct Port {
 
   Count posted[kLanes];  // pieces that the writer has put in these slots
   Count taken[kLanes];   // pieces that the writer has finished reading from the opposite port
+  // For a piece of a message that is filled only in part: the bytes of all that is filled.
+  alignas(128) int64_t labels[kLanes][kSlots];
   std::byte slots[kLanes][kSlots][kSlotBytes];
 };
 
@@ -68,6 +70,12 @@ constexpr int piece_bytes(int64_t message_bytes, int lanes) {
   constexpr int64_t kLeast = 8 << 10;  // one load by each thread of a block
   const int64_t even = round_up(ceil_div(message_bytes, lanes), 128);
   return static_cast<int>(std::clamp(even, int64_t{kLeast}, int64_t{kSlotBytes}));
+}
+
+// The lanes that have a piece of such a message.
+constexpr int lanes_taken(int64_t message_bytes, int lanes) {
+  const int64_t pieces = ceil_div(message_bytes, piece_bytes(message_bytes, lanes));
+  return static_cast<int>(std::min<int64_t>(pieces, lanes));
 }
 
 }  // namespace lockstep

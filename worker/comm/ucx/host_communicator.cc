@@ -107,6 +107,37 @@ void HostCommunicator::exchange(std::span<const Send> sends, std::span<const Rec
   if (health()) note(mesh_.exchange(sends, receives));
 }
 
+void HostCommunicator::exchange_partial(std::span<const PartialSend> sends,
+                                        std::span<const Receive> receives) {
+  const Transfers filled = trim(sends, receives);
+  exchange(filled.sends, filled.receives);
+}
+
+HostCommunicator::Transfers HostCommunicator::trim(std::span<const PartialSend> sends,
+                                                   std::span<const Receive> receives) {
+  Transfers filled{whole_sends(sends), {receives.begin(), receives.end()}};
+  for (size_t i = 0; i < sends.size(); ++i) {
+    filled.sends[i].bytes = std::clamp<int64_t>(*sends[i].filled, 0, sends[i].room.bytes);
+  }
+  Transfers sizes;
+  for (size_t i = 0; i < sends.size(); ++i) {
+    if (sends[i].room.bytes == 0) continue;
+    const auto* size = reinterpret_cast<const std::byte*>(&filled.sends[i].bytes);
+    sizes.sends.push_back({sends[i].room.peer, size, sizeof(int64_t)});
+  }
+  for (Receive& receive : filled.receives) {
+    if (receive.bytes == 0) continue;
+    auto* const size = reinterpret_cast<std::byte*>(&receive.bytes);
+    sizes.receives.push_back({receive.peer, size, sizeof(int64_t)});
+  }
+  exchange(sizes.sends, sizes.receives);
+  if (!health()) return {};
+  for (size_t i = 0; i < receives.size(); ++i) {
+    LS_CHECK(0 <= filled.receives[i].bytes && filled.receives[i].bytes <= receives[i].bytes);
+  }
+  return filled;
+}
+
 void HostCommunicator::abort() {
   aborted_ = true;
   mesh_.abort();

@@ -20,9 +20,20 @@ class HostCommunicator final : public Communicator {
   // Sums in rank order in float32, and rounds once.
   void all_reduce(Tensor x) override;
   void exchange(std::span<const Send> sends, std::span<const Receive> receives) override;
+  void exchange_partial(std::span<const PartialSend> sends,
+                        std::span<const Receive> receives) override;
   bool capturable() const override { return true; }
   void abort() override;
   Status health() override;
+
+  struct Transfers {
+    std::vector<Send> sends;
+    std::vector<Receive> receives;
+  };
+
+  // Tells each peer how much of its message is filled, and returns just those parts; after a
+  // failure, none. It reads only the counts, so the messages may be in any memory.
+  Transfers trim(std::span<const PartialSend> sends, std::span<const Receive> receives);
 
   // The first failure is the one that health() reports.
   void note(Status status);

@@ -70,6 +70,19 @@ class StagedCommunicator final : public Communicator {
     }
   }
 
+  void exchange_partial(std::span<const PartialSend> sends,
+                        std::span<const Receive> receives) override {
+    auto* counts = reinterpret_cast<int64_t*>(first_half());
+    std::vector<PartialSend> counted;
+    for (const PartialSend& send : sends) {
+      backend_.copy(counts, send.filled, sizeof(int64_t));
+      counted.push_back({send.room, counts++});
+    }
+    drain();
+    const HostCommunicator::Transfers filled = host_.trim(counted, receives);
+    exchange(filled.sends, filled.receives);
+  }
+
  private:
   std::byte* first_half() const { return pinned_.get(); }
   std::byte* second_half() const { return pinned_.get() + piece_bytes_; }
