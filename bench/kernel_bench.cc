@@ -1,11 +1,12 @@
-// Times single ops at Llama-3.1-8B's shapes, on random data, on the GPU if there is one. Choose
-// among them with --benchmark_filter, such as 'matmul/q4_k/.*/(1|64)/' or '^attention/decode'.
+// Times single ops on random data, on the GPU if there is one. Dense ops have Llama-3.1-8B's
+// shapes. Choose among them with --benchmark_filter, such as 'matmul/q4_k/.*/(1|64)/',
+// '^attention/decode' or '^experts/qwen3/q8_0'.
 
 #include <benchmark/benchmark.h>
 
 #include <numeric>
-#include <optional>
 
+#include "bench/expert_bench.h"
 #include "bench/op_bench.h"
 
 namespace lockstep {
@@ -15,13 +16,6 @@ constexpr AttentionShape kHeads{.heads = 32, .kv_heads = 8, .head_dim = 128};
 constexpr int kVocab = 128256;
 constexpr int kStepTokens = 2048;
 constexpr int kLogitRows = 512;
-
-// Tunes as a worker does at start-up, once for all of a shape's token counts.
-void prepare(const MatmulWorkload& workload) {
-  static std::optional<MatmulShape> prepared;
-  if (prepared != workload.shape) must(backend().prepare({&workload, 1}, KernelPolicy{}));
-  prepared = workload.shape;
-}
 
 template <class Op, class Wrap>
 std::vector<Op> wrapped(const std::vector<Matmul>& products, Wrap wrap) {
@@ -110,22 +104,6 @@ void sample(benchmark::State& state, Draw draw) {
   bench.time(ops, 4.0 * rows * kVocab, 0);
 }
 
-// One that fails says why, and the rest still run.
-template <class Function, class... Arguments>
-auto* add(const std::string& name, Function function, Arguments... arguments) {
-  const auto run = [=](benchmark::State& state) {
-    try {
-      function(state, arguments...);
-    } catch (const std::runtime_error& error) {
-      state.SkipWithError(error.what());
-    }
-  };
-  return benchmark::RegisterBenchmark(name.c_str(), run)
-      ->Iterations(1)
-      ->UseManualTime()
-      ->Unit(benchmark::kMicrosecond);
-}
-
 void add_matmuls(DType weight) {
   using enum MatmulRole;
   const DType out = backend().traits().activations;
@@ -145,7 +123,8 @@ void add_matmuls(DType weight) {
   }
   for (const auto& [name, shape] : shapes) {
     const MatmulWorkload workload{shape, shape.role == kHead ? kLogitRows : kStepTokens};
-    auto* const family = add(fmt::format("matmul/{}/{}", name_of(weight), name), matmul, workload);
+    auto* const family =
+        add_benchmark(fmt::format("matmul/{}/{}", name_of(weight), name), matmul, workload);
     for (const int tokens : {1, 8, 16, 32, 64, 128, 512, kStepTokens}) {
       if (tokens <= workload.max_tokens) family->Arg(tokens);
     }
@@ -155,11 +134,11 @@ void add_matmuls(DType weight) {
 void add_attention(const char* name, DType cache) {
   for (const auto& [sequences, context] :
        {std::pair(1, 512), {1, 32768}, {64, 512}, {64, 4096}, {512, 1500}}) {
-    add(fmt::format("{}/decode/{}x{}", name, sequences, context), attention, cache, sequences, 1,
-        context);
+    add_benchmark(fmt::format("{}/decode/{}x{}", name, sequences, context), attention, cache,
+                  sequences, 1, context);
   }
   for (const int tokens : {2048, 8192}) {
-    add(fmt::format("{}/prefill/{}", name, tokens), attention, cache, 1, tokens, tokens);
+    add_benchmark(fmt::format("{}/prefill/{}", name, tokens), attention, cache, 1, tokens, tokens);
   }
 }
 
@@ -170,12 +149,14 @@ void register_benchmarks() {
   add_attention("attention", backend().traits().activations);
   add_attention("attention_fp8", DType::kE4M3);
   for (auto* const rule :
-       {add("sample/greedy", sample, Draw{.sampling = {.temperature = 0}}),
-        add("sample/temperature", sample, Draw{}),
-        add("sample/top_k_top_p", sample, Draw{.sampling = {.top_k = 50, .top_p = 0.9f}}),
-        add("sample/logprobs", sample, Draw{.sampling = {.temperature = 0}, .logprobs = 5})}) {
+       {add_benchmark("sample/greedy", sample, Draw{.sampling = {.temperature = 0}}),
+        add_benchmark("sample/temperature", sample, Draw{}),
+        add_benchmark("sample/top_k_top_p", sample, Draw{.sampling = {.top_k = 50, .top_p = 0.9f}}),
+        add_benchmark("sample/logprobs", sample,
+                      Draw{.sampling = {.temperature = 0}, .logprobs = 5})}) {
     rule->Arg(1)->Arg(64);
   }
+  add_expert_benchmarks();
 }
 
 }  // namespace
@@ -187,5 +168,6 @@ int main(int argc, char** argv) {
   benchmark::AddCustomContext("device", lockstep::backend().device().name);
   lockstep::register_benchmarks();
   benchmark::RunSpecifiedBenchmarks();
+  benchmark::ClearRegisteredBenchmarks();  // some hold device memory
   return 0;
 }

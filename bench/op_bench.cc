@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <optional>
 #include <random>
 
 #include "worker/engine/open_device.h"
@@ -32,25 +33,32 @@ size_t copies_of(double bytes) {
   return std::clamp<size_t>(static_cast<size_t>(kRotatedBytes / bytes), 2, 32);
 }
 
+void prepare(const MatmulWorkload& workload) {
+  static std::optional<MatmulShape> prepared;
+  if (prepared != workload.shape) must(backend().prepare({&workload, 1}, KernelPolicy{}));
+  prepared = workload.shape;
+}
+
+std::vector<Tensor> equal_weights(Arena& arena, uint64_t key, DType dtype, int rows, int columns,
+                                  size_t copies) {
+  const int64_t before = arena.bytes();
+  std::vector<Tensor> all{must(arena.weight(dtype, rows, columns))};
+  const int64_t bytes = arena.bytes() - before;
+  const auto source = dummy_weights(backend());
+  must(source->read({std::to_string(key), {rows, columns}, dtype}, WeightSource::Use::kMatrix, {},
+                    all[0], {0, rows}));
+  must(source->finish());
+  while (all.size() < copies) {
+    all.push_back(must(arena.weight(dtype, rows, columns)));
+    backend().copy(all.back().data, all[0].data, bytes);
+  }
+  return all;
+}
+
 Tensor OpBench::random(int rows, int columns, DType dtype, float spread) {
   const Tensor tensor = must(arena_.dense(dtype, rows, columns));
   backend().run(FillDummy{.out = tensor, .key = ++key_, .spread = spread});
   return tensor;
-}
-
-std::vector<Tensor> OpBench::weights(DType dtype, int rows, int columns, size_t copies) {
-  const int64_t before = arena_.bytes();
-  std::vector<Tensor> all{must(arena_.weight(dtype, rows, columns))};
-  const int64_t bytes = arena_.bytes() - before;
-  const auto source = dummy_weights(backend());
-  must(source->read({std::to_string(++key_), {rows, columns}, dtype}, WeightSource::Use::kMatrix,
-                    {}, all[0], {0, rows}));
-  must(source->finish());
-  while (all.size() < copies) {
-    all.push_back(must(arena_.weight(dtype, rows, columns)));
-    backend().copy(all.back().data, all[0].data, bytes);
-  }
-  return all;
 }
 
 // A run of e4m3 codes is made on the host, and doubled on the device until it fills the half.
