@@ -4,6 +4,7 @@ These time the model alone, with no server and no sampling. Where a setting coul
 each is tried and the best counts.
 """
 
+import copy
 import json
 import statistics
 from pathlib import Path
@@ -26,9 +27,16 @@ class LlamaCpp:
         self.timeout = timeout
         self.gpu = device != "cpu"
         self.flags = ["-ngl", 999 if self.gpu else 0, *(["-t", threads] if threads else [])]
+        self.env: dict[str, str] = {}
         # Without a GPU it would run on the CPU, and say so only in its log.
         if self.gpu and "CUDA0" not in output_of(self.program, "--list-devices", timeout=timeout):
             raise SystemExit(f"{self.program} sees no CUDA device")
+
+    def with_concurrent_branches(self) -> "LlamaCpp":
+        """Its option to run a layer's independent matmuls at once, which helps small ones."""
+        other = copy.copy(self)
+        other.env = {"GGML_CUDA_GRAPH_OPT": "1"}
+        return other
 
     def decode(self, model: Path) -> float:
         return self._best(model, "-p", 0, "-d", PROMPT, "-n", ANSWER, "-r", 3)
@@ -51,7 +59,9 @@ class LlamaCpp:
         return float(max(statistics.median(record["samples_ts"]) for record in records))
 
     def _records(self, program: Path, model: Path, words: list[object]) -> list[dict[str, Any]]:
-        output = output_of(program, "-m", model, *self.flags, *words, timeout=self.timeout)
+        output = output_of(
+            program, "-m", model, *self.flags, *words, timeout=self.timeout, env=self.env
+        )
         records = [json.loads(line) for line in output.splitlines() if line.startswith("{")]
         if not records:
             raise SystemExit(f"{program.name} printed no result")

@@ -4,6 +4,7 @@ from bench.server import Server
 
 PROMPT, ANSWER = 384, 256
 MEAN_CONTEXT = PROMPT + ANSWER // 2
+DECODE_REQUESTS = 3
 STREAMS = 64
 PREFILL_TOKENS = 2048
 SATURATED_TOKENS = 1000  # in, and again out
@@ -12,7 +13,7 @@ SATURATED_SEQUENCES = 512
 
 def decode(server: Server) -> float:
     """One stream, by all the gaps between its tokens."""
-    figures = server.bench(input_len=PROMPT, output_len=ANSWER, requests=3, warmup=0)
+    figures = server.bench(input_len=PROMPT, output_len=ANSWER, requests=DECODE_REQUESTS, warmup=0)
     return float(figures["decode_tokens_per_s"]["median"])
 
 

@@ -20,10 +20,11 @@ OURS = {"decode": loads.decode, "prefill": loads.prefill, "streams": loads.strea
 THEIRS = {"decode": LlamaCpp.decode, "prefill": LlamaCpp.prefill, "streams": LlamaCpp.streams}
 
 
-def ceiling(load: str, work: Work, card: Card) -> float:
+def ceiling(load: str, work: Work, card: Card, experts: float) -> float:
     if load == "prefill":
-        return work.prefill_rate(card, loads.PREFILL_TOKENS)
-    return work.decode_rate(card, loads.STREAMS if load == "streams" else 1, loads.MEAN_CONTEXT)
+        return work.prefill_rate(card, loads.PREFILL_TOKENS, experts)
+    streams = loads.STREAMS if load == "streams" else 1
+    return work.decode_rate(card, streams, loads.MEAN_CONTEXT, experts)
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,10 @@ class Measurements:
         rows = self.report.rows
         compares = format == "bf16" and "exact" in rows
         restarts = format == "bf16" and "start" in rows
-        shown = [load for load in OURS if f"{load}-{format}" in rows]
+        shown = self._loads(format)
         for load in shown:
-            self._bounds(load, format, file)
+            self._ceiling(load, format)
+            self._peer(load, format, file)
         rates = {}
         with self.report.attempt(f"serving {file.name}"), self._serve(file) as server:
             for load in OURS if compares else shown:
@@ -82,6 +84,9 @@ class Measurements:
             note = f"{peak.result() / 2**30:.2f} of {allowed / 2**30:.2f} GiB"
             self._record("memory-peak", 100 * peak.result() / allowed, note)
 
+    def _loads(self, format: str) -> list[str]:
+        return [load for load in OURS if f"{load}-{format}" in self.report.rows]
+
     def _serve(
         self, model: Path, *flags: str, weights: str = "auto"
     ) -> AbstractContextManager[Server]:
@@ -92,11 +97,13 @@ class Measurements:
             row.ours, row.note = ours, note
             self.report.show(name)
 
-    def _bounds(self, load: str, format: str, file: Path) -> None:
-        """The ceiling and the peer of one row."""
-        row = self.report.rows[f"{load}-{format}"]
+    def _ceiling(self, load: str, format: str, experts: float = 0) -> None:
         if self.card:
-            row.ceiling = ceiling(load, Work(self.shape, format), self.card)
+            rate = ceiling(load, Work(self.shape, format), self.card, experts)
+            self.report.rows[f"{load}-{format}"].ceiling = rate
+
+    def _peer(self, load: str, format: str, file: Path) -> None:
+        row = self.report.rows[f"{load}-{format}"]
         if self.peer:
             with self.report.attempt(f"llama.cpp's {load}-{format}"):
                 row.peer = THEIRS[load](self.peer, file)

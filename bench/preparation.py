@@ -24,7 +24,7 @@ def prepare(report: Report, shape: Shape, files: dict[str, Path], device: str) -
     That is done in a child process, whose GPU memory is gone before any engine starts."""
     card: Card | None = None
     with ProcessPoolExecutor(1) as pool:
-        if files:
+        if files or shape.experts:
             with report.attempt("the card's rates"):
                 card = pool.submit(call, "torch_rates", "measure_card", device).result()
                 assert card

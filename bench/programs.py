@@ -13,12 +13,20 @@ def last_lines(text: str) -> str:
     return "\n".join(text.splitlines()[-12:])
 
 
-def output_of(program: Path | str, *words: object, timeout: float) -> str:
-    """A failure raises SystemExit, with the end of the program's standard error."""
+def output_of(
+    program: Path | str, *words: object, timeout: float, env: dict[str, str] | None = None
+) -> str:
+    """`env` adds to the environment. A failure raises SystemExit, with the end of the program's
+    standard error."""
     command, name = [str(word) for word in (program, *words)], Path(program).name
     try:
         result = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=timeout
+            command,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout,
+            env=os.environ | (env or {}),
         )
     except subprocess.TimeoutExpired:
         raise SystemExit(f"{name} took more than {timeout:g} s") from None

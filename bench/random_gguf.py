@@ -1,5 +1,5 @@
 """Writes a GGUF file of random weights, which Lockstep and llama.cpp both serve. It has no
-tokenizer. Each matrix keeps the size of its input, so activations stay near 1."""
+tokenizer. Activations stay near 1, and tokens spread evenly over any experts."""
 
 import math
 import os
@@ -50,6 +50,8 @@ def random_bytes(type: Type, count: int, spread: float, random: torch.Generator)
     """The bytes of `count` values with a mean of zero and a standard deviation of `spread`."""
     values, size = GGML_QUANT_SIZES[type]
     source = {"generator": random, "device": random.device}
+    if type == Type.F32:  # widened from bf16, as in published files
+        return (torch.randn(count, **source) * spread).bfloat16().float().view(torch.uint8)
     if type in (Type.BF16, Type.Q8_0):
         normal = torch.randn(count // values, values, **source) * spread
         return normal.bfloat16().view(torch.uint8) if type == Type.BF16 else q8_0_blocks(normal)
@@ -58,9 +60,17 @@ def random_bytes(type: Type, count: int, spread: float, random: torch.Generator)
     return blocks
 
 
-def fill(target: NDArray[np.uint8], weight: Weight, seed: int, device: str) -> None:
+def spread_of(weight: Weight, shape: Shape) -> float:
+    """A matrix keeps the size of its input. But random attention passes on what a sequence's tokens
+    have in common and averages the rest away, until they all choose the same experts."""
+    if weight.name == EMBEDDING:
+        return 1
+    damped = shape.experts and weight.name.endswith("attn_output")
+    return 1 / math.sqrt(weight.columns * (shape.layers if damped else 1))
+
+
+def fill(target: NDArray[np.uint8], weight: Weight, spread: float, seed: int, device: str) -> None:
     random = torch.Generator(device).manual_seed(seed)
-    spread = 1 if weight.name == EMBEDDING else 1 / math.sqrt(weight.columns)
     step = max(PIECE_VALUES // weight.columns, 1)
     for row in range(0, weight.rows, step):
         count = min(step, weight.rows - row) * weight.columns
@@ -69,9 +79,9 @@ def fill(target: NDArray[np.uint8], weight: Weight, seed: int, device: str) -> N
         target[row * weight.row_bytes :][: len(piece)] = host.numpy()
 
 
-def write_header(path: Path, shape: Shape, norms: list[str], matrices: list[Weight]) -> int:
+def write_header(path: Path, shape: Shape, norms: dict[str, int], matrices: list[Weight]) -> int:
     """Returns the alignment of tensors."""
-    writer = GGUFWriter(path, "llama")
+    writer = GGUFWriter(path, shape.architecture)
     writer.add_name(f"random weights in the shape of {shape.name}")
     writer.add_block_count(shape.layers)
     writer.add_context_length(shape.context)
@@ -86,11 +96,16 @@ def write_header(path: Path, shape: Shape, norms: list[str], matrices: list[Weig
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_vocab_size(shape.vocab)
     writer.add_tokenizer_model("none")
-    for name in norms:
-        writer.add_tensor_info(f"{name}.weight", [shape.hidden], np.dtype("f4"), 4 * shape.hidden)
+    if shape.experts:
+        writer.add_expert_count(shape.experts)
+        writer.add_expert_used_count(shape.chosen)
+        writer.add_expert_feed_forward_length(shape.intermediate)
+    for name, length in norms.items():
+        writer.add_tensor_info(f"{name}.weight", [length], np.dtype("f4"), 4 * length)
     for w in matrices:
+        rows = [w.experts, w.rows // w.experts] if w.experts else [w.rows]
         writer.add_tensor_info(
-            f"{w.name}.weight", [w.rows, w.row_bytes], np.dtype("u1"), w.bytes, w.type
+            f"{w.name}.weight", [*rows, w.row_bytes], np.dtype("u1"), w.bytes, w.type
         )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -104,14 +119,13 @@ def write_file(path: Path, shape: Shape, format: str, device: str) -> None:
     for weight in matrices:
         if weight.columns % GGML_QUANT_SIZES[weight.type][0]:
             raise ValueError(f"{weight.name}'s rows are not whole {weight.type.name} blocks")
-    norms = [f"blk.{i}.{part}_norm" for i in range(shape.layers) for part in ("attn", "ffn")]
-    norms.append("output_norm")
+    norms = shape.norms()
     alignment = write_header(path, shape, norms, matrices)
 
     offsets = [0]
     for size in [
         path.stat().st_size,
-        *[4 * shape.hidden] * len(norms),
+        *(4 * length for length in norms.values()),
         *(w.bytes for w in matrices),
     ]:
         offsets.append(offsets[-1] + GGUFWriter.ggml_pad(size, alignment))
@@ -125,7 +139,8 @@ def write_file(path: Path, shape: Shape, format: str, device: str) -> None:
     # Most of the time goes on page faults, which threads can take side by side in a mapping.
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         seeds, devices = range(len(matrices)), [device] * len(matrices)
-        list(pool.map(fill, tensors[len(norms) :], matrices, seeds, devices))
+        spreads = [spread_of(weight, shape) for weight in matrices]
+        list(pool.map(fill, tensors[len(norms) :], matrices, spreads, seeds, devices))
 
 
 def write_random_gguf(path: Path, shape: Shape, format: str, device: str) -> None:

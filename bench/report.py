@@ -10,13 +10,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.targets import Target
+from bench.targets import Basis, Target
 
 COLUMNS = ["Work", "Lockstep", "Peer", "Ceiling", "Result", "Floor", "Aim", "Floor holds"]
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 1000 else f"{value:.1f}"
+
+
+def in_basis(value: float | None, basis: Basis) -> str:
+    if value is None:
+        return ""
+    return {"ceiling": f"{value:.1%}", "peer": f"{value:.2f}×", "unit": number(value)}[basis]
 
 
 @dataclass
@@ -46,19 +52,15 @@ class Row:
             "not measured" if self.ours is None else self._figure(self.ours),
             "" if self.peer is None else f"{target.peer} {self._figure(self.peer)}",
             ceiling,
-            *map(self._in_basis, (self.result(), target.floor, target.aim)),
+            in_basis(self.result(), target.basis),
+            in_basis(target.floor, target.basis),
+            in_basis(target.aim, target.aim_basis or target.basis),
             {True: "yes", False: "NO", None: ""}[self.holds()],
         ]
 
     def _figure(self, value: float) -> str:
         share = f" ({value / self.ceiling:.1%})" if self.ceiling else ""
         return f"{number(value)} {self.target.unit}{share}"
-
-    def _in_basis(self, value: float | None) -> str:
-        if value is None:
-            return ""
-        forms = {"ceiling": f"{value:.1%}", "peer": f"{value:.2f}×", "unit": number(value)}
-        return forms[self.target.basis]
 
 
 class Report:

@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import time
 import urllib.request
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,6 +41,12 @@ class Server:
     def status(self) -> dict[str, Any]:
         return self._ask("status")
 
+    def counters(self) -> Counter[str]:
+        """Each series of /metrics that counts, by its name and labels."""
+        lines = fetch(self.http, "/metrics").splitlines()
+        pairs = (line.rsplit(" ", 1) for line in lines if re.match(r"\w+_total\b", line))
+        return Counter({series: int(float(value)) for series, value in pairs})
+
     def weight_and_cache_bytes(self) -> tuple[float, float]:
         """Of the first worker, to the two decimals of its log."""
         found = SERVING.search(self._log_text())
@@ -61,10 +68,15 @@ class Server:
         return answer
 
 
-def is_ready(http: str) -> bool:
+def fetch(http: str, path: str) -> str:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://{http}{path}", timeout=5) as response:
+        return str(response.read().decode())
+
+
+def is_ready(http: str) -> bool:
     try:
-        direct.open(f"http://{http}/health", timeout=5).close()
+        fetch(http, "/health")
     except OSError:
         return False
     return True

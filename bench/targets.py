@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# A share of the ceiling, a multiple of the peer, or in the unit.
+Basis = Literal["ceiling", "peer", "unit"]
+
 
 @dataclass(frozen=True)
 class Target:
     work: str
     unit: str
-    # The floor and the aim are a share of the ceiling, a multiple of the peer, or in the unit.
-    basis: Literal["ceiling", "peer", "unit"]
+    basis: Basis
     floor: float | None = None
     aim: float | None = None
     peer: str = "llama.cpp"
     lower_is_better: bool = False
+    aim_basis: Basis | None = None  # where it is not the floor's
 
 
 SPEED, SHARE = "tok/s", "%"
@@ -35,12 +38,19 @@ TARGETS = {
     "memory-cache": Target("KV cache, of what the weights leave", SHARE, "unit", 85),
 }
 
+EXPERT_TARGETS = {
+    "decode-q8_0": Target("Q8_0 decode, batch 1", SPEED, "peer", 1.6, 0.60, aim_basis="ceiling"),
+    "prefill-q8_0": Target("Q8_0 prefill, 2,048 tokens", SPEED, "peer", 3.5, 8),
+    "decode-bf16": Target("bf16 decode, batch 1", SPEED, "ceiling", 0.48, 0.70),
+    "streams-bf16": Target("bf16 decode, 64 streams", SPEED, "ceiling", 0.65, 0.85),
+}
+
 CPU_DECODE = Target("CPU decode, batch 1", SPEED, "peer", 0.7, 1.0)
 
 
-def select(names: list[str]) -> list[str]:
+def select(targets: dict[str, Target], names: list[str]) -> dict[str, Target]:
     """The rows that have one of these names, or one as a part: "decode", "q8_0"."""
     for name in names:
-        if not any(name in (row, *row.split("-")) for row in TARGETS):
-            raise ValueError(f"no row is named {name}; there are {', '.join(TARGETS)}")
-    return [row for row in TARGETS if {row, *row.split("-")} & set(names)]
+        if not any(name in (row, *row.split("-")) for row in targets):
+            raise ValueError(f"no row is named {name}; there are {', '.join(targets)}")
+    return {row: targets[row] for row in targets if {row, *row.split("-")} & set(names)}

@@ -76,8 +76,8 @@ class PacedEngine final : public Engine {
 
   DeviceInfo device() const override { return paced_device(); }
 
-  Result<std::string> load(const std::filesystem::path& folder, const EngineOptions&, Shard,
-                           std::span<const int>) override {
+  Result<std::string> load(const std::filesystem::path& folder, const EngineOptions&,
+                           const ModelPart&) override {
     LS_ASSIGN(spec_, read_model_spec(folder));
     return "no weights";
   }
