@@ -2,16 +2,12 @@
 // order, 16 at a time, and so has the bits of every other kernel's.
 
 #include "kernels/cuda/matrix_kernel.cuh"
-#include "kernels/cuda/packed_unit.cuh"
+#include "kernels/cuda/matrix_readers.cuh"
 
 namespace lockstep {
 namespace {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-constexpr int kSlabInputs = kMatrixSlabBytes / 2;
-constexpr int kUnitSlabs = kUnitColumns / kSlabInputs;
-constexpr int kSlabSteps = kUnitSteps / kUnitSlabs;
-
 // One thread's whole work. A stage is [half][unit], or for bf16 [half][slab][row][128 bytes].
 template <int kTokens>
 __device__ void copy_halves(const MatrixJob& job, MatrixRings& rings) {
@@ -39,13 +35,6 @@ __device__ void copy_halves(const MatrixJob& job, MatrixRings& rings) {
   ring.drain();
 }
 
-// Where the two runs of 8 rows that make a warp's operand lie in a stage of the weight. They are
-// neighbours, or else a gate and its up.
-struct WarpRows {
-  int first;
-  int to_second;
-};
-
 __device__ WarpRows warp_rows(const MatrixJob& job, int warp, int run_bytes) {
   if (job.gated) return {warp * run_bytes, job.memory.weight_stage / 2};
   const int in_half = job.tiling.rows / 32;
@@ -54,72 +43,25 @@ __device__ WarpRows warp_rows(const MatrixJob& job, int warp, int run_bytes) {
           run_bytes};
 }
 
-using SlabOperands = uint32_t[kSlabSteps][4];
-
-// A reader gives a warp's operands, slab by slab. Its stages are kStageSlabs deep.
 template <DType kType>
-class PackedReader {
- public:
-  static constexpr int kStageSlabs = kUnitSlabs;
-
-  __device__ PackedReader(const MatrixJob& job, int warp)
-      : rows_(warp_rows(job, warp, PackedUnit<kType>::kBytes)) {}
-
-  __device__ void open(uint32_t stage) {
-    units_[0].load(stage + rows_.first);
-    units_[1].load(stage + rows_.first + rows_.to_second);
-  }
-
-  __device__ void read(int slab, SlabOperands& operands) const {
-#pragma unroll
-    for (int i = 0; i < 2 * kSlabSteps; ++i) {
-      const StepOperand operand = units_[i % 2].operand(slab * kSlabSteps + i / 2);
-      operands[i / 2][i % 2] = operand.low;
-      operands[i / 2][i % 2 + 2] = operand.high;
-    }
-  }
-
- private:
-  WarpRows rows_;
-  PackedUnit<kType> units_[2];
-};
+__device__ PackedReader<kType> packed_reader(const MatrixJob& job, int warp) {
+  return PackedReader<kType>(warp_rows(job, warp, PackedUnit<kType>::kBytes));
+}
 
 template <int kTokens>
-class SlabReader {
- public:
-  static constexpr int kStageSlabs = matrix_weight_depth(kTokens, DType::kBF16) / kSlabInputs;
-
-  __device__ SlabReader(const MatrixJob& job, int warp) : slab_bytes_(job.box_bytes) {
-    const int lane = threadIdx.x % kWarp;
-    const WarpRows rows = warp_rows(job, warp, 8 * kMatrixSlabBytes);
-    offset_ = rows.first + lane / 8 % 2 * rows.to_second + lane % 8 * kMatrixSlabBytes +
-              (lane / 16 ^ lane % 8) * 16;
-  }
-
-  __device__ void open(uint32_t stage) { at_ = stage + offset_; }
-
-  __device__ void read(int slab, SlabOperands& operands) const {
-#pragma unroll
-    for (int step = 0; step < kSlabSteps; ++step) {
-      ptx::load_blocks(operands[step], (at_ ^ step * 32) + slab * slab_bytes_);
-    }
-  }
-
- private:
-  int slab_bytes_;
-  int offset_;
-  uint32_t at_;
-};
+__device__ auto bf16_reader(const MatrixJob& job, int warp) {
+  return SlabReader<matrix_weight_depth(kTokens, DType::kBF16) / kSlabInputs>(
+      warp_rows(job, warp, kUnitRows * kMatrixSlabBytes), job.box_bytes);
+}
 
 // One slab's operands are prepared while the tensor cores work on the slab before. Nothing is in
 // flight from one unit to the next: the assembler would keep those operands, for every type at
 // once, throughout the kernel.
 template <class Reader, int kBlocks>
-__device__ void sum_slabs(const MatrixJob& job, MatrixRings& rings, int warp,
+__device__ void sum_slabs(const MatrixJob& job, MatrixRings& rings, Reader reader,
                           float (&sums)[kBlocks][4]) {
   constexpr int kXSlabs = matrix_x_slabs(kBlocks * 8, DType::kBF16);
-  Reader reader(job, warp);
-  SlabOperands operands[2];
+  uint32_t operands[2][kSlabSteps][4];
   reader.open(rings.weight.receive());
   reader.read(0, operands[0]);
 #pragma unroll 1
@@ -148,7 +90,7 @@ __device__ void sum_slabs(const MatrixJob& job, MatrixRings& rings, int warp,
         if (next < kUnitSlabs || left > 1) rings.weight.receive();
         reader.open(rings.weight.data());
       }
-      reader.read(next % Reader::kStageSlabs, operands[next % 2]);
+      reader.read(next % Reader::kStageSlabs * kSlabSteps, operands[next % 2]);
     }
     ptx::pin(operands[0]);
     ptx::wgmma_wait<0>();
@@ -174,14 +116,14 @@ struct Bf16Product {
     ptx::pin(sums);
     // clang-format off
     switch (job.weight) {
-      case kQ8_0: return sum_slabs<PackedReader<kQ8_0>>(job, rings, warp, sums);
-      case kQ4_0: return sum_slabs<PackedReader<kQ4_0>>(job, rings, warp, sums);
-      case kQ5_0: return sum_slabs<PackedReader<kQ5_0>>(job, rings, warp, sums);
-      case kQ5_1: return sum_slabs<PackedReader<kQ5_1>>(job, rings, warp, sums);
-      case kQ4_K: return sum_slabs<PackedReader<kQ4_K>>(job, rings, warp, sums);
-      case kQ5_K: return sum_slabs<PackedReader<kQ5_K>>(job, rings, warp, sums);
-      case kQ6_K: return sum_slabs<PackedReader<kQ6_K>>(job, rings, warp, sums);
-      default:    return sum_slabs<SlabReader<kBlocks * 8>>(job, rings, warp, sums);
+      case kQ8_0: return sum_slabs(job, rings, packed_reader<kQ8_0>(job, warp), sums);
+      case kQ4_0: return sum_slabs(job, rings, packed_reader<kQ4_0>(job, warp), sums);
+      case kQ5_0: return sum_slabs(job, rings, packed_reader<kQ5_0>(job, warp), sums);
+      case kQ5_1: return sum_slabs(job, rings, packed_reader<kQ5_1>(job, warp), sums);
+      case kQ4_K: return sum_slabs(job, rings, packed_reader<kQ4_K>(job, warp), sums);
+      case kQ5_K: return sum_slabs(job, rings, packed_reader<kQ5_K>(job, warp), sums);
+      case kQ6_K: return sum_slabs(job, rings, packed_reader<kQ6_K>(job, warp), sums);
+      default:    return sum_slabs(job, rings, bf16_reader<kBlocks * 8>(job, warp), sums);
     }
     // clang-format on
   }

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/matmul_finish.h"
 #include "kernels/cuda/matrix_job.h"
-#include "kernels/cuda/tensor_map.h"
+#include "kernels/cuda/matrix_maps.h"
 #include "kernels/packed_layout.h"
 
 namespace lockstep {
@@ -34,17 +34,6 @@ bool is_runnable(const MatmulShape& shape, const MatrixTiling& tiling) {
          within(tiling.out_buffers, 1, matrix_parts(tiling.tokens)) && tiling.residents > 0;
 }
 
-// Boxes of `rows` rows by one slab.
-cudaError_t map_slabs(CUtensorMap* map, ConstTensor matrix, int rows) {
-  const int size = size_of(matrix.dtype);
-  return encode_tensor_map(map, matrix.data, size,
-                           {{matrix.columns, 0, kMatrixSlabBytes / size},
-                            {matrix.rows, matrix.row_bytes(), rows},
-                            {1, matrix.row_bytes(), 1},
-                            {1, matrix.row_bytes(), 1}},
-                           kMatrixSlabBytes);
-}
-
 // Boxes of one block's share of a tile's runs of 8 rows, where each gate is followed by its up.
 cudaError_t map_fp8(CUtensorMap* map, ConstTensor weight, const MatrixJob& job, int bytes) {
   const int sides = job.gated ? 2 : 1;
@@ -66,22 +55,9 @@ cudaError_t map_weight(ConstTensor weight, MatrixJob& job) {
     return error == cudaSuccess ? map_fp8(&job.scale_map, weight, job, kFp8LineBytes) : error;
   }
   const int rows = job.tiling.rows / 2;
-  if (!is_blocked(weight.dtype)) {
-    job.box_bytes = rows * kMatrixSlabBytes;
-    return map_slabs(&job.weight_map, weight, rows);
-  }
-  // A row of a box has at most 256 elements of 8 bytes.
-  const int unit_bytes = PackedLayout(weight.dtype).unit_bytes();
-  job.unit_pieces = ceil_div(unit_bytes, 256 * 8);
-  job.box_bytes = rows / kUnitRows * unit_bytes;
-  const int piece_bytes = unit_bytes / job.unit_pieces;
-  return encode_tensor_map(
-      &job.weight_map, weight.data, 8,
-      {{piece_bytes / 8, 0, piece_bytes / 8},
-       {int64_t{job.units} * job.unit_pieces, piece_bytes, job.unit_pieces},
-       {ceil_div(weight.rows, kUnitRows), kUnitRows * weight.row_bytes(), rows / kUnitRows},
-       {1, kUnitRows * weight.row_bytes(), 1}},
-      0);
+  job.box_bytes = weight_box_bytes(weight.dtype, rows);
+  if (is_blocked(weight.dtype)) job.unit_pieces = unit_pieces(weight.dtype);
+  return map_weight_boxes(&job.weight_map, weight, rows);
 }
 
 cudaError_t map_out(MatrixJob& job) {

@@ -4,24 +4,11 @@
 
 #include "kernels/cuda/best_of_rows.cuh"
 #include "kernels/cuda/matrix_feed.cuh"
-#include "kernels/cuda/swiglu.cuh"
-#include "kernels/cuda/values.cuh"
+#include "kernels/cuda/matrix_sums.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 namespace lockstep {
-
-// The first two sums of each block become the result.
-template <int kBlocks>
-__device__ inline void apply_gate(float (&sums)[kBlocks][4]) {
-#pragma unroll
-  for (auto& block : sums) {
-    const float2 gate = unpack(pack(block[0], block[1]));
-    const float2 up = unpack(pack(block[2], block[3]));
-    block[0] = swiglu(gate.x, up.x);
-    block[1] = swiglu(gate.y, up.y);
-  }
-}
 
 // For any alignment, and for float32, where a warp's stores fill whole sectors as they are.
 template <class T, int kBlocks>
@@ -67,12 +54,9 @@ __device__ inline void store_buffered(const MatrixJob& job, const float (&sums)[
                                       TileCorner corner, int warp, uint32_t memory) {
   constexpr int kParts = matrix_parts(kBlocks * 8);
   constexpr int kPartBlocks = kBlocks / kParts;
-  constexpr int kRowBytes = kGated ? 64 : 128;
-  const int lane = threadIdx.x % kWarp, group = warp / 4;
+  const SumsBuffer<kGated> layout(warp);
+  const int group = warp / 4;
   const bool sends = threadIdx.x % 128 == 0;
-  const int token = kGated ? lane % 16 : lane / 16 * 8 + lane % 8;
-  const int piece =
-      kGated ? (warp % 4) ^ (token / 2 % 4) : (warp % 4 * 2 + lane / 8 % 2) ^ lane % 8;
   const int buffers = job.tiling.out_buffers;
 #pragma unroll
   for (int part = 0; part < kParts; ++part) {
@@ -84,20 +68,12 @@ __device__ inline void store_buffered(const MatrixJob& job, const float (&sums)[
     }
 #pragma unroll
     for (int i = 0; i < kPartBlocks; i += 2) {
-      const float(&a)[4] = sums[part * kPartBlocks + i];
-      const float(&b)[4] = sums[part * kPartBlocks + i + 1];
-      const uint32_t at = buffer + (i * 8 + token) * kRowBytes + piece * 16;
-      if constexpr (kGated) {
-        ptx::store_blocks_transposed(at, pack(a[0], a[1]), pack(b[0], b[1]));
-      } else {
-        ptx::store_blocks_transposed(at, pack(a[0], a[1]), pack(a[2], a[3]), pack(b[0], b[1]),
-                                     pack(b[2], b[3]));
-      }
+      layout.write(buffer, i * 8, sums[part * kPartBlocks + i], sums[part * kPartBlocks + i + 1]);
     }
     ptx::fence_bulk_copies();
     ptx::meet_warpgroup(group);
     if (sends) {
-      ptx::store_box(&job.out_map, corner.output + group * (kRowBytes / 2),
+      ptx::store_box(&job.out_map, corner.output + group * layout.kOutputs,
                      corner.token + part * kPartBlocks * 8, buffer);
     }
   }
@@ -106,7 +82,10 @@ __device__ inline void store_buffered(const MatrixJob& job, const float (&sums)[
 template <int kBlocks>
 __device__ inline void store_tile(const MatrixJob& job, float (&sums)[kBlocks][4],
                                   TileCorner corner, int warp, uint32_t memory) {
-  if (job.gated) apply_gate(sums);
+  if (job.gated) {
+#pragma unroll
+    for (auto& block : sums) apply_gate(block);
+  }
   if (job.buffered && job.gated) {
     store_buffered<true>(job, sums, corner, warp, memory);
   } else if (job.buffered) {

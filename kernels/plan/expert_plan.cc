@@ -9,7 +9,7 @@ namespace lockstep {
 namespace {
 
 constexpr int kLongestVectorTile = 32;
-constexpr int kGroupedTile = 256;
+constexpr int kGroupedTile = 192;
 
 // Rows for the average expert, above which the grouped kernel is faster.
 constexpr int kMostVectorRows = 8;
