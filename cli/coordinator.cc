@@ -130,9 +130,7 @@ class CoordinatorProcess {
     ApiModel model{.chat_template = options_.chat_template};
     LS_ASSIGN(model.spec, read_model_spec(path));
     LS_TRY(with_quantization(model.spec, options_.cluster.engine.quantization));
-    if (const auto split = split_model(model.spec, options_.cluster.ranks); !split) {
-      return within("--tensor-parallel-size", split.error());
-    }
+    LS_TRY(split_replica(model.spec, options_.cluster.parallelism));
     LS_ASSIGN(model.tokenizer_path, locate_tokenizer(options_, path));
     LS_TRY(api_->serve_model(model));
     // A worker has a working directory, and perhaps a hub cache, of its own.

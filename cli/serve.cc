@@ -24,7 +24,7 @@ Result<std::vector<std::string>> expand(const std::vector<std::string>& named, i
 // Devices listed beyond the number of workers become spares.
 Result<std::vector<LocalWorker>> plan_workers(const ServeOptions& options) {
   const ClusterOptions& cluster = options.coordinator.cluster;
-  const int ranks = cluster.replicas * cluster.ranks;
+  const int ranks = cluster.replicas * cluster.parallelism.ranks();
   LS_ASSIGN(const auto devices, expand(options.devices, ranks + options.spares));
   std::vector<LocalWorker> workers(std::max<size_t>(ranks + options.spares, devices.size()));
   for (size_t i = 0; i < workers.size(); ++i) workers[i].device = devices[i % devices.size()];
@@ -44,7 +44,7 @@ Result<std::vector<LocalWorker>> plan_workers(const ServeOptions& options) {
 Status run_serve(const ServeOptions& options) {
   block_shutdown_signals();  // before the GPU driver starts threads
   LS_ASSIGN(const auto planned, plan_workers(options));
-  LocalWorkers workers(planned, options.coordinator.cluster.ranks,
+  LocalWorkers workers(planned, options.coordinator.cluster.parallelism.ranks(),
                        options.coordinator.cluster_token, options.log_level);
   return run_coordinator(options.coordinator, workers);
 }

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/memory_flags.h"
+#include "cli/parallel_flags.h"
 #include "cli/serve.h"
 #include "cli/worker.h"
 
@@ -64,8 +65,6 @@ std::vector<Flag> cluster_flags(ClusterOptions& o) {
   return {
       {"data-parallel-size", "N", "replicas of the model [1]",
        parsed(o.replicas, parse_int, 1, kMaxWorkers)},
-      {"tensor-parallel-size", "N", "workers in a replica [1]",
-       parsed(o.ranks, parse_int, 1, kMaxRanks)},
       {"max-queued-requests", "N", "requests that may wait for a replica [4096]",
        parsed(o.max_queued, parse_int, 1, 1 << 24)},
       {"heartbeat-timeout", "SECONDS", "drop a worker that is silent this long [10]",
@@ -97,7 +96,8 @@ std::vector<Flag> coordinator_flags(CoordinatorOptions& o) {
   for (const auto& group :
        {model_flags(o), port_flags(o),
         tls_flags(o.tls, "admit only workers whose certificates this has signed"),
-        cluster_flags(o.cluster), engine_flags(o.cluster.engine), memory_flags(o.cluster.engine)}) {
+        parallel_flags(o.cluster.parallelism, kMaxRanks), cluster_flags(o.cluster),
+        engine_flags(o.cluster.engine), memory_flags(o.cluster.engine)}) {
     flags.insert(flags.end(), group.begin(), group.end());
   }
   return flags;

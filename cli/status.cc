@@ -42,13 +42,33 @@ std::vector<Row> replica_rows(const v1::StatusResponse& status) {
   return rows;
 }
 
+// "1", "32-63"
+Row expert_cells(const v1::WorkerStatus& w) {
+  if (!w.has_experts()) return {"-", "-"};
+  const int first = w.experts().first();
+  return {to_string(w.attention_group()),
+          fmt::format("{}-{}", first, first + w.experts().count() - 1)};
+}
+
 std::vector<Row> worker_rows(const v1::StatusResponse& status) {
-  std::vector<Row> rows{{"WORKER", "STATE", "REPLICA", "RANK", "HOST", "PID", "MEMORY", "DEVICE"}};
+  constexpr int kExpertsColumn = 4;
+  const bool routed = std::ranges::any_of(status.workers(), &v1::WorkerStatus::has_experts);
+  std::vector<Row> rows;
+  const auto add = [&](Row row, const Row& experts) {
+    if (routed) row.insert(row.begin() + kExpertsColumn, experts.begin(), experts.end());
+    rows.push_back(std::move(row));
+  };
+  const auto size = [](auto bytes) {
+    return fmt::format("{}", ByteSize{static_cast<int64_t>(bytes)});
+  };
+  add({"WORKER", "STATE", "REPLICA", "RANK", "HOST", "PID", "WEIGHTS", "MEMORY", "DEVICE"},
+      {"GROUP", "EXPERTS"});
   for (const v1::WorkerStatus& w : status.workers()) {
-    rows.push_back({to_string(w.id()), w.state(), w.has_replica() ? to_string(w.replica()) : "-",
-                    w.has_rank() ? to_string(w.rank()) : "-", w.host(), to_string(w.pid()),
-                    fmt::format("{}", ByteSize{int64_t{w.memory_mib()} << 20}),
-                    fmt::format("{} ({})", w.device(), w.device_family())});
+    add({to_string(w.id()), w.state(), w.has_replica() ? to_string(w.replica()) : "-",
+         w.has_rank() ? to_string(w.rank()) : "-", w.host(), to_string(w.pid()),
+         w.has_weight_bytes() ? size(w.weight_bytes()) : "-", size(int64_t{w.memory_mib()} << 20),
+         fmt::format("{} ({})", w.device(), w.device_family())},
+        expert_cells(w));
   }
   return rows;
 }
@@ -58,7 +78,9 @@ void print_text(const v1::StatusResponse& status) {
   const auto spares = std::ranges::count(status.workers(), "spare", &v1::WorkerStatus::state);
   fmt::print("model     {}\nphase     {}\n", status.model(), status.phase());
   fmt::print("replicas  {} of {} serving, {} rank(s) each; {} failover(s)\n", serving,
-             status.data_parallel_size(), status.tensor_parallel_size(), status.failovers());
+             status.data_parallel_size(),
+             std::max(status.tensor_parallel_size(), status.expert_parallel_size()),
+             status.failovers());
   fmt::print("workers   {}, of which {} spare\n", status.workers_size(), spares);
   fmt::print("requests  {} queued; {} replayed\n", status.queued_requests(), status.replays());
   if (!status.shortfall().empty()) fmt::print("needs     {}\n", status.shortfall());

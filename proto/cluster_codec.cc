@@ -1,9 +1,14 @@
 #include "proto/cluster_codec.h"
 
+#include <algorithm>
+
 #include "lockstep/wire/cluster.pb.h"
 
 namespace lockstep {
 namespace {
+
+// No fewer than a checkpoint may have.
+constexpr int kMaxReportedLayers = 1024;
 
 template <class Enum>
 Result<Enum> read_enum(uint32_t number, Enum last, const char* name) {
@@ -62,18 +67,40 @@ Result<EngineOptions> read(const wire::EngineOptions& in) {
   return value;
 }
 
+void write(const ModelPart& value, wire::ModelPart& out) {
+  out.set_tensor_parallel_size(value.parallelism.tensor);
+  out.set_expert_parallel_size(value.parallelism.expert);
+  out.set_rank(value.rank);
+  out.mutable_shares()->Add(value.shares.begin(), value.shares.end());
+}
+
+Result<ModelPart> read(const wire::ModelPart& in) {
+  const Parallelism sizes{in.tensor_parallel_size(), in.expert_parallel_size()};
+  const int smaller = std::min(sizes.tensor, sizes.expert);
+  if (smaller < 1 || sizes.ranks() % smaller != 0) {
+    return invalid("no replica has a tensor-parallel size of {} and an expert-parallel size of {}",
+                   sizes.tensor, sizes.expert);
+  }
+  if (in.rank() < 0 || in.rank() >= sizes.ranks()) {
+    return invalid("a replica of {} ranks has no rank {}", sizes.ranks(), in.rank());
+  }
+  if (!in.shares().empty() &&
+      (in.shares_size() != sizes.ranks() || std::ranges::min(in.shares()) < 1)) {
+    return invalid("{} ranks need as many positive shares", sizes.ranks());
+  }
+  return ModelPart{sizes, in.rank(), {in.shares().begin(), in.shares().end()}};
+}
+
 void write(const LoadOrder& value, wire::LoadOrder& out) {
   out.set_model(value.model);
   write(value.options, *out.mutable_options());
-  out.set_rank(value.shard.rank);
-  out.set_ranks(value.shard.ranks);
-  out.mutable_shares()->Add(value.shares.begin(), value.shares.end());
+  write(value.part, *out.mutable_part());
 }
 
 Result<LoadOrder> read(const wire::LoadOrder& in) {
   LS_ASSIGN(const EngineOptions options, read(in.options()));
-  return LoadOrder{
-      in.model(), options, {in.rank(), in.ranks()}, {in.shares().begin(), in.shares().end()}};
+  LS_ASSIGN(ModelPart part, read(in.part()));
+  return LoadOrder{in.model(), options, std::move(part)};
 }
 
 void write(const EngineStats& value, wire::EngineStats& out) {
@@ -236,6 +263,52 @@ Result<WorkerMessage> read(const wire::Report& in) {
   return WorkerMessage(std::move(value));
 }
 
+void write(const LayerLoads& value, wire::LayerLoads& out) {
+  out.set_layer(value.layer);
+  out.set_first_expert(value.first_expert);
+  for (const ExpertLoad& load : value.experts) {
+    out.add_tokens(load.tokens);
+    out.add_reads(load.reads);
+  }
+}
+
+Result<LayerLoads> read(const wire::LayerLoads& in) {
+  const int count = in.tokens_size();
+  if (in.reads_size() != count) {
+    return invalid("a layer has the tokens of {} experts and the reads of {}", count,
+                   in.reads_size());
+  }
+  if (in.layer() < 0 || in.first_expert() < 0 || in.first_expert() > kMaxExperts - count) {
+    return invalid("no model has {} experts from number {} in layer {}", count, in.first_expert(),
+                   in.layer());
+  }
+  LayerLoads value{in.layer(), in.first_expert()};
+  value.experts.reserve(count);
+  for (int i = 0; i < count; ++i) {
+    if (in.tokens(i) < 0 || in.reads(i) < 0) return invalid("an expert's load is negative");
+    value.experts.push_back({in.tokens(i), in.reads(i)});
+  }
+  return value;
+}
+
+void write(const ExpertReport& value, wire::WorkerMessage& message) {
+  wire::ExpertReport& out = *message.mutable_expert_report();
+  out.set_epoch(value.epoch);
+  for (const LayerLoads& layer : value.layers) write(layer, *out.add_layers());
+}
+
+Result<WorkerMessage> read(const wire::ExpertReport& in) {
+  if (in.layers_size() > kMaxReportedLayers) {
+    return invalid("a report has the experts of {} layers; the limit is {}", in.layers_size(),
+                   kMaxReportedLayers);
+  }
+  ExpertReport value{in.epoch()};
+  for (const auto& layer : in.layers()) {
+    LS_ASSIGN(value.layers.emplace_back(), read(layer));
+  }
+  return WorkerMessage(std::move(value));
+}
+
 void write(const Heartbeat& value, wire::WorkerMessage& message) {
   message.mutable_heartbeat()->set_epoch(value.epoch);
   message.mutable_heartbeat()->set_progress(value.progress);
@@ -334,6 +407,8 @@ Result<WorkerMessage> decode(const wire::WorkerMessage& message) {
       return Released{message.released()};
     case wire::WorkerMessage::kReport:
       return read(message.report());
+    case wire::WorkerMessage::kExpertReport:
+      return read(message.expert_report());
     case wire::WorkerMessage::kFailed:
       return Failed{read(message.failed())};
     case wire::WorkerMessage::kLeaving:

@@ -1,7 +1,9 @@
 #include "cli/plan/cost_model.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "kernels/dispatch_ops.h"
 #include "kernels/plan/matrix_tiling.h"
 #include "worker/model/workloads.h"
 
@@ -60,33 +62,129 @@ double rank_seconds(const ModelSpec& spec, const Slice& slice, DType cache, cons
   return seconds;
 }
 
-}  // namespace
-
-Traffic traffic_of(const ModelSpec& spec, const ShardLayout& layout, Numerics numerics, bool gpu) {
-  const int64_t ranks = std::ssize(layout.heads);
-  if (ranks == 1) return {};
-  const bool exact = split_for(spec, numerics) == Split::kOutputs;
-  const int layers = static_cast<int>(spec.layers.size());
-  // An all-reduce is a reduce-scatter and an all-gather, so it moves a row twice.
-  const int64_t columns = exact ? gathered(layout.heads) * spec.head_dim +
-                                      gathered(layout.intermediate) + 2 * gathered(layout.hidden)
-                                : 2 * 2 * spec.hidden_size * (ranks - 1) / ranks;
-  return {.exchanges = layers * (exact ? 4 : 2) + 1,
-          .token_bytes = layers * columns * size_of(gpu ? DType::kBF16 : DType::kF32),
-          .sampled_bytes = gathered(layout.vocab) * size_of(DType::kF32),
-          .greedy_bytes = (ranks - 1) * kNominationBytes};
+int routed_layers(const ModelSpec& spec) {
+  return static_cast<int>(std::ranges::count(spec.layers, true, &LayerSpec::routed));
 }
 
-StepSeconds time_step(const ModelSpec& spec, const ShardLayout& layout,
-                      const EngineOptions& options, std::span<const Card* const> cards,
+// Only the experts that some token chose are read. Their FP8 runs at the bf16 rate.
+double experts_seconds(const ModelSpec& spec, const ModelledRank& rank, ModelledStep step) {
+  if (!spec.experts) return 0;
+  const ExpertShard& shard = rank.slice.own_experts();
+  const double tokens =
+      1.0 * step.sequences * step.tokens * rank.slice.parallelism.attention_groups();
+  const double chance = 1.0 * spec.experts->routing.chosen / spec.experts->routing.experts;
+  const auto weights = static_cast<double>(routed_layers(spec) * shard.experts.size() *
+                                           (2 * shard.intermediate.size() * spec.hidden_size +
+                                            shard.hidden.size() * spec.experts->intermediate_size));
+  const double touched = 1 - std::pow(1 - chance, tokens);
+  return ceiling(*rank.card, touched * static_cast<double>(rank.expert_bytes),
+                 2 * weights * chance * tokens);
+}
+
+// What a half of a block brings to a rank, for each token of the rank's attention group.
+struct Inflow {
+  int exchanges = 0;
+  double bytes = 0;
+
+  void add(double exchanged) {
+    exchanges += exchanged > 0;
+    bytes += exchanged;
+  }
+  void add(Inflow other, int times = 1) {
+    exchanges += times * other.exchanges;
+    bytes += times * other.bytes;
+  }
+};
+
+// Attention or an MLP, whose closing projection takes `inner` columns.
+Inflow dense_inflow(const ShardLayout& layout, int64_t inner, Split split, double value_bytes) {
+  Inflow inflow;
+  if (split == Split::kOutputs) {
+    inflow.add(static_cast<double>(inner) * value_bytes);
+    inflow.add(static_cast<double>(gathered(layout.hidden)) * value_bytes);
+  } else {
+    // An all-reduce is a reduce-scatter and an all-gather, so it moves a row twice.
+    const int64_t ranks = std::ssize(layout.hidden);
+    const int64_t others = 2 * layout.hidden.back().end * (ranks - 1);
+    inflow.add(static_cast<double>(others) / static_cast<double>(ranks) * value_bytes);
+  }
+  return inflow;
+}
+
+// That a token chooses at least one of `held` experts.
+double chance_of_any(const RoutingRule& rule, double held) {
+  double none = 1;
+  for (int i = 0; i < rule.chosen; ++i) none *= std::max(0.0, 1 - held / (rule.experts - i));
+  return 1 - none;
+}
+
+// With several sets, each rank owns an equal part of its group's tokens: it sends them to their
+// experts, sums the outputs, and shares the sums with its group.
+Inflow mixture_inflow(const ModelSpec& spec, const Slice& slice, DType activations) {
+  const RoutingRule& rule = spec.experts->routing;
+  const ExpertShard& shard = slice.own_experts();
+  const Parallelism sizes = slice.parallelism;
+  const auto bytes = [&](int64_t columns) {
+    return static_cast<double>(bytes_of(activations, columns));
+  };
+  const auto held = static_cast<double>(shard.experts.size());
+  const double choices = sizes.attention_groups() * rule.chosen * held / rule.experts;
+  Inflow inflow;
+  inflow.add(choices * bytes(spec.experts->intermediate_size - shard.intermediate.size()));
+  if (sizes.expert == 1) {
+    inflow.add(bytes(spec.hidden_size - shard.hidden.size()));
+    return inflow;
+  }
+  const Records records{.chosen = rule.chosen, .dtype = activations, .columns = spec.hidden_size};
+  const double foreign = (sizes.ranks() - 1.0) / sizes.tensor;  // tokens that other ranks own
+  const double returned =
+      rule.chosen * (bytes(spec.hidden_size) - held / rule.experts * bytes(shard.hidden.size()));
+  inflow.add(foreign * chance_of_any(rule, held) * static_cast<double>(records.pitch()));
+  inflow.add(returned / sizes.tensor);
+  inflow.add(bytes(spec.hidden_size) * (sizes.tensor - 1) / sizes.tensor);
+  return inflow;
+}
+
+RankTraffic traffic_into(const ModelSpec& spec, const Slice& slice, DType activations) {
+  const ShardLayout& layout = slice.layout;
+  const auto dense = [&](int64_t inner, Split split) {
+    return dense_inflow(layout, inner, split, size_of(activations));
+  };
+  const int layers = static_cast<int>(spec.layers.size());
+  const int routed = routed_layers(spec);
+  Inflow inflow;
+  inflow.add(dense(gathered(layout.heads) * spec.head_dim, slice.split), layers);
+  inflow.add(dense(gathered(layout.intermediate), slice.split), layers - routed);
+  if (spec.experts) inflow.add(mixture_inflow(spec, slice, activations), routed);
+  if (spec.experts && spec.experts->shared_intermediate_size > 0) {
+    inflow.add(dense(gathered(layout.shared_intermediate), Split::kOutputs), routed);
+  }
+  return {.exchanges = inflow.exchanges + (slice.ranks() > 1),
+          .token_bytes = std::llround(inflow.bytes),
+          .sampled_bytes = gathered(layout.vocab) * size_of(DType::kF32),
+          .greedy_bytes = int64_t{slice.ranks() - 1} * kNominationBytes};
+}
+
+}  // namespace
+
+RankTraffic traffic_of(const ModelSpec& spec, std::span<const ModelledRank> ranks, bool gpu) {
+  RankTraffic most;
+  for (const ModelledRank& rank : ranks) {
+    const RankTraffic traffic = traffic_into(spec, rank.slice, gpu ? DType::kBF16 : DType::kF32);
+    if (traffic.token_bytes > most.token_bytes) most = traffic;
+  }
+  return most;
+}
+
+StepSeconds time_step(const ModelSpec& spec, std::span<const ModelledRank> ranks, DType cache,
                       Interconnect link, ModelledStep step) {
   StepSeconds seconds;
-  const DType cache = options.kv_cache_dtype.value_or(DType::kBF16);
-  for (int rank = 0; const Card* card : cards) {
-    const Slice slice{layout, rank++, split_for(spec, options.numerics)};
-    seconds.compute = std::max(seconds.compute, rank_seconds(spec, slice, cache, *card, step));
+  for (const ModelledRank& rank : ranks) {
+    seconds.compute =
+        std::max(seconds.compute, rank_seconds(spec, rank.slice, cache, *rank.card, step) +
+                                      experts_seconds(spec, rank, step));
   }
-  const Traffic traffic = traffic_of(spec, layout, options.numerics, true);
+  const RankTraffic traffic = traffic_of(spec, ranks, true);
   const int64_t bytes = step.sequences * (step.tokens * traffic.token_bytes + traffic.greedy_bytes);
   seconds.exchange =
       traffic.exchanges * link.latency + static_cast<double>(bytes) / link.bytes_per_second;

@@ -4,23 +4,30 @@
 #include <span>
 
 #include "base/engine.h"
-#include "checkpoint/shard_layout.h"
 #include "cli/plan/hardware.h"
+#include "worker/model/slice.h"
 
 // Arithmetic on paper, with nothing measured. A step takes the slowest rank's time at the card's
-// ceiling, plus every exchange in turn with no overlap.
+// ceiling, plus every exchange in turn with no overlap. Tokens choose among the experts at random,
+// and every attention group has the same step.
 
 namespace lockstep {
 
 // What the rank that receives the most receives.
-struct Traffic {
+struct RankTraffic {
   int exchanges = 0;          // in a step, the head's one included
-  int64_t token_bytes = 0;    // for each token, over all layers
+  int64_t token_bytes = 0;    // for each token of its attention group, over all layers
   int64_t sampled_bytes = 0;  // for each position drawn from whole logits
   int64_t greedy_bytes = 0;   // for each position of a plain greedy step
 };
 
-Traffic traffic_of(const ModelSpec& spec, const ShardLayout& layout, Numerics numerics, bool gpu);
+struct ModelledRank {
+  Slice slice;
+  const Card* card = nullptr;
+  int64_t expert_bytes = 0;  // of all its routed layers
+};
+
+RankTraffic traffic_of(const ModelSpec& spec, std::span<const ModelledRank> ranks, bool gpu);
 
 // A greedy step of like sequences.
 struct ModelledStep {
@@ -34,9 +41,8 @@ struct StepSeconds {
   double exchange = 0;
 };
 
-// `cards` has a GPU for each rank.
-StepSeconds time_step(const ModelSpec& spec, const ShardLayout& layout,
-                      const EngineOptions& options, std::span<const Card* const> cards,
+// Every rank has a GPU.
+StepSeconds time_step(const ModelSpec& spec, std::span<const ModelledRank> ranks, DType cache,
                       Interconnect link, ModelledStep step);
 
 // As the CUDA backend holds weights.

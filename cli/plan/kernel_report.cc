@@ -5,8 +5,10 @@
 #include <set>
 
 #include "base/engine_sizes.h"
+#include "checkpoint/mixture_scratch.h"
 #include "cli/plan/cost_model.h"
 #include "kernels/plan/attention_choice.h"
+#include "kernels/plan/expert_plan.h"
 #include "kernels/plan/tuner.h"
 #include "worker/model/caches.h"
 #include "worker/model/workloads.h"
@@ -36,18 +38,23 @@ Result<bool> add_launches(const MatmulPlanner& planner, MatmulRequest request, J
   return true;
 }
 
+std::set<std::pair<Phase, int>> reported_steps(int max_tokens) {
+  std::set<std::pair<Phase, int>> steps{{Phase::kPrefill, max_tokens}};
+  for (const int tokens : kDecodeTokens)
+    steps.emplace(Phase::kDecode, std::min(tokens, max_tokens));
+  return steps;
+}
+
+const char* phase_name(Phase phase) { return phase == Phase::kDecode ? "decode" : "prefill"; }
+
 Result<Json> matmul_report(const MatmulPlanner& planner, const MatmulWorkload& workload) {
   const MatmulShape& shape = workload.shape;
-  std::set<std::pair<Phase, int>> steps{{Phase::kPrefill, workload.max_tokens}};
-  for (const int tokens : kDecodeTokens) {
-    steps.emplace(Phase::kDecode, std::min(tokens, workload.max_tokens));
-  }
   Json plans = Json::array();
-  for (const auto& [phase, tokens] : steps) {
+  for (const auto& [phase, tokens] : reported_steps(workload.max_tokens)) {
     Json launches = Json::array();
     LS_ASSIGN(const bool fused,
               add_launches(planner, usual_request(shape, tokens, phase), launches));
-    plans.push_back({{"phase", phase == Phase::kDecode ? "decode" : "prefill"},
+    plans.push_back({{"phase", phase_name(phase)},
                      {"tokens", tokens},
                      {"fused", fused},
                      {"launches", launches}});
@@ -69,11 +76,34 @@ Result<Json> attention_report(const AttentionShape& shape, DType cache, const Gp
               {"decode", name_of(decode)}};
 }
 
+// The tokens are those of all attention groups that the experts take at once.
+Result<Json> experts_report(const ModelSpec& spec, const Slice& slice, int max_tokens,
+                            const GpuFacts& gpu) {
+  const int width = spec.experts->intermediate_size;
+  if (spec.hidden_size % kExpertInputStep != 0 || width % kExpertInputStep != 0) {
+    return invalid(
+        "on a GPU the hidden size and an expert's width must be multiples of {}; they are {} and "
+        "{}",
+        kExpertInputStep, spec.hidden_size, width);
+  }
+  const RoutingRule& rule = spec.experts->routing;
+  const MixtureScratch scratch =
+      mixture_scratch(spec, slice.parallelism, slice.own_experts(), DType::kBF16, max_tokens);
+  Json plans = Json::array();
+  for (const auto& [phase, tokens] : reported_steps(scratch.batch_tokens)) {
+    const ExpertPlan plan = plan_experts(tokens, rule.chosen, rule.experts, gpu);
+    plans.push_back({{"phase", phase_name(phase)},
+                     {"tokens", tokens},
+                     {"execution", name_of(plan.kernel)},
+                     {"tile_rows", plan.tile_rows}});
+  }
+  return Json{{"experts", rule.experts}, {"chosen", rule.chosen}, {"plans", plans}};
+}
+
 }  // namespace
 
-Result<Json> kernel_report(const ModelSpec& spec, const ShardLayout& layout,
-                           const EngineOptions& options, const GpuFacts& gpu) {
-  const Slice slice{layout, 0, split_for(spec, options.numerics)};
+Result<Json> kernel_report(const ModelSpec& spec, const Slice& slice, const EngineOptions& options,
+                           const GpuFacts& gpu) {
   const std::vector<MatmulWorkload> workloads =
       workloads_of(matmul_shapes(spec, slice, DType::kBF16, gpu_weight_type),
                    step_tokens(options, true), logit_rows(options, true));
@@ -85,8 +115,11 @@ Result<Json> kernel_report(const ModelSpec& spec, const ShardLayout& layout,
     LS_ASSIGN(report["matmuls"].emplace_back(), matmul_report(planner, workload));
   }
   const DType cache = options.kv_cache_dtype.value_or(DType::kBF16);
-  for (const AttentionShape& shape : declare_caches(spec, layout, 0).groups) {
+  for (const AttentionShape& shape : declare_caches(spec, slice.layout, slice.rank).groups) {
     LS_ASSIGN(report["attention"].emplace_back(), attention_report(shape, cache, gpu));
+  }
+  if (spec.experts) {
+    LS_ASSIGN(report["experts"], experts_report(spec, slice, step_tokens(options, true), gpu));
   }
   return report;
 }

@@ -7,6 +7,7 @@
 #include "checkpoint/locate.h"
 #include "cli/flags.h"
 #include "cli/memory_flags.h"
+#include "cli/parallel_flags.h"
 #include "cli/plan/report.h"
 
 namespace lockstep {
@@ -43,8 +44,6 @@ Command plan_command() {
       {"model", "MODEL", kModelHelp, verbatim(o->model), Form::kRequired},
       {"hardware", "HOSTS", "such as 8xH100, 2x4xA100:40G or H200+2xL40S; may be repeated",
        parsed(o->hardware, parse_hardware), Form::kList},
-      {"tensor-parallel-size", "N", "devices in a replica [1]",
-       parsed(o->ranks, parse_int, 1, 1024)},
       {"data-parallel-size", "N", "replicas of the model [1]",
        parsed(o->replicas, parse_int, 1, 4096)},
       {"link-bandwidth", "GB/S", "into one rank, for the modelled times [by the hardware]",
@@ -54,6 +53,7 @@ Command plan_command() {
       {"json", "", "print one JSON object instead of tables", parsed(o->json, parse_bool),
        Form::kSwitch},
   };
+  for (Flag& flag : parallel_flags(o->parallelism, 1024)) flags.push_back(std::move(flag));
   for (Flag& flag : memory_flags(o->engine)) flags.push_back(std::move(flag));
   return {"plan", "Show placement, memory and kernels for stated hardware", flags,
           [o] { return run_plan(*o); }};

@@ -13,7 +13,7 @@ struct PlanOptions {
   std::string model;
   Hardware hardware;
   EngineOptions engine;
-  int ranks = 1;
+  Parallelism parallelism;
   int replicas = 1;
   // In place of the assumed figures.
   std::optional<double> link_gigabytes;

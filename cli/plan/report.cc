@@ -4,12 +4,14 @@
 #include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
 #include "cli/plan/cost_model.h"
 #include "cli/plan/kernel_report.h"
 #include "coordinator/core/shard_sizer.h"
+#include "worker/model/part_slice.h"
 
 namespace lockstep {
 namespace {
@@ -29,8 +31,8 @@ class ReplicaReport {
         replica_(replica),
         gpu_(is_gpu(worker(0).device)),
         estimate_(spec, options.engine, gpu_),
-        layout_(*split_model(spec, options.ranks, replica.shares)) {
-    for (int rank = 0; rank < options.ranks; ++rank) {
+        layout_(*split_replica(spec, options.parallelism, replica.shares)) {
+    for (int rank = 0; rank < ranks(); ++rank) {
       cards_.push_back(options.hardware.cards[replica.ranks[rank].candidate]);
       usable_.push_back(
           usable_bytes(worker(rank).device, replica.ranks[rank].device_sharers, options.engine));
@@ -39,7 +41,7 @@ class ReplicaReport {
 
   // Why its workers would refuse what placement gave them. Empty if they would not.
   std::string refusal() const {
-    ShardSizer sizer(spec_, options_.engine, gpu_);
+    ShardSizer sizer(spec_, options_.engine, options_.parallelism, gpu_);
     if (!sizer.choose(usable_)) return sizer.shortfall(usable_);
     if (context() >= options_.engine.max_model_len.value_or(2)) return "";
     return fmt::format("the KV cache holds only {} tokens; raise --kv-cache-memory-bytes",
@@ -48,14 +50,15 @@ class ReplicaReport {
 
   Json json() const {
     Json json{{"ranks", Json::array()}, {"shares", replica_.shares}, {"max_model_len", context()}};
-    int64_t tokens = std::numeric_limits<int64_t>::max();
-    for (int rank = 0; rank < options_.ranks; ++rank) {
+    std::vector tokens(layout_.groups.size(), std::numeric_limits<int64_t>::max());
+    for (int rank = 0; rank < ranks(); ++rank) {
       const RankMemory memory = estimate_.rank(layout_, rank);
       const int64_t cache = estimate_.cache_bytes(memory, usable_[rank]);
-      tokens = std::min(tokens, cache / (memory.token * std::ssize(spec_.layers)));
+      int64_t& of_group = tokens[rank / options_.parallelism.tensor];
+      of_group = std::min(of_group, cache / (memory.token * std::ssize(spec_.layers)));
       json["ranks"].push_back(rank_json(rank, memory, cache));
     }
-    json["kv_cache_tokens"] = tokens;
+    json["kv_cache_tokens"] = std::reduce(tokens.begin(), tokens.end());
     for (const auto& [name, numerics] : kNumerics) json["traffic"][name] = traffic(numerics);
     return json;
   }
@@ -63,7 +66,8 @@ class ReplicaReport {
   // The kernels and modelled times, which are slow to work out.
   Result<Json> gpu_json() const {
     if (!gpu_) return Json::object();
-    LS_ASSIGN(Json json, kernel_report(spec_, layout_, options_.engine, cards_[0]->facts));
+    LS_ASSIGN(Json json, kernel_report(spec_, slice(0, options_.engine.numerics), options_.engine,
+                                       cards_[0]->facts));
     json["modelled"] = modelled();
     return json;
   }
@@ -76,33 +80,57 @@ class ReplicaReport {
   }
 
  private:
+  int ranks() const { return options_.parallelism.ranks(); }
+
+  Slice slice(int rank, Numerics numerics) const {
+    return slice_of(spec_, layout_, options_.parallelism, rank, numerics);
+  }
+
+  std::vector<ModelledRank> modelled_ranks(Numerics numerics) const {
+    std::vector<ModelledRank> all;
+    for (int rank = 0; rank < ranks(); ++rank) {
+      all.push_back(
+          {slice(rank, numerics), cards_[rank], estimate_.rank(layout_, rank).expert_weights});
+    }
+    return all;
+  }
+
   const CandidateWorker& worker(int rank) const {
     return options_.hardware.workers[replica_.ranks[rank].candidate];
   }
 
   int context() const {
     int least = spec_.max_positions;
-    for (int rank = 0; rank < options_.ranks; ++rank) {
+    for (int rank = 0; rank < ranks(); ++rank) {
       least = std::min(least, estimate_.context(estimate_.rank(layout_, rank), usable_[rank]));
     }
     return least;
   }
 
   Json rank_json(int rank, const RankMemory& memory, int64_t cache) const {
-    return {{"host", worker(rank).host},
-            {"device", worker(rank).device.id},
-            {"card", worker(rank).device.name},
-            {"heads", layout_.heads[rank].size()},
-            {"kv_heads", layout_.kv_heads[rank].size()},
-            {"intermediate", layout_.intermediate[rank].size()},
-            {"usable_bytes", usable_[rank]},
-            {"weight_bytes", memory.weights},
-            {"working_bytes", memory.scratch + memory.reserve},
-            {"kv_cache_bytes", cache}};
+    const Slice part = slice(rank, options_.engine.numerics);
+    Json json{{"host", worker(rank).host},
+              {"device", worker(rank).device.id},
+              {"card", worker(rank).device.name},
+              {"heads", part.layout.heads[part.rank].size()},
+              {"kv_heads", part.layout.kv_heads[part.rank].size()},
+              {"intermediate", part.layout.intermediate[part.rank].size()},
+              {"usable_bytes", usable_[rank]},
+              {"weight_bytes", memory.weights},
+              {"working_bytes", memory.scratch + memory.reserve},
+              {"kv_cache_bytes", cache}};
+    if (!spec_.experts) return json;
+    const ExpertShard& shard = part.own_experts();
+    json["attention_group"] = part.group();
+    json["experts"] = {{"first", shard.experts.begin},
+                       {"count", shard.experts.size()},
+                       {"intermediate", shard.intermediate.size()}};
+    json["expert_bytes"] = memory.expert_weights;
+    return json;
   }
 
   Json traffic(Numerics numerics) const {
-    const Traffic traffic = traffic_of(spec_, layout_, numerics, gpu_);
+    const RankTraffic traffic = traffic_of(spec_, modelled_ranks(numerics), gpu_);
     return {{"exchanges_per_step", traffic.exchanges},
             {"bytes_per_token", traffic.token_bytes},
             {"bytes_per_sampled_draw", traffic.sampled_bytes},
@@ -115,7 +143,7 @@ class ReplicaReport {
       slowest = {std::min(slowest.bytes_per_second, link.bytes_per_second),
                  std::max(slowest.latency, link.latency)};
     };
-    for (int rank = 0; rank < options_.ranks; ++rank) {
+    for (int rank = 0; rank < ranks(); ++rank) {
       include(cards_[rank]->within_host);
       if (worker(rank).host != worker(0).host) include(kNetwork);
     }
@@ -127,14 +155,13 @@ class ReplicaReport {
   Json modelled() const {
     const Interconnect link = slowest_link();
     const int length = std::min(kModelledContext, context());
+    const DType cache = options_.engine.kv_cache_dtype.value_or(DType::kBF16);
     Json steps = Json::array();
     for (const ModelledStep step :
          {ModelledStep{1, 1, length}, {kModelledBatch, 1, length}, {1, length, length}}) {
       Json row{{"sequences", step.sequences}, {"tokens", step.tokens}, {"context", step.context}};
       for (const auto& [name, numerics] : kNumerics) {
-        EngineOptions engine = options_.engine;
-        engine.numerics = numerics;
-        const StepSeconds seconds = time_step(spec_, layout_, engine, cards_, link, step);
+        const StepSeconds seconds = time_step(spec_, modelled_ranks(numerics), cache, link, step);
         row[name] = {{"compute_ms", seconds.compute * 1e3},
                      {"exchange_ms", seconds.exchange * 1e3}};
       }
@@ -150,7 +177,7 @@ class ReplicaReport {
   const PlacedReplica& replica_;
   const bool gpu_;
   const MemoryEstimate estimate_;
-  const ShardLayout layout_;
+  const ReplicaLayout layout_;
   std::vector<const Card*> cards_;
   std::vector<int64_t> usable_;
 };
@@ -159,7 +186,7 @@ class ReplicaReport {
 
 Json plan_report(const ModelSpec& spec, const PlanOptions& options) {
   const std::vector<CandidateWorker>& workers = options.hardware.workers;
-  Placement placement = place(spec, options.engine, options.ranks, options.replicas, workers);
+  Placement placement = place(spec, options.engine, options.parallelism, options.replicas, workers);
   Json replicas = Json::array();
   std::map<ReplicaReport::Build, Result<Json>> builds;
   for (const PlacedReplica& replica : placement.replicas) {

@@ -60,6 +60,29 @@ void print_ranks(const Json& replica) {
              text(replica["kv_cache_tokens"]), text(replica["max_model_len"]));
 }
 
+void print_experts(const Json& ranks) {
+  TextTable table{{"rank", "attention group", "experts", "width of each", "expert weights"}};
+  for (int index = 0; const Json& rank : ranks) {
+    const Json& experts = rank["experts"];
+    const int first = experts["first"].get<int>();
+    table.push_back({std::to_string(index++), text(rank["attention_group"]),
+                     fmt::format("{}-{}", first, first + experts["count"].get<int>() - 1),
+                     text(experts["intermediate"]), size(rank["expert_bytes"])});
+  }
+  fmt::print("\n{}", format_table(table));
+}
+
+void print_expert_kernels(const Json& experts) {
+  TextTable table{{"experts of rank 0", "phase", "tokens", "execution", "rows in a tile"}};
+  std::string name =
+      fmt::format("{} chosen of {}", text(experts["chosen"]), text(experts["experts"]));
+  for (const Json& plan : experts["plans"]) {
+    table.push_back({std::exchange(name, ""), text(plan["phase"]), text(plan["tokens"]),
+                     text(plan["execution"]), text(plan["tile_rows"])});
+  }
+  fmt::print("\n{}", format_table(table));
+}
+
 void print_kernels(const Json& replica) {
   TextTable table{{"matmul of rank 0", "phase", "tokens", "execution", "tiling", "source"}};
   for (const Json& matmul : replica["matmuls"]) {
@@ -123,10 +146,18 @@ void print_steps(const Json& modelled, bool linked) {
 
 void print_replica(const Json& replica) {
   const bool linked = replica["ranks"].size() > 1;
+  const bool routed = replica["ranks"][0].contains("experts");
   print_ranks(replica);
+  if (routed) print_experts(replica["ranks"]);
   if (replica.contains("matmuls")) print_kernels(replica);
+  if (replica.contains("experts")) print_expert_kernels(replica["experts"]);
   if (linked) print_traffic(replica["traffic"]);
   if (replica.contains("modelled")) print_steps(replica["modelled"], linked);
+  if (routed && (linked || replica.contains("modelled"))) {
+    fmt::print(
+        "Modelled as if tokens chose experts at random, and every attention group had the same "
+        "step.\n");
+  }
   fmt::print("\n");
 }
 

@@ -8,10 +8,10 @@
 #include "base/engine.h"
 #include "checkpoint/config.h"
 #include "checkpoint/locate.h"
-#include "checkpoint/shard_layout.h"
 #include "cli/flags.h"
 #include "cli/kernel_flags.h"
 #include "cli/verify/checks.h"
+#include "cli/verify/layouts.h"
 #include "cli/watched_process.h"
 
 namespace lockstep {
@@ -23,7 +23,7 @@ constexpr int kCacheTokens = 4096;
 
 struct VerifyOptions {
   std::string model;
-  std::vector<int> ranks{1, 2, 3, 4};
+  std::vector<Parallelism> ranks, layouts;  // as in choose_layouts()
   std::vector<Transport> transports{Transport::kAuto};
   std::string device = "auto";  // as `serve` takes it
   LoadFormat load_format = LoadFormat::kAuto;
@@ -34,33 +34,37 @@ struct VerifyOptions {
 };
 
 struct Setup {
-  int ranks = 1;
+  Parallelism layout;
   Transport transport = Transport::kAuto;
   Numerics numerics = Numerics::kExact;
   int chunk = kVerifyContext;
 
   const char* numerics_name() const { return numerics == Numerics::kExact ? "exact" : "fast"; }
-  const char* transport_name() const { return ranks == 1 ? "-" : name_of(transport); }
+  const char* transport_name() const { return layout.ranks() == 1 ? "-" : name_of(transport); }
+  std::string layout_name() const { return fmt::format("{}x{}", layout.tensor, layout.expert); }
   std::string name() const {
-    if (ranks == 1) return fmt::format("1 rank in chunks of {}", chunk);
-    return fmt::format("{} ranks over {} in chunks of {}", ranks, name_of(transport), chunk);
+    if (layout.ranks() == 1) return fmt::format("1 rank in chunks of {}", chunk);
+    const std::string sets = layout.expert == 1 ? "" : fmt::format(" as {}", layout_name());
+    return fmt::format("{} ranks{} over {} in chunks of {}", layout.ranks(), sets,
+                       name_of(transport), chunk);
   }
 };
 
-std::vector<Setup> choose_setups(const VerifyOptions& options) {
+std::vector<Setup> choose_setups(const VerifyOptions& options,
+                                 const std::vector<Parallelism>& layouts) {
   std::vector<Setup> setups;
-  for (const int ranks : options.ranks) {
-    if (ranks == 1) {
+  for (const Parallelism layout : layouts) {
+    if (layout.ranks() == 1) {
       setups.push_back({.numerics = options.numerics});
       continue;
     }
     for (const Transport transport : options.transports) {
-      setups.push_back({ranks, transport, options.numerics});
+      setups.push_back({layout, transport, options.numerics});
     }
   }
   // The reference is exact, and needs at least one other to be compared with.
   if (options.numerics == Numerics::kFast || setups.size() == 1) {
-    setups.insert(setups.begin(), Setup{setups[0].ranks, setups[0].transport});
+    setups.insert(setups.begin(), Setup{setups[0].layout, setups[0].transport});
   }
   for (size_t index = 1; index < setups.size(); ++index) {
     setups[index].chunk = kChunks[(index - 1) % std::size(kChunks)];
@@ -82,7 +86,8 @@ std::vector<std::string> serve_arguments(const VerifyOptions& options, const Mod
       "--cluster-port=0",
       "--device=" + options.device,
       options.load_format == LoadFormat::kDummy ? "--load-format=dummy" : "--load-format=auto",
-      fmt::format("--tensor-parallel-size={}", setup.ranks),
+      fmt::format("--tensor-parallel-size={}", setup.layout.tensor),
+      fmt::format("--expert-parallel-size={}", setup.layout.expert),
       fmt::format("--transport={}", name_of(setup.transport)),
       fmt::format("--numerics={}", setup.numerics_name()),
       fmt::format("--max-num-batched-tokens={}", setup.chunk),
@@ -115,8 +120,8 @@ std::string cell(const std::optional<Comparison>& result) {
 }
 
 // Rows are printed as they come, since a large model takes minutes for each.
-template <class Ranks, class Chunk, class Cells>
-void print_row(Ranks ranks, const char* transport, const char* numerics, Chunk chunk,
+template <class Chunk, class Cells>
+void print_row(const std::string& ranks, const char* transport, const char* numerics, Chunk chunk,
                const Cells& cells) {
   std::string row = fmt::format("{:<7}{:<13}{:<10}{:<7}", ranks, transport, numerics, chunk);
   for (const auto& text : cells) row += fmt::format("{:<13}", text);
@@ -124,11 +129,13 @@ void print_row(Ranks ranks, const char* transport, const char* numerics, Chunk c
   std::fflush(stdout);
 }
 
-void print_results(const Setup& setup, const CheckResults& results, bool is_reference) {
+void print_results(const Setup& setup, const CheckResults& results, bool routed,
+                   bool is_reference) {
   std::vector<std::string> cells;
   for (const auto& result : results) cells.push_back(cell(result));
   if (is_reference) cells[0] = "reference";
-  print_row(setup.ranks, setup.transport_name(), setup.numerics_name(), setup.chunk, cells);
+  print_row(routed ? setup.layout_name() : std::to_string(setup.layout.ranks()),
+            setup.transport_name(), setup.numerics_name(), setup.chunk, cells);
 }
 
 Status first_difference(const Setup& setup, const CheckResults& results) {
@@ -140,32 +147,31 @@ Status first_difference(const Setup& setup, const CheckResults& results) {
   return {};
 }
 
-Result<ModelSpec> prepare_model(const VerifyOptions& options) {
+Result<ModelSpec> read_model(const VerifyOptions& options) {
   LS_ASSIGN(const auto path, locate_model(options.model, ModelFiles::kConfig));
   LS_ASSIGN(ModelSpec spec, read_model_spec(path));
   LS_TRY(with_quantization(spec, options.kernels.quantization));
-  if (const auto layout = split_model(spec, std::ranges::max(options.ranks)); !layout) {
-    return within("--ranks", layout.error());
-  }
-  // Here a download shows its progress, and does not count against a server's time.
-  if (options.load_format != LoadFormat::kDummy) {
-    LS_TRY(locate_model(options.model, ModelFiles::kWeights));
-  }
   return spec;
 }
 
 Status run_verify(const VerifyOptions& options) {
-  LS_ASSIGN(const ModelSpec spec, prepare_model(options));
+  LS_ASSIGN(const ModelSpec spec, read_model(options));
+  LS_ASSIGN(const auto layouts, choose_layouts(spec, options.ranks, options.layouts));
+  // Here a download shows its progress, and does not count against a server's time.
+  if (options.load_format != LoadFormat::kDummy) {
+    LS_TRY(locate_model(options.model, ModelFiles::kWeights));
+  }
   const bool exact = options.numerics == Numerics::kExact;
   Checker checker(verify_cases(spec.vocab_size, context_for(spec)),
                   exact ? std::nullopt : std::optional(options.tolerance));
-  print_row("ranks", "transport", "numerics", "chunk", kCheckNames);
+  const bool routed = spec.experts.has_value();
+  print_row(routed ? "layout" : "ranks", "transport", "numerics", "chunk", kCheckNames);
   Status verdict;
-  for (bool first = true; const Setup& setup : choose_setups(options)) {
+  for (bool first = true; const Setup& setup : choose_setups(options, layouts)) {
     const auto results =
         check_server(serve_arguments(options, spec, setup), checker, options.start_timeout);
     if (!results) return within(setup.name(), results.error());
-    print_results(setup, *results, std::exchange(first, false));
+    print_results(setup, *results, routed, std::exchange(first, false));
     if (verdict) verdict = first_difference(setup, *results);
   }
   LS_TRY(verdict);
@@ -175,15 +181,6 @@ Status run_verify(const VerifyOptions& options) {
     fmt::print("Every logprob was within {:g} of the reference.\n", options.tolerance);
   }
   return {};
-}
-
-Result<std::vector<int>> parse_ranks(std::string_view text) {
-  std::vector<int> counts;
-  for (const std::string_view piece : split_list(text)) {
-    LS_ASSIGN(const int count, parse_int(piece, 1, 1024));
-    if (std::ranges::count(counts, count) == 0) counts.push_back(count);
-  }
-  return counts;
 }
 
 Result<std::vector<Transport>> parse_transports(std::string_view text) {
@@ -214,6 +211,8 @@ Command verify_command() {
       {"model", "MODEL", kModelHelp, verbatim(o->model), Form::kRequired},
       {"ranks", "LIST", "tensor-parallel sizes; the first is the reference [1,2,3,4]",
        parsed(o->ranks, parse_ranks), Form::kList},
+      {"layouts", "LIST", "tensor- by expert-parallel sizes [2x2,1x3,2x4,2x1 for experts]",
+       parsed(o->layouts, parse_layouts), Form::kList},
       {"transport", "LIST", "of auto, nccl, ucx, peer and peer-bounce [auto]",
        parsed(o->transports, parse_transports), Form::kList},
       {"device", "DEVICE", "as for serve [auto]", parsed(o->device, check_devices)},

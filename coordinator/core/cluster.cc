@@ -91,7 +91,7 @@ ClusterStatus Cluster::status() const {
   ClusterStatus status{.view = view(),
                        .model = membership_.model().value_or(""),
                        .wanted_replicas = options_.replicas,
-                       .ranks = options_.ranks,
+                       .parallelism = options_.parallelism,
                        .workers = membership_.workers()};
   for (const auto& [epoch, replica] : membership_.replicas()) {
     status.replicas.push_back({replica, static_cast<int>(router_.load(epoch))});

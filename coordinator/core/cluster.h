@@ -46,6 +46,7 @@ class Cluster {
 
   ClusterView view() const;
   ClusterStatus status() const;
+  const std::vector<LayerTotals>& expert_totals() const { return membership_.expert_totals(); }
   int live_requests() const { return router_.live(); }
 
  private:

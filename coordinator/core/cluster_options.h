@@ -12,8 +12,8 @@ struct ClusterOptions {
   std::string build;  // a worker of any other is refused
   EngineOptions engine;
   int replicas = 1;
-  int ranks = 1;          // of each replica
-  int max_queued = 4096;  // admitted requests that are not yet on a replica
+  Parallelism parallelism;  // of each replica
+  int max_queued = 4096;    // admitted requests that are not yet on a replica
   // A worker that says nothing for this long is dropped.
   std::chrono::milliseconds heartbeat_timeout = std::chrono::seconds(10);
   // How long an admitted request waits while no replica could continue it.
@@ -23,6 +23,9 @@ struct ClusterOptions {
   // For the two phases of forming a replica. The first may include a download.
   std::chrono::milliseconds load_timeout = std::chrono::seconds(3600);
   std::chrono::milliseconds connect_timeout = std::chrono::seconds(300);
+
+  // The sequences that one step of a replica can run.
+  int batch_size() const { return engine.max_num_seqs * parallelism.attention_groups(); }
 };
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/range.h"
 #include "coordinator/core/dispatcher.h"
 #include "coordinator/core/replica.h"
 
@@ -17,7 +18,9 @@ struct WorkerStatus {
   // "spare", "loading", "loaded", "connecting", "ready", "serving", "draining" or "releasing"
   std::string state;
   std::optional<Shard> holds;
-  std::optional<int> replica;  // its index
+  std::optional<int> replica;           // its index
+  Range experts;                        // empty unless it is a rank of a mixture of experts
+  std::optional<int64_t> weight_bytes;  // once its rank is ready
 };
 
 struct ReplicaStatus {
@@ -30,7 +33,7 @@ struct ClusterStatus {
   ClusterView view;
   std::string model;
   int wanted_replicas = 0;
-  int ranks = 0;
+  Parallelism parallelism;
   std::vector<ReplicaStatus> replicas;
   std::vector<WorkerStatus> workers;
 };

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "base/engine.h"
 #include "base/error.h"
@@ -31,6 +32,15 @@ struct ClusterView {
   EngineStats engine;     // summed over replicas; totals include replicas that are gone
 };
 
+// What one routed layer's experts have done, over all replicas, those that are gone included.
+struct LayerTotals {
+  int layer = 0;
+  std::vector<int64_t> tokens;  // of each expert
+  int64_t reads = 0;            // summed over the experts
+
+  bool operator==(const LayerTotals&) const = default;
+};
+
 // The cluster as the API sees it: token requests in, updates out. Thread-safe.
 class Dispatcher {
  public:
@@ -49,6 +59,9 @@ class Dispatcher {
   virtual void cancel(RequestId id) = 0;
 
   virtual ClusterView view() const = 0;
+
+  // Of every routed layer, once the model is known. It is too large to be part of each view.
+  virtual std::vector<LayerTotals> expert_totals() const = 0;
 };
 
 }  // namespace lockstep

@@ -12,9 +12,12 @@ void Membership::assign(Recruiter::Crew crew) {
   std::vector<WorkerId> ranks;
   for (const Recruiter::Recruit& recruit : crew) ranks.push_back(recruit.worker);
   const Replica& replica = table_.add(ranks, roster_.at(ranks.front()).hello.device.family, now_);
-  for (auto& [id, order] : crew) {
+  for (auto& [id, order, experts] : crew) {
     WorkerRecord& worker = roster_.at(id);
-    worker.role = {.epoch = replica.epoch, .replica = replica.index, .rank = order.shard.rank};
+    worker.role = {.epoch = replica.epoch,
+                   .replica = replica.index,
+                   .rank = order.part.rank,
+                   .experts = experts};
     worker.hello.holds = order;
     roster_.set_state(id, WorkerState::kRank);
     roster_.notify(Notice::Kind::kAssigned, id,
@@ -89,7 +92,7 @@ void Membership::open(Replica& replica) {
     worker.role.advanced = now_;
     const EngineInfo& info = *worker.role.ready;
     const std::string as =
-        options_.ranks == 1
+        replica.ranks.size() == 1
             ? ""
             : fmt::format(" as rank {}, over {}", worker.role.rank, name_of(info.transport));
     roster_.notify(Notice::Kind::kReady, id,

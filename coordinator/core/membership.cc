@@ -27,6 +27,7 @@ Membership::Membership(const ClusterOptions& options, Commands& commands)
       recruiter_(options, roster_, commands) {}
 
 void Membership::set_model(std::string model, ModelSpec spec) {
+  expert_tally_ = ExpertTally(spec);
   recruiter_.set_model(std::move(model), std::move(spec));
 }
 
@@ -71,6 +72,14 @@ void Membership::on(WorkerId id, const Heartbeat& heartbeat) {
   if (!replica_of(id, heartbeat.epoch) || heartbeat.progress == role.progress) return;
   role.progress = heartbeat.progress;
   role.advanced = now_;
+}
+
+// Ranks that share experts see the same tokens, so only the first of them is counted.
+void Membership::on(WorkerId id, const ExpertReport& report) {
+  Role& role = roster_.at(id).role;
+  if (!replica_of(id, report.epoch) || role.rank % options_.parallelism.expert_sharers() != 0)
+    return;
+  expert_tally_.add(report.layers, role.experts, role.counted);
 }
 
 // The rank that notices is seldom the one at fault. That one is named when it fails to release.
@@ -139,10 +148,13 @@ std::vector<WorkerStatus> Membership::workers() const {
   for (const auto& [id, worker] : roster_.all()) {
     if (!has_joined(worker)) continue;
     const Hello& hello = worker.hello;
-    const bool is_rank = worker.state == WorkerState::kRank;
-    workers.push_back({id, hello.host, hello.pid, hello.device, state_of(worker, table_.all()),
-                       hello.holds ? std::optional(hello.holds->shard) : std::nullopt,
-                       is_rank ? std::optional(worker.role.replica) : std::nullopt});
+    WorkerStatus& status = workers.emplace_back(
+        WorkerStatus{id, hello.host, hello.pid, hello.device, state_of(worker, table_.all())});
+    if (hello.holds) status.holds = hello.holds->part.shard();
+    if (worker.state != WorkerState::kRank) continue;
+    status.replica = worker.role.replica;
+    status.experts = worker.role.experts;
+    if (worker.role.ready) status.weight_bytes = worker.role.ready->weight_bytes;
   }
   return workers;
 }

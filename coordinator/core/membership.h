@@ -6,6 +6,7 @@
 
 #include "coordinator/core/cluster_options.h"
 #include "coordinator/core/cluster_status.h"
+#include "coordinator/core/expert_tally.h"
 #include "coordinator/core/recruiter.h"
 #include "coordinator/core/replica_table.h"
 #include "coordinator/core/roster.h"
@@ -34,6 +35,7 @@ class Membership {
   void on(WorkerId id, const Heartbeat& heartbeat);
   void on(WorkerId id, Loaded loaded);
   void on(WorkerId id, const Ready& ready);
+  void on(WorkerId id, const ExpertReport& report);
   void on(WorkerId id, const Broken& broken);
   void on(WorkerId id, const Released& released);
   void on(WorkerId id, const Failed& failed);
@@ -63,6 +65,7 @@ class Membership {
   // Fills in what concerns workers and replicas.
   void describe(ClusterView& view) const;
   std::vector<WorkerStatus> workers() const;
+  const std::vector<LayerTotals>& expert_totals() const { return expert_tally_.totals(); }
 
  private:
   Replica* replica_of(WorkerId id, Epoch epoch);
@@ -91,6 +94,7 @@ class Membership {
   Roster roster_;
   ReplicaTable table_;
   Recruiter recruiter_;
+  ExpertTally expert_tally_;
   std::vector<Epoch> voided_;
   std::optional<std::string> fingerprint_;  // of the first replica whose ranks all agreed
   int64_t failovers_ = 0;

@@ -17,11 +17,12 @@ int64_t usable_bytes(const DeviceInfo& device, int sharers, const EngineOptions&
 // What a rank holds, in bytes, worked out from the model's shape and number formats alone.
 struct RankMemory {
   int64_t weights = 0;
-  int64_t whole_weights = 0;  // of those, the part that every rank holds
-  int64_t scratch = 0;        // a step's activations, and the kernels' workspace
-  int64_t reserve = 0;        // the GPU runtime's own
-  int64_t least_cache = 0;    // the room that the cache needs to be of use
-  int64_t token = 0;          // keys and values of one position in one layer
+  int64_t whole_weights = 0;   // of those, the part that every rank holds
+  int64_t expert_weights = 0;  // and the part that is routed experts
+  int64_t scratch = 0;         // a step's activations, and the kernels' workspace
+  int64_t reserve = 0;         // the GPU runtime's own
+  int64_t least_cache = 0;     // the room that the cache needs to be of use
+  int64_t token = 0;           // keys and values of one position in one layer
 
   int64_t fixed() const { return weights + scratch + reserve; }
   int64_t needed() const { return fixed() + least_cache; }
@@ -29,10 +30,10 @@ struct RankMemory {
 
 class MemoryEstimate {
  public:
-  // Both must outlive this. The options' quantization is applied here.
+  // The options must outlive this. Their quantization is applied here.
   MemoryEstimate(const ModelSpec& spec, const EngineOptions& options, bool gpu);
 
-  RankMemory rank(const ShardLayout& layout, int rank) const;
+  RankMemory rank(const ReplicaLayout& layout, int rank) const;
 
   // The cache of a rank that may take `usable` bytes.
   int64_t cache_bytes(const RankMemory& memory, int64_t usable) const;
@@ -46,16 +47,22 @@ class MemoryEstimate {
   int least_context() const;
 
  private:
+  struct Part;
+
   int64_t matrix_bytes(const TensorSpec& matrix, int64_t rows, int64_t columns) const;
-  void add_weights(const ShardLayout& layout, int rank, RankMemory& memory) const;
-  int64_t scratch_bytes(const ShardLayout& layout, int rank) const;
-  int64_t workspace_bytes(const ShardLayout& layout, int rank) const;
+  int64_t rows_bytes(const TensorSpec& matrix, int64_t rows) const;
+  int64_t divided_bytes(const LayerTensors& layer, const Part& part) const;
+  int64_t whole_bytes(const LayerTensors& layer) const;
+  void add_weights(const Part& part, RankMemory& memory) const;
+  int64_t scratch_bytes(const Part& part) const;
+  int64_t workspace_bytes(const Part& part) const;
   int64_t sequence_bytes(const RankMemory& memory, int length) const;
 
-  const ModelSpec& spec_;
+  const ModelSpec spec_;
   const EngineOptions& options_;
   const TensorManifest tensors_;
-  const bool blocked_;  // some matrix is
+  const bool blocked_;
+  const bool splits_inputs_;
   const bool gpu_;
   const int step_tokens_;
   const int activation_size_;

@@ -12,8 +12,8 @@ namespace {
 
 // The candidates of one device family.
 struct Family {
-  Family(const ModelSpec& spec, const EngineOptions& options, bool on_gpu)
-      : gpu(on_gpu), sizer(spec, options, on_gpu) {}
+  Family(const ModelSpec& spec, const EngineOptions& options, Parallelism parallelism, bool on_gpu)
+      : gpu(on_gpu), sizer(spec, options, parallelism, on_gpu) {}
 
   bool gpu;
   ShardSizer sizer;
@@ -26,19 +26,19 @@ struct Family {
 
 using Families = std::map<std::string_view, Family>;
 
-const HeldShard* useful_shard(const CandidateWorker& candidate, int ranks) {
-  if (!candidate.holds) return nullptr;
-  const Shard shard = candidate.holds->shard;
-  return shard.ranks == ranks && shard.rank >= 0 && shard.rank < ranks ? &*candidate.holds
-                                                                       : nullptr;
+const ModelPart* useful_part(const CandidateWorker& candidate, Parallelism parallelism) {
+  const std::optional<ModelPart>& part = candidate.holds;
+  if (!part || part->parallelism != parallelism) return nullptr;
+  return part->rank >= 0 && part->rank < parallelism.ranks() ? &*part : nullptr;
 }
 
-Families sort_into_families(const ModelSpec& spec, const EngineOptions& options, int ranks,
-                            std::span<const CandidateWorker> candidates) {
+Families sort_into_families(const ModelSpec& spec, const EngineOptions& options,
+                            Parallelism parallelism, std::span<const CandidateWorker> candidates) {
   Families families;
   for (size_t index = 0; const CandidateWorker& candidate : candidates) {
     const DeviceInfo& info = candidate.device;
-    Family& family = families.try_emplace(info.family, spec, options, is_gpu(info)).first->second;
+    Family& family =
+        families.try_emplace(info.family, spec, options, parallelism, is_gpu(info)).first->second;
     const size_t host = family.hosts.try_emplace(candidate.host, family.hosts.size()).first->second;
     const size_t device =
         family.devices.try_emplace({host, info.id}, family.devices.size()).first->second;
@@ -49,7 +49,7 @@ Families sort_into_families(const ModelSpec& spec, const EngineOptions& options,
     family.seats.push_back({.candidate = index++,
                             .host = host,
                             .device = device,
-                            .holds = useful_shard(candidate, ranks)});
+                            .holds = useful_part(candidate, parallelism)});
   }
   for (auto& [name, family] : families) {
     for (Seat& seat : family.seats) {
@@ -125,15 +125,17 @@ Placement place_greedily(Families& families, WorkerPool::Rules rules, int replic
 
 }  // namespace
 
-Placement place(const ModelSpec& spec, const EngineOptions& options, int ranks, int replicas,
-                std::span<const CandidateWorker> candidates) {
-  Families families = sort_into_families(spec, options, ranks, candidates);
+Placement place(const ModelSpec& spec, const EngineOptions& options, Parallelism parallelism,
+                int replicas, std::span<const CandidateWorker> candidates) {
+  Families families = sort_into_families(spec, options, parallelism, candidates);
+  const int ranks = parallelism.ranks();
   WorkerPool::Rules rules{.ranks = ranks};
-  if (const Result<ShardLayout> layout = split_model(spec, ranks); !layout) {
+  if (const Result<ReplicaLayout> layout = split_replica(spec, parallelism); !layout) {
     Placement placement = place_greedily(families, rules, 0, candidates);
     placement.shortfall = layout.error().message;
     return placement;
   }
+  rules.clique = clique_size(parallelism);
   rules.check_memory = ranks > 1 || fits_some_worker_whole(families);
   Placement placement = place_greedily(families, rules, replicas, candidates);
   if (placement.shortfall.empty() || placement.replicas.empty() ||

@@ -11,18 +11,10 @@
 
 namespace lockstep {
 
-// Weights of this model that a worker has loaded.
-struct HeldShard {
-  Shard shard;
-  std::vector<int> shares;  // as in split_model()
-
-  bool operator==(const HeldShard&) const = default;
-};
-
 struct CandidateWorker {
   std::string host;
   DeviceInfo device;
-  std::optional<HeldShard> holds;
+  std::optional<ModelPart> holds;  // of this model
   // A worker that is not free gets no place, but still counts as a sharer of its device.
   bool free = true;
   // Sharers are counted among the candidates. This raises the count, for workers yet to join.
@@ -38,7 +30,7 @@ struct PlacedRank {
 
 struct PlacedReplica {
   std::vector<PlacedRank> ranks;  // in rank order
-  std::vector<int> shares;        // as in split_model(); empty when the split is even
+  std::vector<int> shares;        // as in split_replica(); empty when the split is even
 
   bool operator==(const PlacedReplica&) const = default;
 };
@@ -50,14 +42,14 @@ struct Placement {
   std::string shortfall;
 };
 
-// Forms up to `replicas` replicas of `ranks` ranks from the free candidates. A replica has one
-// device family. In falling order of weight, it is on GPUs, on the fewest hosts, on distinct
-// devices, evenly split, and made of workers that hold their shard already. Ties go to earlier
-// candidates.
+// Forms up to `replicas` replicas from the free candidates. A replica has one device family. In
+// falling order of weight, it is on GPUs, has each attention group and the sharers of each set of
+// experts on one host, is on the fewest hosts, on distinct devices, evenly split, and made of
+// workers that hold their part already. Ties go to earlier candidates.
 //
 // A replica of one rank is formed even if it seems too large for every device, since its worker
 // then refuses with measured figures in place of estimates.
-Placement place(const ModelSpec& spec, const EngineOptions& options, int ranks, int replicas,
-                std::span<const CandidateWorker> candidates);
+Placement place(const ModelSpec& spec, const EngineOptions& options, Parallelism parallelism,
+                int replicas, std::span<const CandidateWorker> candidates);
 
 }  // namespace lockstep

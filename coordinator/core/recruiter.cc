@@ -81,9 +81,9 @@ std::vector<Recruiter::Crew> Recruiter::recruit(int wanted, const std::string& f
     if (!family.empty() && worker.device.family != family)
       narrowed |= std::exchange(worker.free, false);
   }
-  Placement placement = place(spec_, options_.engine, options_.ranks, wanted, alike);
+  Placement placement = place(spec_, options_.engine, options_.parallelism, wanted, alike);
   if (narrowed && placement.replicas.empty()) {
-    placement = place(spec_, options_.engine, options_.ranks, wanted, candidates);
+    placement = place(spec_, options_.engine, options_.parallelism, wanted, candidates);
   } else if (narrowed) {
     placement.shortfall.clear();
     retry_at_ = now;  // the other families may fill what is left
@@ -119,7 +119,7 @@ CandidateWorker Recruiter::candidate(const WorkerRecord& worker) const {
                             .free = worker.state == WorkerState::kSpare,
                             .least_sharers = hello.device_sharers};
   if (holds_this_model(hello) && worker.failed_formings < kSuspectFormings) {
-    candidate.holds = HeldShard{hello.holds->shard, hello.holds->shares};
+    candidate.holds = hello.holds->part;
   }
   return candidate;
 }
@@ -133,14 +133,16 @@ bool Recruiter::holds_this_model(const Hello& hello) const {
 
 Recruiter::Crew Recruiter::crew_of(const PlacedReplica& replica,
                                    const std::vector<WorkerId>& ids) const {
+  const ReplicaLayout layout = *split_replica(spec_, options_.parallelism, replica.shares);
   Crew crew;
   for (int rank = 0; const PlacedRank& placed : replica.ranks) {
     const WorkerId id = ids[placed.candidate];
     const Hello& hello = roster_.at(id).hello;
-    LoadOrder order{*model_, options_.engine, {rank++, options_.ranks}, replica.shares};
+    const Range experts = spec_.experts ? layout.experts[rank].experts : Range{};
+    LoadOrder order{*model_, options_.engine, {options_.parallelism, rank++, replica.shares}};
     order.options.device_sharers = placed.device_sharers;
     if (hello.holds && can_keep(*hello.holds, order, hello.device)) order = *hello.holds;
-    crew.push_back({id, std::move(order)});
+    crew.push_back({id, std::move(order), experts});
   }
   return crew;
 }

@@ -27,6 +27,7 @@ class Recruiter {
   struct Recruit {
     WorkerId worker = 0;
     LoadOrder order;
+    Range experts;  // that the order comes to
   };
   using Crew = std::vector<Recruit>;  // in rank order
 

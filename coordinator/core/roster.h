@@ -5,7 +5,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "base/range.h"
 #include "coordinator/core/commands.h"
 
 namespace lockstep {
@@ -23,11 +25,13 @@ struct Role {
   Epoch epoch = kNoEpoch;
   int replica = 0;
   int rank = 0;
+  Range experts;  // empty for a dense model
   bool served = false;
   std::optional<Loaded> loaded;
   std::optional<EngineInfo> ready;
   int64_t progress = 0;
-  Instant advanced{};  // when it last made progress, or was told to release
+  Instant advanced{};               // when it last made progress, or was told to release
+  std::vector<ExpertLoad> counted;  // as in ExpertTally::add()
 };
 
 struct WorkerRecord {

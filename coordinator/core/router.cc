@@ -20,7 +20,7 @@ Router::Router(const ClusterOptions& options, const Replicas& replicas, Commands
     : options_(options),
       replicas_(replicas),
       commands_(commands),
-      room_(2 * options.engine.max_num_seqs) {}
+      room_(2 * options.batch_size()) {}
 
 Result<RequestId> Router::admit(Request request) {
   if (queued() >= options_.max_queued) {
@@ -64,7 +64,7 @@ void Router::recall(Epoch epoch) {
 
   // A replica admits in the order sent, so the requests behind its first batch were only waiting.
   // One that was told to stop did not die of a request.
-  int to_blame = load->kind.leaving ? 0 : options_.engine.max_num_seqs;
+  int to_blame = load->kind.leaving ? 0 : options_.batch_size();
   int replayed = 0;
   for (const RequestId id : load->requests) {
     Entry& entry = requests_.at(id);
@@ -173,7 +173,7 @@ const Router::Load& Router::prefer_cached(const Load& least, const RequestRecord
                                           std::span<const PrefixMark> marks) const {
   if (!record.can_use_cache()) return least;
   // No prefix is worth waiting for a place in a batch, when another batch has one.
-  const int batch = options_.engine.max_num_seqs;
+  const int batch = options_.batch_size();
   const int most = (least.size() < batch ? batch : room_) - 1;
   for (const PrefixMark& mark : marks | std::views::reverse) {
     const int64_t lead = int64_t{allowed_lead(least.size())} * mark.pages / marks.back().pages;

@@ -1,5 +1,7 @@
 #include "coordinator/core/shard_sizer.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -13,8 +15,9 @@ constexpr int kLargestShare = 100;
 
 }  // namespace
 
-ShardSizer::ShardSizer(const ModelSpec& spec, const EngineOptions& options, bool gpu)
-    : spec_(spec), estimate_(spec, options, gpu) {}
+ShardSizer::ShardSizer(const ModelSpec& spec, const EngineOptions& options, Parallelism parallelism,
+                       bool gpu)
+    : spec_(spec), parallelism_(parallelism), estimate_(spec, options, gpu) {}
 
 const std::optional<ShardSizer::Shares>& ShardSizer::choose(const std::vector<int64_t>& usable,
                                                             const Shares& held) {
@@ -25,18 +28,19 @@ const std::optional<ShardSizer::Shares>& ShardSizer::choose(const std::vector<in
 
 std::optional<ShardSizer::Shares> ShardSizer::compute(std::span<const int64_t> usable,
                                                       const Shares& held) const {
-  const std::optional<int> even = context(usable, {});
+  const std::optional<int> even = context(parallelism_, usable, {});
   if (even == estimate_.wanted_context()) return Shares{};
-  if (!held.empty() && context(usable, held)) return held;
-  if (Shares shares = proportional(usable); context(usable, shares) > even) return shares;
+  if (!held.empty() && context(parallelism_, usable, held)) return held;
+  if (Shares shares = proportional(usable); context(parallelism_, usable, shares) > even)
+    return shares;
   return even ? std::optional(Shares{}) : std::nullopt;
 }
 
 // The longest sequence that every rank holds, or nothing if a rank does not fit.
-std::optional<int> ShardSizer::context(std::span<const int64_t> usable,
+std::optional<int> ShardSizer::context(Parallelism parallelism, std::span<const int64_t> usable,
                                        const Shares& shares) const {
-  const int ranks = static_cast<int>(usable.size());
-  const Result<ShardLayout> layout = split_model(spec_, ranks, shares);
+  const int ranks = parallelism.ranks();
+  const Result<ReplicaLayout> layout = split_replica(spec_, parallelism, shares);
   if (!layout) return std::nullopt;
   int longest = estimate_.wanted_context();
   for (int rank = 0; rank < ranks; ++rank) {
@@ -49,9 +53,12 @@ std::optional<int> ShardSizer::context(std::span<const int64_t> usable,
 
 // In proportion to what is left beside the things that no split makes smaller.
 ShardSizer::Shares ShardSizer::proportional(std::span<const int64_t> usable) const {
-  const RankMemory memory = estimate_.rank(*split_model(spec_, static_cast<int>(usable.size())), 0);
+  const RankMemory memory = estimate_.rank(*split_replica(spec_, parallelism_), 0);
+  // An attention group needs its weights and its cache however few experts it takes.
+  const int64_t taken = parallelism_.attention_groups() > 1
+                            ? memory.needed() - memory.expert_weights
+                            : memory.whole_weights + memory.scratch + memory.reserve;
   const auto room = [&](int64_t bytes) {
-    const int64_t taken = memory.whole_weights + memory.scratch + memory.reserve;
     return static_cast<double>(std::max<int64_t>(1, bytes - taken));
   };
   const double most = room(std::ranges::max(usable));
@@ -62,30 +69,47 @@ ShardSizer::Shares ShardSizer::proportional(std::span<const int64_t> usable) con
   return shares;
 }
 
-std::optional<int> ShardSizer::fewest_ranks(int64_t usable) const {
-  for (int ranks = 1; ranks <= spec_.heads; ++ranks) {
-    if (context(std::vector(ranks, usable), {})) return ranks;
+// The least value of either size that would do, with the other as it is.
+std::vector<std::string> ShardSizer::flags_that_fit(int64_t usable) const {
+  const auto fits = [&](Parallelism sizes) {
+    return context(sizes, std::vector(sizes.ranks(), usable), {}).has_value();
+  };
+  std::vector<std::string> flags;
+  for (int tensor = 1; tensor <= spec_.heads; ++tensor) {
+    if (!fits({tensor, parallelism_.expert})) continue;
+    flags.push_back(fmt::format("--tensor-parallel-size {}", tensor));
+    break;
   }
-  return std::nullopt;
+  const int experts = spec_.experts ? spec_.experts->routing.experts : 0;
+  const int step = parallelism_.tensor;
+  for (int sets = 2 * step; sets <= experts; sets += step) {
+    // More sets are of no use unless the largest shrinks.
+    if (ceil_div(experts, sets) == ceil_div(experts, sets - step) || !fits({step, sets})) continue;
+    flags.push_back(fmt::format("--expert-parallel-size {}", sets));
+    break;
+  }
+  return flags;
 }
 
 std::string ShardSizer::shortfall(std::span<const int64_t> usable) const {
-  const int ranks = static_cast<int>(usable.size());
-  const ShardLayout layout = *split_model(spec_, ranks);
+  const int ranks = parallelism_.ranks();
+  const ReplicaLayout layout = *split_replica(spec_, parallelism_);
   RankMemory most;
   for (int rank = 0; rank < ranks; ++rank) {
     const RankMemory memory = estimate_.rank(layout, rank);
     if (memory.needed() > most.needed()) most = memory;
   }
   const auto [least_usable, most_usable] = std::ranges::minmax(usable);
+  std::string sizes = fmt::format("--tensor-parallel-size {}", parallelism_.tensor);
+  if (spec_.experts) sizes += fmt::format(" and --expert-parallel-size {}", parallelism_.expert);
   std::string text = fmt::format(
-      "with --tensor-parallel-size {} a worker needs about {} ({} of weights, {} for a KV cache of "
+      "with {} a worker needs about {} ({} of weights, {} for a KV cache of "
       "{} tokens and {} to work in), and the largest free ones may use {}",
-      ranks, ByteSize{most.needed()}, ByteSize{most.weights}, ByteSize{most.least_cache},
+      sizes, ByteSize{most.needed()}, ByteSize{most.weights}, ByteSize{most.least_cache},
       estimate_.least_context(), ByteSize{most.scratch + most.reserve}, ByteSize{least_usable});
   if (most_usable > least_usable) text += fmt::format(" to {}", ByteSize{most_usable});
-  if (const std::optional<int> enough = fewest_ranks(least_usable)) {
-    text += fmt::format("; --tensor-parallel-size {} would fit in {} a worker", *enough,
+  if (const std::vector<std::string> flags = flags_that_fit(least_usable); !flags.empty()) {
+    text += fmt::format("; {} would fit in {} a worker", fmt::join(flags, " or "),
                         ByteSize{least_usable});
   }
   return text;

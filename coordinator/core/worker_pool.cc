@@ -1,6 +1,7 @@
 #include "coordinator/core/worker_pool.h"
 
 #include <algorithm>
+#include <iterator>
 #include <ranges>
 #include <tuple>
 #include <utility>
@@ -14,26 +15,6 @@ void sort_largest_first(std::vector<Seat>& seats) {
 
 void keep_better(std::optional<Proposal>& best, const std::optional<Proposal>& other) {
   if (other && (!best || other->cost < best->cost)) best = other;
-}
-
-// Workers that hold a shard keep its rank. The others fill the gaps, host by host.
-std::vector<Seat> in_rank_order(std::vector<Seat> seats) {
-  std::ranges::stable_sort(seats, {}, &Seat::host);
-  std::vector<Seat> ranks(seats.size());
-  std::vector<bool> filled(seats.size());
-  std::vector<Seat> others;
-  for (const Seat& seat : seats) {
-    if (seat.holds && !filled[seat.holds->shard.rank]) {
-      ranks[seat.holds->shard.rank] = seat;
-      filled[seat.holds->shard.rank] = true;
-    } else {
-      others.push_back(seat);
-    }
-  }
-  for (size_t rank = 0, next = 0; rank < ranks.size(); ++rank) {
-    if (!filled[rank]) ranks[rank] = others[next++];
-  }
-  return ranks;
 }
 
 }  // namespace
@@ -91,6 +72,7 @@ std::optional<Proposal> WorkerPool::across_hosts() {
     std::vector<const Host*> hosts;
     for (const auto& entry : ranking) hosts.push_back(std::get<const Host*>(entry));
     keep_better(best, from_first_hosts(hosts));
+    if (rules_.clique > 1 && !rules_.frugal) keep_better(best, clique_by_clique(hosts, by_memory));
   }
   return best;
 }
@@ -116,6 +98,29 @@ std::optional<Proposal> WorkerPool::from_first_hosts(std::span<const Host* const
   return from_first(fewest == counts.end() ? enough : *fewest);
 }
 
+// Takes whole cliques from each host in turn, and only then the workers that are left over.
+std::optional<Proposal> WorkerPool::clique_by_clique(std::span<const Host* const> hosts,
+                                                     bool largest) {
+  std::vector<int> counts(hosts.size());
+  int missing = rules_.ranks;
+  for (const int step : {rules_.clique, 1}) {
+    for (size_t i = 0; i < hosts.size(); ++i) {
+      const int left = static_cast<int>(hosts[i]->seats.size()) - counts[i];
+      const int taken = std::min(missing, left - left % step);
+      counts[i] += taken;
+      missing -= taken;
+    }
+  }
+  if (missing > 0) return std::nullopt;
+  std::vector<Seat> seats;
+  for (size_t i = 0; i < hosts.size(); ++i) {
+    const std::span<const Seat> all = hosts[i]->seats;
+    std::ranges::copy(preferred(largest ? all.first(counts[i]) : all, counts[i]),
+                      std::back_inserter(seats));
+  }
+  return evaluate(std::move(seats));
+}
+
 // `seats` are largest first.
 std::optional<Proposal> WorkerPool::among(std::span<const Seat> seats) {
   const int ranks = rules_.ranks;
@@ -125,13 +130,13 @@ std::optional<Proposal> WorkerPool::among(std::span<const Seat> seats) {
     mixed.insert(mixed.end(), seats.end() - (ranks - large), seats.end());
     if (std::optional<Proposal> proposal = evaluate(std::move(mixed))) return proposal;
   }
-  std::optional<Proposal> best = evaluate(preferred(seats));
+  std::optional<Proposal> best = evaluate(preferred(seats, ranks));
   keep_better(best, evaluate({seats.begin(), seats.begin() + ranks}));
   return best;
 }
 
-// Picks one by one: on the idlest device, then holding a shard that is still wanted, then largest.
-std::vector<Seat> WorkerPool::preferred(std::span<const Seat> seats) const {
+// Picks one by one: on the idlest device, then holding a part that is still wanted, then largest.
+std::vector<Seat> WorkerPool::preferred(std::span<const Seat> seats, int count) const {
   struct Option {
     Seat seat;
     int load = 0;
@@ -141,22 +146,21 @@ std::vector<Seat> WorkerPool::preferred(std::span<const Seat> seats) const {
   for (const Seat& seat : seats)
     options.push_back({seat, device_loads_[seat.device], !!seat.holds});
   std::vector<Seat> picked;
-  while (std::ssize(picked) < rules_.ranks) {
+  while (std::ssize(picked) < count) {
     const auto next = std::ranges::min_element(
         options, {}, [](const Option& option) { return std::pair(option.load, !option.useful); });
     const Seat seat = picked.emplace_back(next->seat);
     options.erase(next);
     for (Option& option : options) {
       option.load += option.seat.device == seat.device;
-      if (option.useful && seat.holds)
-        option.useful = option.seat.holds->shard != seat.holds->shard;
+      if (option.useful && seat.holds) option.useful = option.seat.holds->rank != seat.holds->rank;
     }
   }
   return picked;
 }
 
 std::optional<Proposal> WorkerPool::evaluate(std::vector<Seat> seats) {
-  Proposal proposal{.seats = in_rank_order(std::move(seats))};
+  Proposal proposal{.seats = in_rank_order(std::move(seats), rules_.clique)};
   const std::span<const Seat> ranks = proposal.seats;
   if (rules_.check_memory) {
     std::vector<int64_t> usable;
@@ -170,6 +174,7 @@ std::optional<Proposal> WorkerPool::evaluate(std::vector<Seat> seats) {
 
   Proposal::Cost& cost = proposal.cost;
   cost = {.on_cpu = !rules_.gpu,
+          .split_cliques = count_split_cliques(ranks, rules_.clique),
           .uneven = !proposal.shares.empty(),
           .first_candidate = std::ranges::min(ranks, {}, &Seat::candidate).candidate};
   for (int rank = 0; const Seat& seat : ranks) {
@@ -177,8 +182,7 @@ std::optional<Proposal> WorkerPool::evaluate(std::vector<Seat> seats) {
     cost.hosts += std::ranges::count(earlier, seat.host, &Seat::host) == 0;
     cost.crowding += device_loads_[seat.device] +
                      static_cast<int>(std::ranges::count(earlier, seat.device, &Seat::device));
-    cost.loads +=
-        !seat.holds || seat.holds->shard.rank != rank || seat.holds->shares != proposal.shares;
+    cost.loads += !seat.holds || seat.holds->rank != rank || seat.holds->shares != proposal.shares;
     ++rank;
   }
   return proposal;

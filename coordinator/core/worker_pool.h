@@ -7,25 +7,17 @@
 #include <vector>
 
 #include "coordinator/core/placement.h"
+#include "coordinator/core/rank_order.h"
 #include "coordinator/core/shard_sizer.h"
 
 namespace lockstep {
-
-// A free candidate, as placement sees it.
-struct Seat {
-  size_t candidate = 0;
-  size_t host = 0;    // numbered within the family
-  size_t device = 0;  // likewise
-  int sharers = 1;
-  int64_t usable = 0;
-  const HeldShard* holds = nullptr;  // only a shard of the wanted number of ranks
-};
 
 // A replica that could be formed.
 struct Proposal {
   // The lower the better, field by field.
   struct Cost {
     bool on_cpu = false;
+    int split_cliques = 0;
     int hosts = 0;
     int crowding = 0;  // pairs of ranks on one device, counting those of other replicas
     bool uneven = false;
@@ -45,6 +37,7 @@ class WorkerPool {
  public:
   struct Rules {
     int ranks = 1;
+    int clique = 1;  // from clique_size()
     bool gpu = false;
     bool check_memory = true;
     bool frugal = false;  // use as few of the large workers as will do
@@ -69,8 +62,9 @@ class WorkerPool {
 
   std::optional<Proposal> across_hosts();
   std::optional<Proposal> from_first_hosts(std::span<const Host* const> hosts);
+  std::optional<Proposal> clique_by_clique(std::span<const Host* const> hosts, bool largest);
   std::optional<Proposal> among(std::span<const Seat> seats);
-  std::vector<Seat> preferred(std::span<const Seat> seats) const;
+  std::vector<Seat> preferred(std::span<const Seat> seats, int count) const;
   std::optional<Proposal> evaluate(std::vector<Seat> seats);
 
   Rules rules_;

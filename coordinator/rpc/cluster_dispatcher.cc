@@ -37,6 +37,11 @@ ClusterView ClusterDispatcher::view() const {
   return cluster_.view();
 }
 
+std::vector<LayerTotals> ClusterDispatcher::expert_totals() const {
+  const std::lock_guard lock(mutex_);
+  return cluster_.expert_totals();
+}
+
 ClusterStatus ClusterDispatcher::status() const {
   const std::lock_guard lock(mutex_);
   return cluster_.status();

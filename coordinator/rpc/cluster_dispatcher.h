@@ -32,6 +32,7 @@ class ClusterDispatcher final : public Dispatcher {
   Result<RequestId> submit(Request request, Sink sink) override;
   void cancel(RequestId id) override;
   ClusterView view() const override;
+  std::vector<LayerTotals> expert_totals() const override;
 
   // As in Cluster.
   void set_model(std::string model, ModelSpec spec);

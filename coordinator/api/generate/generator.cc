@@ -67,7 +67,7 @@ std::string Generator::render_metrics() const {
   std::unique_lock lock(mutex_);
   const auto open_requests = static_cast<int>(open_.size());
   lock.unlock();
-  return metrics_.render(cluster, open_requests);
+  return metrics_.render(cluster, dispatcher_.expert_totals(), open_requests);
 }
 
 Result<Serving> Generator::serving(std::string_view name) const {

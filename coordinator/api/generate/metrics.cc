@@ -1,5 +1,6 @@
 #include "coordinator/api/generate/metrics.h"
 
+#include <fmt/compile.h>
 #include <prometheus/counter.h>
 #include <prometheus/histogram.h>
 #include <prometheus/metric_family.h>
@@ -73,6 +74,31 @@ std::vector<MetricFamily> sample_cluster(const ClusterView& cluster, int open_re
   };
 }
 
+// A scrape runs on the thread that streams tokens, and there may be tens of thousands of these
+// series. prometheus-cpp would allocate labels for each, and print it through an ostream.
+std::string render_experts(std::span<const LayerTotals> layers) {
+  if (layers.empty()) return {};
+  fmt::memory_buffer text;
+  const fmt::appender out(text);
+  const auto begin_counter = [&](const char* name, const char* help) {
+    fmt::format_to(out, "# HELP {0} {1}\n# TYPE {0} counter\n", name, help);
+  };
+  begin_counter("lockstep_expert_tokens_total", "Tokens that were routed to an expert.");
+  for (const LayerTotals& totals : layers) {
+    for (int expert = 0; const int64_t tokens : totals.tokens) {
+      fmt::format_to(out,
+                     FMT_COMPILE("lockstep_expert_tokens_total{{layer=\"{}\",expert=\"{}\"}} {}\n"),
+                     totals.layer, expert++, tokens);
+    }
+  }
+  begin_counter("lockstep_expert_reads_total", "Times that a step read one of a layer's experts.");
+  for (const LayerTotals& totals : layers) {
+    fmt::format_to(out, "lockstep_expert_reads_total{{layer=\"{}\"}} {}\n", totals.layer,
+                   totals.reads);
+  }
+  return fmt::to_string(text);
+}
+
 }  // namespace
 
 struct ApiMetrics::Series {
@@ -125,10 +151,11 @@ void ApiMetrics::time_first_token(Seconds wait) { series_->first_token.Observe(w
 
 void ApiMetrics::time_next_token(Seconds wait) { series_->next_token.Observe(wait.count()); }
 
-std::string ApiMetrics::render(const ClusterView& cluster, int open_requests) const {
+std::string ApiMetrics::render(const ClusterView& cluster, std::span<const LayerTotals> experts,
+                               int open_requests) const {
   const prometheus::TextSerializer serializer;
   return serializer.Serialize(sample_cluster(cluster, open_requests)) +
-         serializer.Serialize(series_->registry.Collect());
+         serializer.Serialize(series_->registry.Collect()) + render_experts(experts);
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "coordinator/core/dispatcher.h"
@@ -27,7 +28,8 @@ class ApiMetrics {
   void time_next_token(Seconds wait);
 
   // Prometheus's text format.
-  std::string render(const ClusterView& cluster, int open_requests) const;
+  std::string render(const ClusterView& cluster, std::span<const LayerTotals> experts,
+                     int open_requests) const;
 
  private:
   struct Series;

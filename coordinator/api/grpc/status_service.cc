@@ -24,7 +24,7 @@ void write(const ReplicaStatus& status, v1::ReplicaStatus& out) {
   out.set_kv_pages_in_use(static_cast<uint32_t>(replica.stats.pages_in_use));
 }
 
-void write(const WorkerStatus& worker, v1::WorkerStatus& out) {
+void write(const WorkerStatus& worker, Parallelism parallelism, v1::WorkerStatus& out) {
   out.set_id(static_cast<uint32_t>(worker.id));
   out.set_host(worker.host);
   out.set_pid(worker.pid);
@@ -37,7 +37,13 @@ void write(const WorkerStatus& worker, v1::WorkerStatus& out) {
   if (worker.replica) {
     out.set_replica(*worker.replica);
     out.set_rank(out.holds_rank());
+    out.set_attention_group(out.rank() / parallelism.tensor);
   }
+  if (worker.experts.size() > 0) {
+    out.mutable_experts()->set_first(static_cast<int>(worker.experts.begin));
+    out.mutable_experts()->set_count(static_cast<int>(worker.experts.size()));
+  }
+  if (worker.weight_bytes) out.set_weight_bytes(*worker.weight_bytes);
 }
 
 void write(const ClusterStatus& status, v1::StatusResponse& out) {
@@ -46,14 +52,17 @@ void write(const ClusterStatus& status, v1::StatusResponse& out) {
   out.set_phase(view.phase);
   out.set_model(status.model);
   out.set_build(view.build);
-  out.set_tensor_parallel_size(status.ranks);
+  out.set_tensor_parallel_size(status.parallelism.tensor);
+  out.set_expert_parallel_size(status.parallelism.expert);
   out.set_data_parallel_size(status.wanted_replicas);
   out.set_shortfall(view.shortfall);
   out.set_queued_requests(view.queued);
   out.set_failovers(static_cast<uint32_t>(view.failovers));
   out.set_replays(static_cast<uint32_t>(view.replays));
   for (const ReplicaStatus& replica : status.replicas) write(replica, *out.add_replicas());
-  for (const WorkerStatus& worker : status.workers) write(worker, *out.add_workers());
+  for (const WorkerStatus& worker : status.workers) {
+    write(worker, status.parallelism, *out.add_workers());
+  }
 }
 
 std::string_view authorization_of(const grpc::CallbackServerContext& context) {

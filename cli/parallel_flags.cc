@@ -1,0 +1,31 @@
+#include "cli/parallel_flags.h"
+
+#include <algorithm>
+
+#include "cli/flags.h"
+
+namespace lockstep {
+
+std::vector<Flag> parallel_flags(Parallelism& sizes, int most_ranks) {
+  const auto follow_tensor = [&sizes](const std::string& text) -> Status {
+    LS_ASSIGN(const bool enabled, parse_bool(text));
+    if (enabled) sizes.expert = sizes.tensor;
+    return {};
+  };
+  const auto set_expert = [&sizes, most_ranks](const std::string& text) -> Status {
+    LS_ASSIGN(sizes.expert, parse_int(text, 1, most_ranks));
+    if (sizes.ranks() % std::min(sizes.tensor, sizes.expert) == 0) return {};
+    return invalid("expected a multiple or a divisor of --tensor-parallel-size {}, and got {}",
+                   sizes.tensor, sizes.expert);
+  };
+  return {
+      {"tensor-parallel-size", "N", "workers that divide each matrix [1]",
+       parsed(sizes.tensor, parse_int, 1, most_ranks)},
+      {"enable-expert-parallel", "", "--expert-parallel-size defaults to the tensor-parallel size",
+       follow_tensor, Flag::Form::kToggle},
+      {"expert-parallel-size", "N", "sets of experts; a replica has the larger size in workers [1]",
+       set_expert},
+  };
+}
+
+}  // namespace lockstep

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "base/engine.h"
+#include "cli/command.h"
+
+namespace lockstep {
+
+// The flags that divide a model over at most `most_ranks` ranks. Each reads what those before it
+// have set, so they must stay in this order.
+std::vector<Flag> parallel_flags(Parallelism& sizes, int most_ranks);
+
+}  // namespace lockstep
