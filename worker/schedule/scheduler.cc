@@ -33,6 +33,8 @@ class Scheduler::State {
   explicit State(SchedulerOptions options);
 
   Status submit(Request request);
+  bool holds(RequestId id) const { return live_.contains(id); }
+  GroupOffer offer(std::span<const PageKey> keys, int length) const;
   void cancel(RequestId id);
   std::optional<StepPlan> next();
   std::vector<RequestUpdate> commit(uint64_t id, const StepResult& result);
@@ -107,6 +109,18 @@ Status Scheduler::State::submit(Request request) {
   live_.emplace(id, sequence);
   waiting_.emplace(sequence->arrival, sequence);
   return {};
+}
+
+GroupOffer Scheduler::State::offer(std::span<const PageKey> keys, int length) const {
+  const std::span<const PageKey> prefix = match_prefix(pools_, keys);
+  GroupOffer offer{.requests = static_cast<int>(live_.size()),
+                   .cached_tokens = static_cast<int>(prefix.size()) * kPageTokens};
+  if (offer.requests >= options_.max_sequences) return offer;
+  // Those that wait take their pages first.
+  int64_t tokens = length;
+  for (const auto& entry : waiting_) tokens += entry.second->progress.known();
+  offer.has_room = fits(prefix, static_cast<int>(std::min<int64_t>(tokens, INT32_MAX / 2)));
+  return offer;
 }
 
 void Scheduler::State::cancel(RequestId id) {
@@ -263,6 +277,12 @@ Scheduler::Scheduler(SchedulerOptions options)
 Scheduler::~Scheduler() = default;
 
 Status Scheduler::submit(Request request) { return state_->submit(std::move(request)); }
+
+bool Scheduler::holds(RequestId id) const { return state_->holds(id); }
+
+GroupOffer Scheduler::offer(std::span<const PageKey> keys, int length) const {
+  return state_->offer(keys, length);
+}
 
 void Scheduler::cancel(RequestId id) { state_->cancel(id); }
 

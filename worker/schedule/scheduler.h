@@ -2,11 +2,14 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/cache_group.h"
 #include "base/engine.h"
 #include "base/request.h"
+#include "worker/schedule/group_choice.h"
+#include "worker/schedule/page_key.h"
 #include "worker/schedule/step_plan.h"
 
 namespace lockstep {
@@ -23,7 +26,7 @@ struct SchedulerOptions {
 // The fewest pages of a group with which one sequence of `max_model_len` tokens runs to its end.
 int pages_to_serve(int window, int max_model_len, int max_step_tokens);
 
-// Decides what each step computes. It has no clock, thread or device.
+// Decides what each step of one attention group computes. It has no clock, thread or device.
 class Scheduler {
  public:
   explicit Scheduler(SchedulerOptions options);
@@ -31,6 +34,12 @@ class Scheduler {
 
   // Refuses a request that the engine could not run, whatever its fields hold.
   Status submit(Request request);
+
+  // Whether the request has been submitted, and has neither finished nor been cancelled.
+  bool holds(RequestId id) const;
+
+  // What a request of `length` tokens would find here. `keys` name the pages that it may reuse.
+  GroupOffer offer(std::span<const PageKey> keys, int length) const;
 
   // The request gets no further update. An unknown id is ignored.
   void cancel(RequestId id);

@@ -43,8 +43,8 @@ struct StepDraw {
   bool operator==(const StepDraw&) const = default;
 };
 
-// One forward pass, as a value from which every rank derives all that it needs.
-// A token has at most one draw.
+// One forward pass of one attention group, as a value from which each of its ranks derives its
+// inputs. A token has at most one draw.
 struct StepPlan {
   uint64_t id = 0;
   std::vector<StepSequence> sequences;
@@ -53,8 +53,33 @@ struct StepPlan {
   bool operator==(const StepPlan&) const = default;
 };
 
+// What every rank must know of all the plans of one step of a replica.
+struct StepShape {
+  std::vector<int> tokens;    // of each attention group
+  bool single_tokens = true;  // no sequence of any group has more than one
+
+  // Appends the next group.
+  void add(const StepPlan& plan) {
+    int& sum = tokens.emplace_back();
+    for (const StepSequence& sequence : plan.sequences) {
+      sum += static_cast<int>(sequence.tokens.size());
+      single_tokens &= sequence.tokens.size() <= 1;
+    }
+  }
+
+  bool operator==(const StepShape&) const = default;
+};
+
+// The attention groups of a replica take each step together.
+struct ReplicaStep {
+  std::vector<StepPlan> plans;  // one for each group; empty for one that has no work
+  StepShape shape;
+};
+
 struct StepResult {
   std::vector<ScoredToken> tokens;  // one per draw
+
+  bool operator==(const StepResult&) const = default;
 };
 
 }  // namespace lockstep
