@@ -65,11 +65,20 @@ void Member::on_started(Result<EngineInfo> info) {
   if (!info) return on_rank_failed(std::move(info.error()));
   stage_ = Stage::kServing;
   send(Ready{assignment_->epoch, *info, early_stats_});
+  if (!early_loads_.empty()) on_expert_loads(std::exchange(early_loads_, {}));
 }
 
 void Member::on_report(EngineReport report) {
   if (stage_ == Stage::kStarting) early_stats_ = report.stats;
   if (stage_ == Stage::kServing) send(Report{assignment_->epoch, std::move(report)});
+}
+
+void Member::on_expert_loads(std::vector<LayerLoads> layers) {
+  if (stage_ == Stage::kStarting) {
+    early_loads_ = std::move(layers);
+  } else if (stage_ == Stage::kServing) {
+    send(ExpertReport{assignment_->epoch, std::move(layers)});
+  }
 }
 
 void Member::on_rank_failed(Error error) {
@@ -105,16 +114,17 @@ void Member::on(Start start) {
   if (!at(Stage::kOpen, start.epoch)) return;
   stage_ = Stage::kStarting;
   early_stats_ = {};
+  early_loads_.clear();
   actions_.engine.emplace_back(StartRank{std::move(start.addresses)});
 }
 
 void Member::on(Submit submit) {
-  if (!at(Stage::kServing, submit.epoch) || assignment_->order.shard.rank != 0) return;
+  if (!at(Stage::kServing, submit.epoch) || assignment_->order.part.rank != 0) return;
   actions_.engine.emplace_back(SubmitRequest{std::move(submit.request)});
 }
 
 void Member::on(const Cancel& cancel) {
-  if (!at(Stage::kServing, cancel.epoch) || assignment_->order.shard.rank != 0) return;
+  if (!at(Stage::kServing, cancel.epoch) || assignment_->order.part.rank != 0) return;
   actions_.engine.emplace_back(CancelRequest{cancel.id});
 }
 

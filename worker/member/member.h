@@ -59,6 +59,7 @@ class Member {
   void on_opened(Result<std::string> address);
   void on_started(Result<EngineInfo> info);
   void on_report(EngineReport report);
+  void on_expert_loads(std::vector<LayerLoads> layers);
   void on_rank_failed(Error error);
   void on_closed();
 
@@ -109,7 +110,9 @@ class Member {
   Epoch releasing_ = kNoEpoch;            // the Release to answer once the rank has closed
   std::optional<Instant> closing_since_;  // counted while no coordinator watches
   std::string fingerprint_;
-  EngineStats early_stats_;  // reported while the rank was starting
+  // Reported while the rank was starting.
+  EngineStats early_stats_;
+  std::vector<LayerLoads> early_loads_;
 };
 
 }  // namespace lockstep

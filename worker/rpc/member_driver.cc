@@ -98,7 +98,7 @@ void MemberDriver::begin(CloseRank) {
 Result<std::string> MemberDriver::load(const LoadOrder& order) {
   log_info("loading {} on {}", order.model, engine_->device().name);
   LS_ASSIGN(const std::filesystem::path folder, locate_(order));
-  return engine_->load(folder, order.options, order.shard, order.shares);
+  return engine_->load(folder, order.options, order.part);
 }
 
 void MemberDriver::open_rank() {
@@ -118,7 +118,10 @@ void MemberDriver::start_rank(const std::vector<std::string>& addresses) {
     log_warning("the replica has ended: {}", error.message);
     apply([&] { member_.on_rank_failed(std::move(error)); });
   };
-  Result<EngineInfo> info = rank_->start(addresses, {on_report, on_failure});
+  const auto on_expert_loads = [this](std::vector<LayerLoads> layers) {
+    apply([&] { member_.on_expert_loads(std::move(layers)); });
+  };
+  Result<EngineInfo> info = rank_->start(addresses, {on_report, on_failure, on_expert_loads});
   if (!info) log_warning("the replica did not form: {}", info.error().message);
   apply([&] { member_.on_started(std::move(info)); });
 }

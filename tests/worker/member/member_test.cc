@@ -20,8 +20,8 @@ class MemberTest : public testing::Test {
 
   // The actions since the last call, in words. `sent_` keeps the messages.
   std::string did() {
-    constexpr const char* kSends[] = {"Hello",  "Heartbeat", "Loaded", "Ready",  "Report",
-                                      "Broken", "Released",  "Failed", "Leaving"};
+    constexpr const char* kSends[] = {"Hello",        "Heartbeat", "Loaded",   "Ready",  "Report",
+                                      "ExpertReport", "Broken",    "Released", "Failed", "Leaving"};
     constexpr const char* kActions[] = {"load", "open", "start", "close", "submit", "cancel"};
     const MemberActions actions = member_.take_actions();
     sent_ = actions.sends;
@@ -71,6 +71,21 @@ TEST_F(MemberTest, FiguresReportedDuringTheStartAreNotLost) {
   member_.on_started(EngineInfo{});
   ASSERT_EQ(did(), "Ready");
   EXPECT_EQ(std::get<Ready>(sent_[0]).stats.pages, 9);
+}
+
+TEST_F(MemberTest, ExpertLoadsCarryTheEpochFollowReadyAndEndWithTheRank) {
+  const std::vector<LayerLoads> loads{{.layer = 1, .first_expert = 4, .experts = {{9, 2}}}};
+  begin_to_start();
+  member_.on_expert_loads(loads);
+  EXPECT_EQ(did(), "");
+  member_.on_started(EngineInfo{});
+  ASSERT_EQ(did(), "Ready ExpertReport");
+  EXPECT_TRUE(sent_[1] == WorkerMessage(ExpertReport{1, loads}));
+  member_.on_expert_loads(loads);
+  EXPECT_EQ(did(), "ExpertReport");
+  hear(Release{1});
+  member_.on_expert_loads(loads);
+  EXPECT_EQ(did(), "close");
 }
 
 TEST_F(MemberTest, AnswersAReleaseOnlyOnceTheRankHasClosed) {
