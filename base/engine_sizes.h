@@ -19,8 +19,24 @@ inline int logit_rows(const EngineOptions& options, bool gpu) {
   return std::min(step_tokens(options, gpu), std::max(options.max_num_seqs, 128));
 }
 
+// Of an attention group, or of those that share experts. At most one of the two is neither one rank
+// nor the whole replica, and then this is its size.
+inline int inner_ranks(Parallelism parallelism) {
+  return parallelism.attention_groups() > 1 ? parallelism.tensor : parallelism.expert_sharers();
+}
+
+// How many transports each rank opens: one across the replica, and one among its inner_ranks().
+inline int transports_of(Parallelism parallelism) {
+  if (parallelism.ranks() == 1) return 0;
+  const int inner = inner_ranks(parallelism);
+  return inner > 1 && inner < parallelism.ranks() ? 2 : 1;
+}
+
 // What a GPU process takes beside its tensors: the driver's context, graphs, step inputs,
-// attention's partial states, and its transport's buffers.
+// attention's partial states, and its transports' buffers.
+inline int64_t gpu_runtime_bytes(Parallelism parallelism) {
+  return int64_t{1088 + 512 * transports_of(parallelism)} << 20;
+}
 constexpr int64_t gpu_runtime_bytes(int ranks) { return int64_t{ranks > 1 ? 1600 : 1088} << 20; }
 
 // What cuBLASLt asks for on Hopper.

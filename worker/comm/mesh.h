@@ -28,6 +28,9 @@ class Mesh {
 
   virtual Shard shard() const = 0;
 
+  // The number by which logs and errors name one of its ranks.
+  virtual int replica_rank(int rank) const { return rank; }
+
   // As Communicator::exchange().
   virtual Status exchange(std::span<const Send> sends, std::span<const Receive> receives) = 0;
 

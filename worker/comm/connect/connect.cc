@@ -63,8 +63,11 @@ Result<Connection> connect_transport(Transport wanted, const TransportSetup& set
     return open_transport(transport, setup, bounced);
   };
   LS_ASSIGN(std::unique_ptr<Communicator> communicator, open_checked(transport, open, setup));
-  log_info("rank {} of {} uses the {} transport{}; every link passed its check", rank, ranks,
-           name_of(transport), wanted == Transport::kAuto ? " (chosen by auto)" : "");
+  const Mesh& mesh = setup.mesh;
+  log_info("rank {} uses the {} transport{} among ranks {} to {}; every link passed its check",
+           mesh.replica_rank(rank), name_of(transport),
+           wanted == Transport::kAuto ? " (chosen by auto)" : "", mesh.replica_rank(0),
+           mesh.replica_rank(ranks - 1));
   return Connection{std::move(communicator), transport};
 }
 

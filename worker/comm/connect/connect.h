@@ -20,6 +20,8 @@ struct TransportSetup {
   int64_t largest_bytes = 0;
   // Set, with Mesh::abort(), to end a set-up that is waiting. It outlives the communicator.
   const std::atomic<bool>& aborted;
+  // This rank's device may also serve a rank of the replica that is not in the mesh.
+  bool shares_device = false;
 };
 
 struct Connection {

@@ -66,10 +66,11 @@ Result<std::string> check_incoming(Communicator& communicator, const TransportSe
   return verdicts;
 }
 
-std::string describe(std::span<const Link> links) {
+std::string describe(std::span<const Link> links, const Mesh& mesh) {
   std::string text;
   for (const Link link : links) {
-    text += fmt::format("{}from rank {} to rank {}", text.empty() ? "" : ", ", link.from, link.to);
+    text += fmt::format("{}from rank {} to rank {}", text.empty() ? "" : ", ",
+                        mesh.replica_rank(link.from), mesh.replica_rank(link.to));
   }
   return text;
 }
@@ -100,9 +101,11 @@ Result<std::unique_ptr<Communicator>> open_checked(Transport transport,
     const bool bounced_before = std::ranges::find_first_of(bad, bounced) != bad.end();
     if (transport != Transport::kPeer || bounced_before) {
       return internal_error("the {} transport corrupts data {}{}", name_of(transport),
-                            describe(bad), bounced_before ? ", even through host memory" : "");
+                            describe(bad, setup.mesh),
+                            bounced_before ? ", even through host memory" : "");
     }
-    log_warning("peer memory corrupts data {}; bouncing through host memory", describe(bad));
+    log_warning("peer memory corrupts data {}; bouncing through host memory",
+                describe(bad, setup.mesh));
     bounced.insert(bounced.end(), bad.begin(), bad.end());
     std::ranges::sort(bounced);
   }

@@ -47,7 +47,7 @@ Status first_failure(Mesh& mesh, const Status& mine) {
   LS_ASSIGN(const auto all, mesh.gather_all(told));
   for (size_t rank = 0; rank < all.size(); ++rank) {
     if (all[rank].empty()) continue;
-    return within(fmt::format("rank {}", rank),
+    return within(fmt::format("rank {}", mesh.replica_rank(static_cast<int>(rank))),
                   {static_cast<ErrorCode>(all[rank][0]), all[rank].substr(1)});
   }
   return {};

@@ -106,7 +106,7 @@ Result<std::vector<Descriptor>> swap_descriptors(Mesh& mesh, std::span<const Des
     LS_CHECK(addresses[peer].size() == sizeof theirs);
     std::memcpy(&theirs, addresses[peer].data(), sizeof theirs);
     if (given[peer] && !give(socket, rank, theirs, given[peer])) {
-      log_warning("cannot share memory with rank {}: {}", peer, last_error());
+      log_warning("cannot share memory with rank {}: {}", mesh.replica_rank(peer), last_error());
     }
     LS_TRY(mesh.gather_all(""));
     take_waiting(socket, mine.key, taken);

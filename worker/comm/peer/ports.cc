@@ -59,8 +59,8 @@ Result<std::vector<PortPair>> open_direct(Mesh& mesh, const OpenQueue& gpu,
   for (int peer = 0; peer < ranks; ++peer) {
     if (tried[peer] && wanted[peer]) opened[peer] = 'y';
     if (tried[peer]) continue;
-    log_warning("the link with rank {} will bounce through pinned host memory: {}", peer,
-                tried[peer].error().message);
+    log_warning("the link with rank {} will bounce through pinned host memory: {}",
+                mesh.replica_rank(peer), tried[peer].error().message);
   }
   LS_ASSIGN(const auto opened_by, mesh.gather_all(opened));
   std::vector<PortPair> pairs(ranks);
@@ -82,7 +82,8 @@ Result<std::vector<PortPair>> open_ports(Mesh& mesh, const OpenQueue& gpu,
   Status outcome;
   for (int peer = 0; peer < ranks && outcome; ++peer) {
     if (!on_host[peer]) {
-      outcome = within(fmt::format("the link with rank {}", peer), on_host[peer].error());
+      outcome = within(fmt::format("the link with rank {}", mesh.replica_rank(peer)),
+                       on_host[peer].error());
     } else if (missing[peer]) {
       pairs[peer] = *on_host[peer];
     }
