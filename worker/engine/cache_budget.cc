@@ -55,7 +55,8 @@ int64_t cache_allowance(const DeviceUse& use, const EngineOptions& options) {
   if (use.gpu) {
     const auto allowed = static_cast<int64_t>(
         static_cast<double>(use.total) * options.gpu_memory_utilization / options.device_sharers);
-    bytes = std::min(allowed - use.weights - use.working, use.free) - gpu_runtime_bytes(use.ranks);
+    bytes = std::min(allowed - use.weights - use.working, use.free) -
+            gpu_runtime_bytes(use.parallelism);
   }
   // Free memory drifts between runs. Rounding keeps "the largest value that fits" true next time.
   return bytes - bytes % (32 << 20);
@@ -76,6 +77,19 @@ Result<CacheBudget> divide_cache(const CacheDemand& demand, int64_t bytes) {
         wanted, ByteSize{bytes_to_serve(demand, wanted)}, ByteSize{bytes}, length);
   }
   return CacheBudget{length, share_pages(demand, length, bytes)};
+}
+
+std::vector<CacheBudget> common_budgets(std::span<const CacheBudget> ranks, int group_ranks) {
+  const int context = std::ranges::min(ranks, {}, &CacheBudget::max_model_len).max_model_len;
+  std::vector<CacheBudget> budgets;
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+    if (rank % group_ranks == 0) budgets.push_back({context, ranks[rank].groups});
+    std::vector<CacheGroup>& common = budgets.back().groups;
+    for (size_t i = 0; i < common.size(); ++i) {
+      common[i].pages = std::min(common[i].pages, ranks[rank].groups[i].pages);
+    }
+  }
+  return budgets;
 }
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/cache_group.h"
@@ -13,7 +14,7 @@ namespace lockstep {
 // A device just before its caches are allocated, in bytes.
 struct DeviceUse {
   bool gpu = false;
-  int ranks = 1;  // of the replica
+  Parallelism parallelism;
   int64_t total = 0;
   int64_t free = 0;
   int64_t weights = 0;
@@ -45,5 +46,10 @@ struct CacheBudget {
 // Divides `bytes` among the groups so that a sequence of full length can always finish. A context
 // that does not fit is lowered if the user did not set it, and refused if they did.
 Result<CacheBudget> divide_cache(const CacheDemand& demand, int64_t bytes);
+
+// From what each rank can hold, what each attention group of `group_ranks` will. One page table
+// serves a group, so its ranks hold as many pages as the one with the fewest. A request may go to
+// any group, so all take the shortest context.
+std::vector<CacheBudget> common_budgets(std::span<const CacheBudget> ranks, int group_ranks);
 
 }  // namespace lockstep

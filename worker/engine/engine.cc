@@ -18,7 +18,7 @@ class DeviceEngine final : public Engine {
   DeviceInfo device() const override { return device_; }
 
   Result<std::string> load(const std::filesystem::path& model, const EngineOptions& options,
-                           Shard shard, std::span<const int> shares) override {
+                           const ModelPart& part) override {
     model_.reset();
     const bool dummy = options.load_format == LoadFormat::kDummy;
     LS_ASSIGN(ModelSpec spec, read_model_spec(model));
@@ -31,9 +31,10 @@ class DeviceEngine final : public Engine {
     LS_ASSIGN(std::string fingerprint, fingerprint_of(spec, checkpoint.get()));
     LS_ASSIGN(const auto source, dummy ? dummy_weights(*backend_)
                                        : checkpoint_weights(*backend_, std::move(checkpoint)));
-    LS_ASSIGN(model_, load_model(spec, *source, options, *backend_, shard, shares));
+    LS_ASSIGN(model_, load_model(spec, *source, options, *backend_, part));
     log_info("loaded {} of {}{} weights on {}, as rank {} of {}", ByteSize{model_->memory->bytes()},
-             dummy ? "random " : "", spec.model_type, device_.name, shard.rank, shard.ranks);
+             dummy ? "random " : "", spec.model_type, device_.name, part.rank,
+             part.parallelism.ranks());
     return fingerprint;
   }
 

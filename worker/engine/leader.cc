@@ -4,20 +4,15 @@
 #include <iterator>
 #include <utility>
 
-#include "worker/engine/rank_messages.h"
-
 namespace lockstep {
-namespace {
 
-// From rank 0 it asks for the oldest step to be retired, and from the others it says that it was.
-// No plan is encoded as this.
-constexpr std::string_view kRetire;
-
-}  // namespace
-
-Leader::Leader(SchedulerOptions options, StepRunner& runner, Mesh* mesh,
+Leader::Leader(const std::vector<SchedulerOptions>& groups, StepRunner& runner, Mesh* mesh,
                std::atomic<int64_t>& progress)
-    : scheduler_(std::move(options)), runner_(runner), mesh_(mesh), progress_(progress) {}
+    : scheduler_(groups),
+      runner_(runner),
+      followers_(mesh, scheduler_.groups()),
+      progress_(progress),
+      results_(groups.size()) {}
 
 void Leader::post(Message message) {
   {
@@ -60,61 +55,39 @@ Status Leader::run(const std::function<void(EngineReport)>& on_report) {
 
 Result<bool> Leader::advance(std::vector<RequestUpdate>& updates) {
   while (runner_.in_flight() < runner_.depth()) {
-    const std::optional<StepPlan> plan = scheduler_.next();
-    if (!plan) break;
-    LS_TRY(launch(*plan));
+    const std::optional<ReplicaStep> step = scheduler_.next();
+    if (!step) break;
+    LS_TRY(launch(*step));
   }
   if (runner_.in_flight() == 0) return false;
-  const uint64_t step = runner_.oldest_step();
-  LS_ASSIGN(const StepResult result, retire());
-  std::ranges::move(scheduler_.commit(step, result), std::back_inserter(updates));
+  LS_TRY(retire());
+  std::ranges::move(scheduler_.commit(results_), std::back_inserter(updates));
   return true;
 }
 
-Status Leader::launch(const StepPlan& plan) {
+Status Leader::launch(const ReplicaStep& step) {
   ++progress_;
   last_launch_ = std::chrono::steady_clock::now();
-  if (mesh_) LS_TRY(tell_others(encode(plan)));
-  runner_.launch(plan);
+  LS_TRY(followers_.launch(step));
+  runner_.launch(step.plans.front(), step.shape);
   return {};
 }
 
 // A step counts only once every rank has finished it in good health. A rank that is aborted in
 // mid-step can leave its peers' exchanges complete and their data wrong: NCCL's kernels stop
 // waiting but go on signalling. On a GPU the next step runs while the answers travel.
-Result<StepResult> Leader::retire() {
-  LS_TRY(tell_others(kRetire));
-  LS_ASSIGN(StepResult result, runner_.finish());
+Status Leader::retire() {
+  LS_TRY(followers_.ask_to_retire());
+  LS_ASSIGN(results_.front(), runner_.finish());
   ++progress_;
-  for (int rank = 1; rank < ranks(); ++rank) LS_TRY(mesh_->receive(rank));
-  return result;
-}
-
-Status Leader::tell_others(std::string_view message) {
-  for (int rank = 1; rank < ranks(); ++rank) LS_TRY(mesh_->send(rank, message));
-  return {};
+  return followers_.await_retired(results_);
 }
 
 // An empty step passes through every rank's thread and device, and so shows that they still work.
 Status Leader::pulse() {
-  LS_TRY(launch({}));
-  LS_TRY(retire());
-  return {};
-}
-
-Status follow(StepRunner& runner, Mesh& mesh, std::atomic<int64_t>& progress) {
-  while (true) {
-    LS_ASSIGN(const std::string message, mesh.receive(0));
-    if (message == kRetire) {
-      LS_TRY(runner.finish());
-      ++progress;
-      LS_TRY(mesh.send(0, kRetire));
-    } else {
-      LS_ASSIGN(const StepPlan plan, decode_plan(message));
-      ++progress;
-      runner.launch(plan);
-    }
-  }
+  const int groups = scheduler_.groups();
+  LS_TRY(launch({std::vector<StepPlan>(groups), {.tokens = std::vector<int>(groups)}}));
+  return retire();
 }
 
 }  // namespace lockstep

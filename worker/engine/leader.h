@@ -7,18 +7,20 @@
 #include <variant>
 #include <vector>
 
-#include "worker/comm/mesh.h"
+#include "worker/engine/followers.h"
 #include "worker/engine/step_runner.h"
-#include "worker/schedule/scheduler.h"
+#include "worker/schedule/replica_scheduler.h"
 
 namespace lockstep {
 
-// Rank 0's step loop. It plans the next step while the device runs this one, and sends each plan
-// to the other ranks.
+// Rank 0's step loop. It plans the next step while the device runs this one, for every attention
+// group of the replica.
 class Leader {
  public:
-  // `mesh` is null in a replica of one. `progress` is as in Rank.
-  Leader(SchedulerOptions options, StepRunner& runner, Mesh* mesh, std::atomic<int64_t>& progress);
+  // `groups` has an entry for each attention group. `mesh` is null in a replica of one. `progress`
+  // is as in Rank.
+  Leader(const std::vector<SchedulerOptions>& groups, StepRunner& runner, Mesh* mesh,
+         std::atomic<int64_t>& progress);
 
   // Until stop(), or a failure.
   Status run(const std::function<void(EngineReport)>& on_report);
@@ -32,29 +34,25 @@ class Leader {
   struct Stop {};
   using Message = std::variant<Request, RequestId, Stop>;
 
-  int ranks() const { return mesh_ ? mesh_->shard().ranks : 1; }
   void post(Message message);
   std::vector<Message> take_messages(bool wait);
-  Status launch(const StepPlan& plan);
-  Result<StepResult> retire();
-  Status tell_others(std::string_view message);
+  Status launch(const ReplicaStep& step);
+  // Leaves the oldest step's results in results_.
+  Status retire();
   Status pulse();
   // False if there was nothing to do.
   Result<bool> advance(std::vector<RequestUpdate>& updates);
 
-  Scheduler scheduler_;
+  ReplicaScheduler scheduler_;
   StepRunner& runner_;
-  Mesh* mesh_;
+  Followers followers_;
   std::atomic<int64_t>& progress_;
   std::chrono::steady_clock::time_point last_launch_;
+  std::vector<StepResult> results_;  // one for each attention group
 
   std::mutex mutex_;
   std::condition_variable posted_;
   std::vector<Message> inbox_;
 };
-
-// The loop of every other rank: runs what rank 0 sends, until the mesh is aborted or something
-// fails.
-Status follow(StepRunner& runner, Mesh& mesh, std::atomic<int64_t>& progress);
 
 }  // namespace lockstep

@@ -4,20 +4,26 @@
 
 #include "base/byte_size.h"
 #include "base/engine_sizes.h"
+#include "worker/model/part_slice.h"
 #include "worker/model/workloads.h"
 
 namespace lockstep {
 
 int64_t LoadedModel::largest_exchange_bytes(DType activations) const {
-  const int64_t widest =
-      std::max({spec.hidden_size, spec.intermediate_size, spec.heads * spec.head_dim});
+  int64_t widest = std::max({spec.hidden_size, spec.intermediate_size, spec.heads * spec.head_dim});
+  if (spec.experts) {
+    // A token has a row for each of its experts.
+    const int64_t row = std::max(spec.hidden_size, spec.experts->intermediate_size);
+    widest = std::max<int64_t>(
+        {widest, spec.experts->shared_intermediate_size, row * spec.experts->routing.chosen});
+  }
   return std::max(max_tokens * widest * size_of(activations),
                   int64_t{logit_rows} * spec.vocab_size * size_of(DType::kF32));
 }
 
 Result<LoadedModel> load_model(const ModelSpec& spec, WeightSource& source,
-                               const EngineOptions& options, Backend& backend, Shard shard,
-                               std::span<const int> shares) {
+                               const EngineOptions& options, Backend& backend,
+                               const ModelPart& part) {
   if (options.max_model_len > spec.max_positions) {
     return invalid("--max-model-len is {}; the model's limit is {}", *options.max_model_len,
                    spec.max_positions);
@@ -26,12 +32,15 @@ Result<LoadedModel> load_model(const ModelSpec& spec, WeightSource& source,
   LoadedModel model{.spec = spec, .options = options, .memory = std::make_unique<Arena>(backend)};
   model.max_tokens = step_tokens(options, traits.asynchronous);
   model.logit_rows = logit_rows(options, traits.asynchronous);
-  model.slice.rank = shard.rank;
-  model.slice.split = split_for(spec, options.numerics);
-  LS_ASSIGN(model.slice.layout, split_model(spec, shard.ranks, shares));
-  model.cache_layout = declare_caches(spec, model.slice.layout, shard.rank);
+  LS_ASSIGN(const ReplicaLayout layout, split_replica(spec, part.parallelism, part.shares));
+  model.slice = slice_of(spec, layout, part.parallelism, part.rank, options.numerics);
+  model.cache_layout = declare_caches(spec, model.slice.layout, model.slice.rank);
   for (const AttentionShape& shape : model.cache_layout.groups) {
     LS_TRY(backend.supports_cache(shape, options.kv_cache_dtype.value_or(traits.activations)));
+  }
+  if (spec.experts) {
+    LS_TRY(backend.supports_expert_inputs(spec.hidden_size));
+    LS_TRY(backend.supports_expert_inputs(spec.experts->intermediate_size));
   }
 
   // Before the weights, while there is memory to try things in.

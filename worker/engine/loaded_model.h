@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 
 #include "base/engine.h"
 #include "worker/model/caches.h"
@@ -20,12 +19,12 @@ struct LoadedModel {
   std::unique_ptr<Arena> memory;
   DecoderWeights weights;
 
-  // Of the largest tensor that the ranks gather or reduce.
+  // Of the largest tensor that the ranks gather, reduce or hand to another.
   int64_t largest_exchange_bytes(DType activations) const;
 };
 
 Result<LoadedModel> load_model(const ModelSpec& spec, WeightSource& source,
-                               const EngineOptions& options, Backend& backend, Shard shard = {},
-                               std::span<const int> shares = {});
+                               const EngineOptions& options, Backend& backend,
+                               const ModelPart& part = {});
 
 }  // namespace lockstep

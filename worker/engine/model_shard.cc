@@ -7,31 +7,32 @@
 
 namespace lockstep {
 
-ModelShard::ModelShard(const LoadedModel& model, Backend& backend, Communicator& communicator)
+ModelShard::ModelShard(const LoadedModel& model, Backend& backend, Communicators communicators)
     : model_(model),
       backend_(backend),
       scratch_(backend),
       caches_(backend),
       host_(backend, Arena::Place::kHost),
-      decoder_(model.spec, model.slice, model.weights, backend, communicator) {}
+      decoder_(model.spec, model.slice, model.weights, backend, communicators) {}
 
 ModelShard::~ModelShard() { (void)backend_.finish(); }
 
 Result<std::unique_ptr<ModelShard>> ModelShard::start(const LoadedModel& model, Backend& backend,
-                                                      Communicator& communicator,
+                                                      Communicators communicators,
                                                       const Agree& agree) {
-  std::unique_ptr<ModelShard> shard(new ModelShard(model, backend, communicator));
+  std::unique_ptr<ModelShard> shard(new ModelShard(model, backend, communicators));
   const Status reserved =
       shard->decoder_.reserve(model.max_tokens, model.logit_rows, shard->scratch_);
-  if (!reserved) {
+  if (!reserved && reserved.error().code == ErrorCode::kExhausted) {
     return within("no room for a step; lower --max-num-batched-tokens or --max-num-seqs",
                   reserved.error());
   }
+  LS_TRY(reserved);
   LS_ASSIGN(shard->budget_, shard->size_caches());
   if (agree) {
     LS_ASSIGN(shard->budget_, agree(shard->budget_));
   }
-  LS_TRY(shard->start_runner(communicator));
+  LS_TRY(shard->start_runner(communicators));
   return shard;
 }
 
@@ -57,7 +58,7 @@ Result<CacheBudget> ModelShard::size_caches() const {
 
   LS_ASSIGN(const int64_t free, backend_.free_bytes());
   const DeviceUse use{.gpu = backend_.traits().asynchronous,
-                      .ranks = model_.slice.ranks(),
+                      .parallelism = model_.slice.parallelism,
                       .total = backend_.device().memory_bytes,
                       .free = free,
                       .weights = model_.memory->bytes(),
@@ -78,16 +79,23 @@ Result<CacheBudget> ModelShard::size_caches() const {
   return budget;
 }
 
-Status ModelShard::start_runner(Communicator& communicator) {
+Status ModelShard::start_runner(Communicators communicators) {
   auto layers = allocate_caches(model_.cache_layout, budget_.groups, cache_dtype(), caches_);
   if (!layers) return within("no room for the KV cache; lower its size", layers.error());
   LS_ASSIGN(const ConstTensor rotations,
             upload_rotations(model_.spec.rope, budget_.max_model_len, backend_, scratch_));
   runner_.emplace(
-      backend_, communicator, decoder_, model_.cache_layout, Caches{std::move(*layers), rotations},
+      backend_, communicators, decoder_, model_.cache_layout, Caches{std::move(*layers), rotations},
       StepLimits{model_.options.max_num_seqs, model_.max_tokens, budget_.max_model_len});
   LS_TRY(runner_->start(scratch_, host_));
   return backend_.finish();
+}
+
+// Ranks that share experts count alike, and the first speaks for them.
+void ModelShard::on_expert_loads(LoadWatch::Listener listener) {
+  const Slice& slice = model_.slice;
+  if (slice.replica_rank % slice.parallelism.expert_sharers() > 0) return;
+  runner_->on_expert_loads(std::move(listener));
 }
 
 EngineInfo ModelShard::info() const {

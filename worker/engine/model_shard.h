@@ -15,27 +15,29 @@ namespace lockstep {
 // at start-up.
 class ModelShard {
  public:
-  // Turns what this rank can hold into what every rank can.
+  // Turns what this rank can hold into what it is to hold, given the other ranks.
   using Agree = std::function<Result<CacheBudget>(CacheBudget)>;
 
-  // The model, the backend and the communicator must outlive the result.
+  // The model, the backend and the communicators must outlive the result.
   static Result<std::unique_ptr<ModelShard>> start(const LoadedModel& model, Backend& backend,
-                                                   Communicator& communicator,
+                                                   Communicators communicators,
                                                    const Agree& agree = {});
 
   // Waits for queued work, which may be using the memory.
   ~ModelShard();
 
   StepRunner& runner() { return *runner_; }
+  // As in Rank::Listener. The runner calls it as it finishes a step.
+  void on_expert_loads(LoadWatch::Listener listener);
   EngineInfo info() const;
   SchedulerOptions scheduler_options() const;
 
  private:
-  ModelShard(const LoadedModel& model, Backend& backend, Communicator& communicator);
+  ModelShard(const LoadedModel& model, Backend& backend, Communicators communicators);
 
   DType cache_dtype() const;
   Result<CacheBudget> size_caches() const;
-  Status start_runner(Communicator& communicator);
+  Status start_runner(Communicators communicators);
 
   const LoadedModel& model_;
   Backend& backend_;

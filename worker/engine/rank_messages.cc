@@ -18,12 +18,16 @@ void fields(auto& visit, Is<StepDraw> auto& draw) {
   visit(draw.sequence, draw.offset, draw.sampling, draw.forced, draw.logprobs);
 }
 void fields(auto& visit, Is<StepPlan> auto& plan) { visit(plan.id, plan.sequences, plan.draws); }
+void fields(auto& visit, Is<StepShape> auto& shape) { visit(shape.tokens, shape.single_tokens); }
+void fields(auto& visit, Is<StepOrder> auto& order) { visit(order.plan, order.shape); }
+void fields(auto& visit, Is<ScoredToken> auto& token) { visit(token.id, token.logprob, token.top); }
+void fields(auto& visit, Is<StepResult> auto& result) { visit(result.tokens); }
 void fields(auto& visit, Is<CacheBudget> auto& budget) {
   visit(budget.max_model_len, budget.groups);
 }
 
 template <class T>
-concept Plain = std::is_arithmetic_v<T> || Is<T, Sampling> || Is<T, CacheGroup>;
+concept Plain = std::is_arithmetic_v<T> || Is<T, Sampling> || Is<T, CacheGroup> || Is<T, Candidate>;
 
 class Writer {
  public:
@@ -107,10 +111,9 @@ class Reader {
   bool good_ = true;
 };
 
-template <class T>
-std::string encode_any(const T& value) {
+std::string encode_any(const auto&... values) {
   Writer writer;
-  writer(value);
+  writer(values...);
   return std::move(writer.bytes);
 }
 
@@ -125,10 +128,12 @@ Result<T> decode_any(std::string_view bytes) {
 
 }  // namespace
 
-std::string encode(const StepPlan& plan) { return encode_any(plan); }
+std::string encode(const StepPlan& plan, const StepShape& shape) { return encode_any(plan, shape); }
+std::string encode(const StepResult& result) { return encode_any(result); }
 std::string encode(const CacheBudget& budget) { return encode_any(budget); }
 
-Result<StepPlan> decode_plan(std::string_view bytes) { return decode_any<StepPlan>(bytes); }
+Result<StepOrder> decode_order(std::string_view bytes) { return decode_any<StepOrder>(bytes); }
+Result<StepResult> decode_result(std::string_view bytes) { return decode_any<StepResult>(bytes); }
 Result<CacheBudget> decode_budget(std::string_view bytes) { return decode_any<CacheBudget>(bytes); }
 
 }  // namespace lockstep

@@ -12,10 +12,18 @@
 
 namespace lockstep {
 
-std::string encode(const StepPlan& plan);
+// What rank 0 tells another rank of a step.
+struct StepOrder {
+  StepPlan plan;  // of that rank's attention group
+  StepShape shape;
+};
+
+std::string encode(const StepPlan& plan, const StepShape& shape);  // a StepOrder
+std::string encode(const StepResult& result);
 std::string encode(const CacheBudget& budget);
 
-Result<StepPlan> decode_plan(std::string_view bytes);
+Result<StepOrder> decode_order(std::string_view bytes);
+Result<StepResult> decode_result(std::string_view bytes);
 Result<CacheBudget> decode_budget(std::string_view bytes);
 
 }  // namespace lockstep

@@ -7,27 +7,27 @@
 #include "base/byte_size.h"
 #include "system/log.h"
 #include "worker/comm/connect/connect.h"
-#include "worker/comm/single_rank.h"
 #include "worker/engine/leader.h"
 #include "worker/engine/model_shard.h"
+#include "worker/engine/rank_links.h"
 #include "worker/engine/rank_messages.h"
 
 namespace lockstep {
 namespace {
 
-// One page table serves all ranks, so each holds as many pages as the one with the fewest.
-Result<CacheBudget> smallest_budget(Mesh& mesh, CacheBudget budget) {
-  LS_ASSIGN(const std::vector<std::string> messages, mesh.gather_all(encode(budget)));
+// Every rank's, in order. `mesh` is null in a replica of one.
+Result<std::vector<CacheBudget>> gather_budgets(Mesh* mesh, const CacheBudget& own) {
+  if (!mesh) return std::vector{own};
+  LS_ASSIGN(const std::vector<std::string> messages, mesh->gather_all(encode(own)));
+  std::vector<CacheBudget> budgets;
   for (const std::string& message : messages) {
-    LS_ASSIGN(const CacheBudget other, decode_budget(message));
-    if (other.groups.size() != budget.groups.size())
-      return unavailable("another rank has another model");
-    budget.max_model_len = std::min(budget.max_model_len, other.max_model_len);
-    for (size_t i = 0; i < budget.groups.size(); ++i) {
-      budget.groups[i].pages = std::min(budget.groups[i].pages, other.groups[i].pages);
+    LS_ASSIGN(CacheBudget budget, decode_budget(message));
+    if (budget.groups.size() != own.groups.size()) {
+      return unavailable("rank {} has another model", budgets.size());
     }
+    budgets.push_back(std::move(budget));
   }
-  return budget;
+  return budgets;
 }
 
 class ReplicaRank final : public Rank {
@@ -36,19 +36,18 @@ class ReplicaRank final : public Rank {
       : model_(model),
         backend_(backend),
         address_(mesh ? mesh->address() : ""),
-        mesh_(std::move(mesh)) {}
+        links_(model, backend, std::move(mesh)) {}
 
   ~ReplicaRank() override { abort(); }
 
   std::string address() const override { return address_; }
 
   Result<EngineInfo> start(std::span<const std::string> addresses, Listener listener) override {
-    LS_ASSIGN(const Transport transport, connect(addresses));
-    ModelShard::Agree agree;
-    if (mesh_) agree = std::bind_front(smallest_budget, std::ref(*mesh_));
-    LS_ASSIGN(shard_, ModelShard::start(model_, backend_, *communicator_, agree));
+    LS_ASSIGN(const Transport transport, links_.connect(addresses));
+    LS_ASSIGN(shard_, ModelShard::start(model_, backend_, links_.communicators(),
+                                        std::bind_front(&ReplicaRank::agree, this)));
     // No rank begins to wait on the device for one that is still recording its graphs.
-    if (mesh_) LS_TRY(mesh_->gather_all(""));
+    if (Mesh* const mesh = links_.mesh()) LS_TRY(mesh->gather_all(""));
     LS_TRY(start_thread(std::move(listener)));
 
     EngineInfo info = shard_->info();
@@ -60,9 +59,7 @@ class ReplicaRank final : public Rank {
 
   void abort() override {
     const std::lock_guard lock(mutex_);
-    aborted_ = true;
-    if (mesh_) mesh_->abort();
-    if (communicator_) communicator_->abort();
+    links_.abort();
     if (leader_) leader_->stop();
   }
 
@@ -71,30 +68,31 @@ class ReplicaRank final : public Rank {
   int64_t progress() const override { return progress_; }
 
  private:
-  Result<Transport> connect(std::span<const std::string> addresses) {
-    Connection connection{std::make_unique<SingleRank>(backend_)};
-    if (mesh_) {
-      LS_TRY(mesh_->connect(model_.slice.rank, addresses));
-      const int64_t largest = model_.largest_exchange_bytes(backend_.traits().activations);
-      LS_ASSIGN(connection,
-                connect_transport(model_.options.transport, {*mesh_, backend_, largest, aborted_}));
-    }
-    const std::lock_guard lock(mutex_);
-    communicator_ = std::move(connection.communicator);
-    if (aborted_) communicator_->abort();
-    return connection.transport;
+  Result<CacheBudget> agree(const CacheBudget& own) {
+    LS_ASSIGN(const std::vector<CacheBudget> offered, gather_budgets(links_.mesh(), own));
+    budgets_ = common_budgets(offered, model_.slice.parallelism.tensor);
+    return budgets_[model_.slice.group()];
+  }
+
+  std::vector<SchedulerOptions> scheduler_options() const {
+    std::vector<SchedulerOptions> options(budgets_.size(), shard_->scheduler_options());
+    for (size_t i = 0; i < options.size(); ++i) options[i].groups = budgets_[i].groups;
+    return options;
   }
 
   Status start_thread(Listener listener) {
     const std::lock_guard lock(mutex_);
-    if (aborted_) return unavailable("the replica was given up while it formed");
-    if (model_.slice.rank == 0) {
-      leader_.emplace(shard_->scheduler_options(), shard_->runner(), mesh_.get(), progress_);
+    if (links_.aborted()) return unavailable("the replica was given up while it formed");
+    StepRunner& runner = shard_->runner();
+    shard_->on_expert_loads(std::move(listener.on_expert_loads));
+    if (model_.slice.replica_rank == 0) {
+      leader_.emplace(scheduler_options(), runner, links_.mesh(), progress_);
     }
-    thread_ = std::jthread([this, listener = std::move(listener)] {
-      const Status ended =
-          leader_ ? leader_->run(listener.on_report) : follow(shard_->runner(), *mesh_, progress_);
-      if (!ended && !aborted_) listener.on_failure(ended.error());
+    thread_ = std::jthread([this, &runner, listener = std::move(listener)] {
+      const int groups = model_.slice.parallelism.attention_groups();
+      const Status ended = leader_ ? leader_->run(listener.on_report)
+                                   : follow(runner, *links_.mesh(), groups, progress_);
+      if (!ended && !links_.aborted()) listener.on_failure(ended.error());
     });
     pthread_setname_np(thread_.native_handle(), "rank");  // to be found when it hangs
     return {};
@@ -103,13 +101,12 @@ class ReplicaRank final : public Rank {
   const LoadedModel& model_;
   Backend& backend_;
   const std::string address_;
-  std::mutex mutex_;  // orders abort() with the making of what it aborts
-  std::atomic<bool> aborted_ = false;
+  std::mutex mutex_;  // orders abort() with the making of the leader
   std::atomic<int64_t> progress_ = 0;
+  std::vector<CacheBudget> budgets_;  // one for each attention group
 
   // Each uses the ones above it.
-  const std::unique_ptr<Mesh> mesh_;
-  std::unique_ptr<Communicator> communicator_;
+  RankLinks links_;
   std::unique_ptr<ModelShard> shard_;
   std::optional<Leader> leader_;
   std::jthread thread_;
@@ -119,7 +116,7 @@ class ReplicaRank final : public Rank {
 
 Result<std::unique_ptr<Rank>> open_rank(const LoadedModel& model, Backend& backend) {
   std::unique_ptr<Mesh> mesh;
-  if (model.slice.ranks() > 1) {
+  if (model.slice.parallelism.ranks() > 1) {
     LS_ASSIGN(mesh, open_mesh());
   }
   return std::make_unique<ReplicaRank>(model, backend, std::move(mesh));

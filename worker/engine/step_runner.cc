@@ -26,15 +26,15 @@ ScoredToken score(TokenId id, const DrawScores& scores, int alternatives) {
 
 }  // namespace
 
-StepRunner::StepRunner(Backend& backend, Communicator& communicator, const Decoder& decoder,
+StepRunner::StepRunner(Backend& backend, Communicators communicators, const Decoder& decoder,
                        const CacheLayout& layout, Caches caches, StepLimits limits)
     : backend_(backend),
-      communicator_(communicator),
+      communicators_(communicators),
       decoder_(decoder),
       caches_(std::move(caches)),
       limits_(limits),
-
-      inputs_(backend, layout.groups, limits) {}
+      inputs_(backend, layout.groups, limits),
+      loads_(backend, decoder.expert_counters()) {}
 
 Status StepRunner::start(Arena& device, Arena& host) {
   LS_ASSIGN(ids_, device.array<TokenId>(limits_.tokens));
@@ -45,42 +45,48 @@ Status StepRunner::start(Arena& device, Arena& host) {
     LS_ASSIGN(flight.scores, host.array<DrawScores>(limits_.tokens));
     flight.done = backend_.fence();
   }
-  if (!backend_.traits().asynchronous || !communicator_.capturable()) return {};
+  LS_TRY(loads_.allocate(host));
+  if (!backend_.traits().asynchronous || !decoder_.can_record()) return {};
   LS_TRY(record_graphs(false));
   return record_graphs(true);
 }
 
 Status StepRunner::record_graphs(bool plain_greedy) {
   auto& graphs = graphs_[plain_greedy];
+  const int groups = communicators_.replica.shard().ranks / communicators_.attention.shard().ranks;
   const int largest = std::min({limits_.sequences, limits_.tokens, kLargestGraph});
   for (int size = 1; !graphs.contains(largest); size = std::min(next_graph_size(size), largest)) {
     Step step = inputs_.view(size, size);
+    step.replica_tokens.assign(groups, size);
+    step.recorded = true;
     step.plain_greedy = plain_greedy;
     LS_ASSIGN(graphs[size], backend_.record([this, step] { compute(step); }));
   }
   return {};
 }
 
-void StepRunner::launch(const StepPlan& plan) {
+// Every rank has graphs of the same sizes and picks by the shape alone, so all replay one size or
+// none does. A group with fewer tokens, or none, is padded. Groups may differ in `plain_greedy`,
+// which changes only the exchanges within one.
+void StepRunner::launch(const StepPlan& plan, const StepShape& shape) {
   LS_CHECK(in_flight() < kMaxStepsInFlight);
   const int turn = static_cast<int>(launched_++ % kMaxStepsInFlight);
-  int tokens = 0;
-  bool single_tokens = true;
-  for (const StepSequence& sequence : plan.sequences) {
-    tokens += static_cast<int>(sequence.tokens.size());
-    single_tokens &= sequence.tokens.size() <= 1;
-  }
   const bool plain_greedy = std::ranges::all_of(plan.draws, is_plain_greedy);
   const auto& graphs = graphs_[plain_greedy];
-  if (const auto graph = graphs.lower_bound(tokens);
-      tokens > 0 && single_tokens && graph != graphs.end()) {
+  const int most = std::ranges::max(shape.tokens);
+  if (const auto graph = graphs.lower_bound(most);
+      most > 0 && shape.single_tokens && graph != graphs.end()) {
     inputs_.upload(plan, graph->first, graph->first, turn);
     graph->second();
   } else {
-    Step step = inputs_.upload(plan, tokens, static_cast<int>(plan.draws.size()), turn);
+    const int group = communicators_.replica.shard().rank / communicators_.attention.shard().ranks;
+    Step step =
+        inputs_.upload(plan, shape.tokens[group], static_cast<int>(plan.draws.size()), turn);
+    step.replica_tokens = shape.tokens;
     step.plain_greedy = plain_greedy;
     compute(step);
   }
+  flights_[turn].brings_loads = loads_.queue_copy(most > 0);
   download(plan, flights_[turn]);
 }
 
@@ -90,7 +96,6 @@ void StepRunner::compute(const Step& step) const {
 }
 
 void StepRunner::download(const StepPlan& plan, Flight& flight) {
-  flight.step = plan.id;
   flight.logprobs.clear();
   bool scored = false;
   for (const StepDraw& draw : plan.draws) {
@@ -103,11 +108,20 @@ void StepRunner::download(const StepPlan& plan, Flight& flight) {
   flight.done->place();
 }
 
+Status StepRunner::health() const {
+  Communicator& replica = communicators_.replica;
+  for (Communicator* const part : {&communicators_.attention, &communicators_.expert_sharers}) {
+    if (part != &replica) LS_TRY(part->health());
+  }
+  return replica.health();
+}
+
 Result<StepResult> StepRunner::finish() {
   LS_CHECK(in_flight() > 0);
   const Flight& flight = flights_[finished_++ % kMaxStepsInFlight];
   LS_TRY(flight.done->wait());
-  LS_TRY(communicator_.health());
+  LS_TRY(health());
+  if (flight.brings_loads) loads_.read_copy();
   StepResult result;
   result.tokens.reserve(flight.logprobs.size());
   for (size_t i = 0; i < flight.logprobs.size(); ++i) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "worker/engine/load_watch.h"
 #include "worker/engine/step_inputs.h"
 #include "worker/model/decoder.h"
 
@@ -15,7 +16,7 @@ namespace lockstep {
 // Runs step plans on one rank. Once start() has succeeded it allocates no device memory.
 class StepRunner {
  public:
-  StepRunner(Backend& backend, Communicator& communicator, const Decoder& decoder,
+  StepRunner(Backend& backend, Communicators communicators, const Decoder& decoder,
              const CacheLayout& layout, Caches caches, StepLimits limits);
 
   // Takes its buffers, and records the graphs for steps of single tokens.
@@ -24,10 +25,12 @@ class StepRunner {
   // How many steps are worth having in flight.
   int depth() const { return backend_.traits().asynchronous ? kMaxStepsInFlight : 1; }
   int in_flight() const { return static_cast<int>(launched_ - finished_); }
-  // The id of the plan that finish() would wait for.
-  uint64_t oldest_step() const { return flights_[finished_ % kMaxStepsInFlight].step; }
 
-  void launch(const StepPlan& plan);
+  // finish() calls it.
+  void on_expert_loads(LoadWatch::Listener listener) { loads_.listen(std::move(listener)); }
+
+  // `plan` is this rank's attention group's. Every rank of the replica is given the same `shape`.
+  void launch(const StepPlan& plan, const StepShape& shape);
 
   // Waits for the oldest step in flight. It fails if the device or a link has.
   Result<StepResult> finish();
@@ -35,24 +38,26 @@ class StepRunner {
  private:
   // Where a step's results arrive on the host.
   struct Flight {
-    uint64_t step = 0;
     TokenId* ids = nullptr;
     DrawScores* scores = nullptr;
     std::vector<std::optional<int>> logprobs;  // one per draw
+    bool brings_loads = false;
     std::unique_ptr<Fence> done;
   };
 
+  Status health() const;
   Status record_graphs(bool plain_greedy);
   void compute(const Step& step) const;
   void download(const StepPlan& plan, Flight& flight);
 
   Backend& backend_;
-  Communicator& communicator_;
+  Communicators communicators_;
   const Decoder& decoder_;
   Caches caches_;
   StepLimits limits_;
 
   StepInputs inputs_;
+  LoadWatch loads_;
   TokenId* ids_ = nullptr;
   DrawScores* scores_ = nullptr;
   // By Step::plain_greedy, where that matters, and then by tokens.
