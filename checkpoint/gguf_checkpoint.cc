@@ -1,35 +1,40 @@
 #include "checkpoint/gguf_checkpoint.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/check.h"
 #include "checkpoint/gguf_model.h"
+#include "checkpoint/gguf_places.h"
 
 namespace lockstep {
 namespace {
 
 class GgufCheckpoint final : public Checkpoint {
  public:
-  GgufCheckpoint(GgufModel model, int head_dim)
+  GgufCheckpoint(GgufModel model, TensorPlaces places, int head_dim)
       : tensors_(std::move(model.tensors)),
+        places_(std::move(places)),
         interleaved_(model.architecture == "llama"),
         head_dim_(head_dim) {}
 
-  DType dtype(const TensorSpec& tensor) const override { return find(tensor).dtype; }
+  DType dtype(const TensorSpec& tensor) const override {
+    return tensors_.at(places_.at(tensor.name).names[0]).dtype;
+  }
 
   Status read_rows(const TensorSpec& tensor, Range rows, std::span<std::byte> out) const override {
-    const StoredTensor& stored = find(tensor);
-    const auto has = [&](const char* part) { return stored.name.find(part) != std::string::npos; };
-    if (interleaved_ && (has(".attn_q.") || has(".attn_k.")))
-      return read_rotated(stored, rows, out);
-    return stored.read_rows(rows, out);
+    return places_.at(tensor.name)
+        .read_rows(tensor, rows, out, std::bind_front(&GgufCheckpoint::read_stored, this));
   }
 
  private:
-  const StoredTensor& find(const TensorSpec& tensor) const {
-    const auto found = tensors_.find(gguf_name(tensor));
-    LS_CHECK(found != tensors_.end());
-    return found->second;
+  Status read_stored(const std::string& name, Range rows, std::span<std::byte> out) const {
+    const StoredTensor& stored = tensors_.at(name);
+    const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+    if (interleaved_ && (has(".attn_q.") || has(".attn_k."))) {
+      return read_rotated(stored, rows, out);
+    }
+    return stored.read_rows(rows, out);
   }
 
   // In these files RoPE turns dimensions 2i and 2i + 1 of a head together, which are our i and
@@ -51,6 +56,7 @@ class GgufCheckpoint final : public Checkpoint {
   }
 
   const StoredTensors tensors_;
+  const TensorPlaces places_;
   const bool interleaved_;
   const int64_t head_dim_;
 };
@@ -75,11 +81,12 @@ Result<std::unique_ptr<Checkpoint>> open_gguf_checkpoint(const std::filesystem::
                                                          const ModelSpec& spec) {
   LS_ASSIGN(GgufModel model, read_gguf_model(path));
   model.tensors.erase(kRopeFactorsName);  // it is in the spec
-  std::vector<TensorSpec> wanted = manifest_of(spec).all();
-  for (TensorSpec& tensor : wanted) tensor.name = gguf_name(tensor);
-  LS_TRY(check_tensors(model.tensors, wanted, path, "its metadata"));
+  const std::vector<TensorSpec> wanted = manifest_of(spec).all();
+  TensorPlaces places = gguf_places(wanted, model.tensors);
+  LS_TRY(check_tensors(model.tensors, stored_specs(wanted, places), path, "its metadata"));
+  LS_TRY(check_expert_types(model.tensors, places));
   LS_TRY(check_whole(model.tensors));
-  return std::make_unique<GgufCheckpoint>(std::move(model), spec.head_dim);
+  return std::make_unique<GgufCheckpoint>(std::move(model), std::move(places), spec.head_dim);
 }
 
 }  // namespace lockstep

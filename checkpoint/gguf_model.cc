@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kArchitectures[] = {"llama", "qwen2", "qwen3"};
+constexpr std::string_view kArchitectures[] = {"llama", "qwen2", "qwen3", "qwen3moe", "dots1"};
 constexpr int kMaxParts = 99'999;
 constexpr int64_t kMaxTensorBytes = int64_t{1} << 60;
 
@@ -34,25 +34,6 @@ constexpr GgmlType kGgmlTypes[] = {
     {35, "TQ2_0"},   {39, "MXFP4"},  {40, "NVFP4"},   {41, "Q1_0"},
 };
 // clang-format on
-
-// Each pair is a piece of a name in transformers, and the same piece in GGUF.
-constexpr std::pair<std::string_view, std::string_view> kRenamings[] = {
-    {"model.embed_tokens", "token_embd"},
-    {"model.norm", "output_norm"},
-    {"lm_head", "output"},
-    {"model.layers", "blk"},
-    {"input_layernorm", "attn_norm"},
-    {"self_attn.q_proj", "attn_q"},
-    {"self_attn.k_proj", "attn_k"},
-    {"self_attn.v_proj", "attn_v"},
-    {"self_attn.o_proj", "attn_output"},
-    {"self_attn.q_norm", "attn_q_norm"},
-    {"self_attn.k_norm", "attn_k_norm"},
-    {"post_attention_layernorm", "ffn_norm"},
-    {"mlp.gate_proj", "ffn_gate"},
-    {"mlp.up_proj", "ffn_up"},
-    {"mlp.down_proj", "ffn_down"},
-};
 
 Result<std::string> architecture_of(const GgufMetadata& metadata) {
   LS_ASSIGN(const std::string kind, metadata.text("general.type", "model"));
@@ -164,14 +145,19 @@ Result<GgufModel> read_gguf_model(const std::filesystem::path& path) {
   return GgufModel{std::move(first.header.metadata), std::move(architecture), std::move(tensors)};
 }
 
-std::string gguf_name(const TensorSpec& tensor) {
-  std::string name = tensor.name;
-  for (const auto& [ours, theirs] : kRenamings) {
-    if (const size_t at = name.find(ours); at != std::string::npos) {
-      name.replace(at, ours.size(), theirs);
-    }
+std::string GgufModel::key(std::string_view name) const {
+  return fmt::format("{}.{}", architecture, name);
+}
+
+Result<int> GgufModel::size(std::string_view name, int most, std::optional<int> fallback) const {
+  const auto sizes = metadata.integers(key(name));
+  if (!sizes || sizes->empty()) return metadata.integer(key(name), 1, most, fallback);
+  const auto [least, greatest] = std::ranges::minmax(*sizes);
+  if (least != greatest) {
+    return metadata.refuse(key(name), "differs by layer, which is not implemented");
   }
-  return name;
+  if (least >= 1 && least <= most) return static_cast<int>(least);
+  return metadata.refuse(key(name), fmt::format("must be from 1 to {}, not {}", most, least));
 }
 
 }  // namespace lockstep

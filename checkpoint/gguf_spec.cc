@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "checkpoint/gguf_experts.h"
 #include "checkpoint/gguf_model.h"
+#include "checkpoint/gguf_places.h"
 #include "checkpoint/model_limits.h"
 #include "checkpoint/rope_config.h"
 
@@ -25,6 +27,7 @@ class SpecReader {
     spec_.model_type = model_.architecture;
     LS_TRY(refuse_unimplemented());
     LS_TRY(read_sizes());
+    LS_TRY(read_gguf_experts(model_, spec_));
     LS_TRY(read_heads());
     LS_TRY(read_rope());
     LS_TRY(apply_rope_factors());
@@ -35,21 +38,7 @@ class SpecReader {
   }
 
  private:
-  std::string key(std::string_view name) const {
-    return fmt::format("{}.{}", model_.architecture, name);
-  }
-
-  // Some writers repeat a size for each layer.
-  Result<int> size(std::string_view name, int most, std::optional<int> fallback = {}) const {
-    const auto sizes = metadata_.integers(key(name));
-    if (!sizes || sizes->empty()) return metadata_.integer(key(name), 1, most, fallback);
-    const auto [least, greatest] = std::ranges::minmax(*sizes);
-    if (least != greatest) {
-      return metadata_.refuse(key(name), "differs by layer, which is not implemented");
-    }
-    if (least >= 1 && least <= most) return static_cast<int>(least);
-    return metadata_.refuse(key(name), fmt::format("must be from 1 to {}, not {}", most, least));
-  }
+  std::string key(std::string_view name) const { return model_.key(name); }
 
   // Zero, too, means that a factor is not set.
   Result<double> factor(std::string_view name, double fallback) const {
@@ -58,11 +47,6 @@ class SpecReader {
   }
 
   Status refuse_unimplemented() const {
-    LS_ASSIGN(const int experts, metadata_.integer(key("expert_count"), 0, 1 << 30, 0));
-    if (experts > 0) {
-      return metadata_.refuse(key("expert_count"),
-                              fmt::format("is {}; experts are not implemented", experts));
-    }
     LS_ASSIGN(const bool causal, metadata_.flag(key("attention.causal"), true));
     if (causal) return {};
     return metadata_.refuse(key("attention.causal"),
@@ -70,10 +54,10 @@ class SpecReader {
   }
 
   Status read_sizes() {
-    LS_ASSIGN(spec_.hidden_size, size("embedding_length", kMaxModelWidth));
-    LS_ASSIGN(spec_.intermediate_size, size("feed_forward_length", kMaxModelWidth));
-    LS_ASSIGN(spec_.max_positions, size("context_length", kMaxModelPositions));
-    LS_ASSIGN(const int layers, size("block_count", kMaxLayers));
+    LS_ASSIGN(spec_.hidden_size, model_.size("embedding_length", kMaxModelWidth));
+    LS_ASSIGN(spec_.intermediate_size, model_.size("feed_forward_length", kMaxModelWidth));
+    LS_ASSIGN(spec_.max_positions, model_.size("context_length", kMaxModelPositions));
+    LS_ASSIGN(const int layers, model_.size("block_count", kMaxLayers));
     spec_.layers.resize(layers);
     LS_ASSIGN(const double epsilon,
               metadata_.number(key("attention.layer_norm_rms_epsilon"), 0, 1));
@@ -93,22 +77,22 @@ class SpecReader {
   }
 
   Status read_heads() {
-    LS_ASSIGN(spec_.heads, size("attention.head_count", kMaxModelHeads));
-    LS_ASSIGN(spec_.kv_heads, size("attention.head_count_kv", kMaxModelHeads, spec_.heads));
+    LS_ASSIGN(spec_.heads, model_.size("attention.head_count", kMaxModelHeads));
+    LS_ASSIGN(spec_.kv_heads, model_.size("attention.head_count_kv", kMaxModelHeads, spec_.heads));
     if (spec_.heads % spec_.kv_heads != 0) {
       return metadata_.refuse(key("attention.head_count_kv"),
                               fmt::format("is {}, which does not divide the {} attention heads",
                                           spec_.kv_heads, spec_.heads));
     }
-    LS_ASSIGN(spec_.head_dim,
-              size("attention.key_length", kMaxModelHeadDim, spec_.hidden_size / spec_.heads));
+    LS_ASSIGN(spec_.head_dim, model_.size("attention.key_length", kMaxModelHeadDim,
+                                          spec_.hidden_size / spec_.heads));
     if (spec_.head_dim < 2 || spec_.head_dim % 2 != 0 || spec_.head_dim > kMaxModelHeadDim) {
       return metadata_.refuse(
           key("attention.key_length"),
           fmt::format("is {}; it must be even, from 2 to {}", spec_.head_dim, kMaxModelHeadDim));
     }
     for (const char* name : {"attention.value_length", "rope.dimension_count"}) {
-      LS_ASSIGN(const int length, size(name, kMaxModelHeadDim, spec_.head_dim));
+      LS_ASSIGN(const int length, model_.size(name, kMaxModelHeadDim, spec_.head_dim));
       if (length == spec_.head_dim) continue;
       return metadata_.refuse(key(name), fmt::format("is {}; only the length of a key, {}, is "
                                                      "implemented",
@@ -172,7 +156,8 @@ class SpecReader {
     const std::string pattern_key = key("attention.sliding_window_pattern");
     // A Qwen's config states a window even where no layer uses it, so there a size alone is idle.
     if (!metadata_.has(pattern_key)) {
-      if (model_.architecture == "llama") std::ranges::fill(spec_.layers, LayerSpec{window});
+      if (model_.architecture != "llama") return {};
+      for (LayerSpec& layer : spec_.layers) layer.window = window;
       return {};
     }
     // Either the period of the layers that do not slide, or a flag for each layer.
@@ -217,10 +202,12 @@ class SpecReader {
     spec_.qkv_bias = tensors.contains("blk.0.attn_q.bias");
     spec_.output_bias = tensors.contains("blk.0.attn_output.bias");
     spec_.mlp_bias = tensors.contains("blk.0.ffn_down.bias");
-    spec_.qk_norm = model_.architecture == "qwen3";
+    spec_.qk_norm = model_.architecture != "llama" && model_.architecture != "qwen2";
     spec_.tied_embeddings = !tensors.contains(gguf_name({kHeadName}));
-    for (const TensorSpec& tensor : manifest_of(spec_).all()) {
-      const auto stored = tensors.find(gguf_name(tensor));
+    const std::vector<TensorSpec> wanted = manifest_of(spec_).all();
+    const TensorPlaces places = gguf_places(wanted, tensors);
+    for (const TensorSpec& tensor : wanted) {
+      const auto stored = tensors.find(places.at(tensor.name).names[0]);
       if (tensor.is_matrix() && stored != tensors.end() && stored->second.dtype != spec_.dtype) {
         spec_.matrix_types[tensor.name] = stored->second.dtype;
       }

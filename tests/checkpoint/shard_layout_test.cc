@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <random>
+#include <tuple>
 
 #include "tests/support/results.h"
 
@@ -110,6 +111,88 @@ TEST(ShardLayout, RefusesImpossibleRankCounts) {
   for (const int ranks : {-1, 0, 15}) {
     EXPECT_THAT(error_of(split_model(spec_with(14, 2), ranks)), testing::HasSubstr("1 to 14"));
   }
+}
+
+// Every layer is routed, and has a shared expert.
+ModelSpec mixture_spec() {
+  ModelSpec spec = spec_with(8, 2);
+  spec.intermediate_size = 0;
+  spec.experts = {.routing = {.experts = 10, .chosen = 2},
+                  .intermediate_size = 96,
+                  .shared_intermediate_size = 40};
+  return spec;
+}
+
+void expect_whole_experts(std::span<const ExpertShard> shards, Parallelism parallelism) {
+  const int sharers = parallelism.expert_sharers();
+  std::vector<Range> sets;
+  for (int first = 0; first < parallelism.ranks(); first += sharers) {
+    sets.push_back(shards[first].experts);
+    std::vector<Range> intermediate, hidden;
+    for (const ExpertShard& shard : shards.subspan(first, sharers)) {
+      EXPECT_EQ(shard.experts, sets.back());
+      intermediate.push_back(shard.intermediate);
+      hidden.push_back(shard.hidden);
+    }
+    expect_even_blocks(intermediate, sharers, 96);
+    expect_tiling(hidden, sharers, 72);
+  }
+  expect_tiling(sets, parallelism.expert, 10);
+  const auto [least, most] = std::ranges::minmax(sets, {}, &Range::size);
+  EXPECT_LE(most.size() - least.size(), 1);
+}
+
+TEST(ReplicaLayout, HoldsEachOutputOfEachExpertOnce) {
+  const Parallelism cases[] = {{1, 1}, {2, 2}, {1, 3}, {2, 4}, {2, 1}, {6, 2}, {8, 1}, {1, 10}};
+  for (const Parallelism parallelism : cases) {
+    SCOPED_TRACE(testing::Message() << parallelism.tensor << " " << parallelism.expert);
+    const ReplicaLayout layout = must(split_replica(mixture_spec(), parallelism));
+    ASSERT_EQ(std::ssize(layout.groups), parallelism.attention_groups());
+    ASSERT_EQ(std::ssize(layout.experts), parallelism.ranks());
+    for (const ShardLayout& group : layout.groups) {
+      expect_tiling(group.heads, parallelism.tensor, 8);
+      expect_tiling(group.shared_intermediate, parallelism.tensor, 40);
+      EXPECT_EQ(group.intermediate, std::vector<Range>(parallelism.tensor));
+    }
+    expect_whole_experts(layout.experts, parallelism);
+  }
+}
+
+TEST(ReplicaLayout, FollowsEachRanksShare) {
+  const std::vector shares{1, 1, 6, 2};
+  const ReplicaLayout groups = must(split_replica(mixture_spec(), {2, 4}, shares));
+  EXPECT_EQ(groups.groups[0].vocab, must(split_model(mixture_spec(), 2)).vocab);
+  EXPECT_EQ(groups.groups[1].vocab, must(split_model(mixture_spec(), 2, std::vector{3, 1})).vocab);
+  EXPECT_EQ(groups.experts[2], (ExpertShard{{2, 8}, {0, 96}, {0, 72}}));
+  const ReplicaLayout sharers = must(split_replica(mixture_spec(), {4, 2}, shares));
+  EXPECT_EQ(sharers.experts[1], (ExpertShard{{0, 2}, {48, 96}, {32, 72}}));
+  EXPECT_EQ(sharers.experts[2], (ExpertShard{{2, 10}, {0, 80}, {0, 48}}));
+}
+
+TEST(ReplicaLayout, ADenseModelIsOneGroup) {
+  const ReplicaLayout layout = must(split_replica(spec_with(14, 2), {3, 1}));
+  ASSERT_EQ(layout.groups.size(), 1);
+  EXPECT_EQ(layout.groups[0].heads, must(split_model(spec_with(14, 2), 3)).heads);
+  EXPECT_TRUE(layout.experts.empty());
+}
+
+TEST(ReplicaLayout, ARefusalNamesTheFlag) {
+  ModelSpec narrow = mixture_spec();
+  narrow.experts->intermediate_size = 3;
+  const std::tuple<ModelSpec, Parallelism, const char*> cases[] = {
+      {spec_with(14, 2), {2, 2}, "--expert-parallel-size 2: this"},
+      {mixture_spec(), {1, 11}, "--expert-parallel-size 11: a model with 10 experts"},
+      {mixture_spec(), {1, 0}, "--expert-parallel-size 0"},
+      {mixture_spec(), {9, 1}, "--tensor-parallel-size 9"},
+      {mixture_spec(), {0, 1}, "--tensor-parallel-size 0"},
+      {mixture_spec(), {2, 3}, "the larger must be a multiple of the smaller"},
+      {narrow, {4, 1}, "--tensor-parallel-size 4: an expert of width 3"},
+  };
+  for (const auto& [spec, parallelism, message] : cases) {
+    EXPECT_THAT(error_of(split_replica(spec, parallelism)), testing::HasSubstr(message));
+  }
+  EXPECT_THAT(error_of(split_replica(mixture_spec(), {2, 4}, std::vector{1, 1})),
+              testing::HasSubstr("4 positive shares"));
 }
 
 }  // namespace

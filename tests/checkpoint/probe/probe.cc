@@ -18,6 +18,15 @@
 namespace lockstep {
 namespace {
 
+std::string experts_of(const ModelSpec& spec) {
+  if (!spec.experts) return "null";
+  const RoutingRule& rule = spec.experts->routing;
+  return fmt::format(R"({{"count": {}, "chosen": {}, "sigmoid": {}, "normalize": {}, "scale": {},
+    "groups": {}, "chosen_groups": {}}})",
+                     rule.experts, rule.chosen, rule.scoring == Scoring::kSigmoid, rule.normalize,
+                     rule.scale, rule.groups, rule.chosen_groups);
+}
+
 Status print_spec(std::string_view model, std::optional<DType> quantization) {
   LS_ASSIGN(const ModelSpec stored, read_model_spec(model));
   LS_ASSIGN(const ModelSpec spec, with_quantization(stored, quantization));
@@ -32,11 +41,12 @@ Status print_spec(std::string_view model, std::optional<DType> quantization) {
   }
   fmt::print(R"({{"heads": {}, "kv_heads": {}, "head_dim": {}, "max_positions": {},
     "norm_epsilon": {}, "frequencies": [{}], "amplitude": {}, "windows": [{}], "tied": {},
-    "dtype": "{}", "eos_ids": [{}], "shapes": {{{}}}, "types": {{{}}}}})",
+    "dtype": "{}", "eos_ids": [{}], "shapes": {{{}}}, "types": {{{}}}, "experts": {}}})",
              spec.heads, spec.kv_heads, spec.head_dim, spec.max_positions, spec.norm_epsilon,
              fmt::join(spec.rope.inverse_frequencies, ","), spec.rope.amplitude,
              fmt::join(windows, ","), spec.tied_embeddings, name_of(spec.dtype),
-             fmt::join(spec.eos_ids, ","), fmt::join(shapes, ","), fmt::join(types, ","));
+             fmt::join(spec.eos_ids, ","), fmt::join(shapes, ","), fmt::join(types, ","),
+             experts_of(spec));
   return {};
 }
 
