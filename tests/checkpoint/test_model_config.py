@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 from checkpoint_probe import error_of, probe, spec_of, write_json
+from stacked_experts import manifest_tensors
 from transformers import AutoConfig, AutoModelForCausalLM
 
-FAMILIES = ["llama", "mistral", "qwen2", "qwen3"]
+FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "mixtral"]
 SMALL = {
     "model_type": "llama",
     "vocab_size": 100,
@@ -28,6 +29,14 @@ LLAMA3 = {
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}
 OPTIONS = {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True, "head_dim": 96}
 SLIDING = {"use_sliding_window": True, "sliding_window": 7}
+QWEN_MOE = {"model_type": "qwen3_moe", "moe_intermediate_size": 24}
+DOTS = {
+    "model_type": "dots1",
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+    "n_shared_experts": 2,
+}
+GROUPED = {**DOTS, "n_group": 4, "topk_group": 2, "routed_scaling_factor": 2.5}
 
 VARIANTS = {
     **{f"{name}-options": {"model_type": name, **OPTIONS} for name in FAMILIES},
@@ -40,6 +49,20 @@ VARIANTS = {
     "qwen2-upper-layers": {"model_type": "qwen2", **SLIDING, "max_window_layers": 1},
     "qwen2-too-few-layers": {"model_type": "qwen2", **SLIDING},
     "qwen3-layer-types": {"model_type": "qwen3", **SLIDING, "layer_types": MIXED},
+    "qwen3_moe-sliding": {**QWEN_MOE, **SLIDING, "max_window_layers": 1},
+    "qwen3_moe-normalised": {**QWEN_MOE, "norm_topk_prob": True, "num_experts_per_tok": 16},
+    "qwen3_moe-step": {**QWEN_MOE, "decoder_sparse_step": 2, "mlp_only_layers": None},
+    "qwen3_moe-dense-layers": {**QWEN_MOE, "mlp_only_layers": [0, 2, 9], "num_experts": 512},
+    "qwen3_moe-all-dense": {**QWEN_MOE, "mlp_only_layers": [0, 1, 2]},
+    "qwen3_moe-no-experts": {**QWEN_MOE, "num_experts": 0},
+    "qwen3_moe-both-counts": {**QWEN_MOE, "num_local_experts": 9, "num_experts": 10},
+    "mixtral-both-counts": {"model_type": "mixtral", "num_experts": 3, "num_local_experts": 4},
+    "mixtral-always-normalised": {"model_type": "mixtral", "norm_topk_prob": False},
+    "dots1-options": {**DOTS, **OPTIONS, "norm_topk_prob": True, "num_local_experts": 6},
+    "dots1-grouped": {**GROUPED, "first_k_dense_replace": 1, "moe_intermediate_size": 24},
+    "dots1-no-shared-expert": {**DOTS, "n_shared_experts": 0},
+    "dots1-upper-layers": {**DOTS, "sliding_window": 7, "max_window_layers": 1},
+    "dots1-layer-types": {**DOTS, "layer_types": MIXED},
     "old-theta": {"rope_theta": 1000000, "rms_norm_eps": 1e-5},
     "new-theta-wins": {"rope_theta": 5, "rope_parameters": {"rope_theta": 100000.0}},
     "linear": {"rope_scaling": {"type": "linear", "factor": 3.0}},
@@ -57,13 +80,30 @@ VARIANTS = {
 }
 CONFIGS = {
     **{f"{name}-defaults": {"model_type": name} for name in FAMILIES},
+    "dots1-defaults": DOTS,
     **{name: {**SMALL, **changes} for name, changes in VARIANTS.items()},
 }
 
 
 def window_of(model, layer):
-    own = model.config.sliding_window if model.config.model_type == "mistral" else None
+    own = model.config.sliding_window if model.config.model_type in ("mistral", "mixtral") else None
     return getattr(layer.self_attn, "sliding_window", own) or 0
+
+
+def routing_of(model):
+    routers = [layer.mlp.gate for layer in model.model.layers if hasattr(layer.mlp, "gate")]
+    if not routers:
+        return None
+    router = routers[0]
+    return {
+        "count": router.num_experts,
+        "chosen": router.top_k,
+        "sigmoid": model.config.model_type == "dots1",
+        "normalize": getattr(router, "norm_topk_prob", True),
+        "scale": getattr(router, "routed_scaling_factor", 1),
+        "groups": getattr(router, "num_group", 1),
+        "chosen_groups": getattr(router, "topk_group", 1),
+    }
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -74,8 +114,10 @@ def test_spec_matches_transformers(tmp_path, name):
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config)
     rope = type(model.model.rotary_emb)(config)
+    tensors = manifest_tensors(model)
 
-    assert spec["shapes"] == {key: list(value.shape) for key, value in model.named_parameters()}
+    assert spec["shapes"] == {key: list(value.shape) for key, value in tensors.items()}
+    assert spec["experts"] == routing_of(model)
     assert spec["head_dim"] == model.model.layers[0].self_attn.head_dim
     assert spec["windows"] == [window_of(model, layer) for layer in model.model.layers]
     assert np.float32(spec["norm_epsilon"]) == np.float32(config.rms_norm_eps)
@@ -163,6 +205,23 @@ def test_a_config_saved_on_windows_loads(tmp_path, encoding):
         ({"model_type": "qwen2", "layer_types": MIXED}, "no window is in use"),
         ({"model_type": "qwen3", "layer_types": MIXED[:2]}, "has 2 entries"),
         ({"model_type": "qwen3", "layer_types": ["linear_attention"] * 3}, "'linear_attention'"),
+        ({**QWEN_MOE, "num_experts": 513}, "num_experts is 513; the limit is 512"),
+        ({**QWEN_MOE, "num_local_experts": 4}, "num_experts_per_tok is 8, but a token has only 4"),
+        ({**QWEN_MOE, "num_experts_per_tok": 17}, "num_experts_per_tok is 17; the limit is 16"),
+        ({**QWEN_MOE, "num_experts_per_tok": 0}, "num_experts_per_tok must be"),
+        ({**QWEN_MOE, "decoder_sparse_step": 0}, "decoder_sparse_step must be"),
+        ({**QWEN_MOE, "mlp_only_layers": ["0"]}, "mlp_only_layers must be"),
+        ({**QWEN_MOE, "moe_intermediate_size": 0}, "moe_intermediate_size must be"),
+        ({"model_type": "mixtral", "num_local_experts": 0}, "num_local_experts must be"),
+        ({**DOTS, "n_routed_experts": None}, "n_routed_experts is missing"),
+        ({**DOTS, "num_experts_per_tok": None}, "num_experts_per_tok is missing"),
+        ({**DOTS, "n_shared_experts": 1000}, "n_shared_experts must be"),
+        ({**DOTS, "routed_scaling_factor": -1}, "routed_scaling_factor must be"),
+        ({**DOTS, "topk_group": 2}, "topk_group is 2, but n_group is only 1"),
+        ({**GROUPED, "n_group": 5}, "n_group is 5, but 12 experts do not make"),
+        ({**GROUPED, "n_group": 12}, "n_group is 12, but 12 experts do not make"),
+        ({**GROUPED, "n_group": 64, "n_routed_experts": 256}, "n_group is 64; the limit is 32"),
+        ({**GROUPED, "num_experts_per_tok": 7}, "a token has only 6 experts"),
     ],
 )
 def test_refusal_names_the_cause(tmp_path, changes, message):
