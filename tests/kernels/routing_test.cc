@@ -1,0 +1,424 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <set>
+#include <span>
+#include <utility>
+
+#include "kernels/random.h"
+#include "tests/kernels/devices/devices.h"
+#include "tests/kernels/matrix/choices.h"
+#include "tests/kernels/matrix/weight.h"
+
+// ChooseExperts and GroupChoices, alone and fused with the norm and the router before them.
+
+namespace lockstep {
+namespace {
+
+// An equal bias leaves ties as they are.
+enum class Bias { kNone, kRandom, kEqual };
+
+struct Router {
+  RoutingRule rule;
+  Bias bias = Bias::kNone;
+
+  std::string name() const {
+    return fmt::format("{} of {}, {}, normalize {}, scale {}, {} of {} groups, bias {}",
+                       rule.chosen, rule.experts,
+                       rule.scoring == Scoring::kSoftmax ? "softmax" : "sigmoid", rule.normalize,
+                       rule.scale, rule.chosen_groups, rule.groups, static_cast<int>(bias));
+  }
+
+  std::vector<float> biases() const {
+    return random_matrix(1, rule.experts, DType::kF32, 7, bias == Bias::kRandom ? 0.1f : 0,
+                         bias == Bias::kEqual ? 0.25f : 0)
+        .values;
+  }
+};
+
+std::vector<Router> every_router() {
+  struct Size {
+    int experts, chosen, groups = 1, chosen_groups = 1;
+  };
+  std::vector<Size> sizes = {
+      {1, 1},         {2, 1},         {2, 2},         {8, 2},           {8, 8},
+      {16, 16},       {60, 4},        {160, 6},       {256, 8},         {512, 10},
+      {512, 16},      {8, 2, 4, 1},   {8, 4, 2, 2},   {60, 5, 3, 2},    {60, 6, 30, 3},
+      {160, 6, 8, 3}, {256, 8, 8, 4}, {512, 9, 2, 1}, {512, 16, 32, 5},
+  };
+  for (int chosen = 1; chosen <= kMaxChosenExperts; ++chosen) sizes.push_back({128, chosen});
+  std::vector<Router> routers;
+  for (const Size& size : sizes) {
+    for (const Scoring scoring : {Scoring::kSoftmax, Scoring::kSigmoid}) {
+      for (const Bias bias : {Bias::kNone, Bias::kRandom, Bias::kEqual}) {
+        const uint64_t bits = random_bits(1, routers.size());
+        routers.push_back({{size.experts, size.chosen, scoring, bits % 2 == 0,
+                            bits % 3 == 0 ? 2.5f : 1, size.groups, size.chosen_groups},
+                           bias});
+      }
+    }
+  }
+  return routers;
+}
+
+// Rows take turns at being of each kind.
+constexpr const char* kRowKinds[] = {"smooth", "smooth",    "negative",        "tied",
+                                     "zeros",  "far apart", "some not finite", "none finite"};
+
+Matrix random_logits(int tokens, int experts) {
+  Matrix logits = random_matrix(tokens, experts, DType::kF32, 1, 3);
+  for (int t = 0; t < tokens; ++t) {
+    for (int e = 0; e < experts; ++e) {
+      const float smooth = logits[t][e];
+      const uint64_t pick = random_bits(t, e) % 4;
+      const float wild[] = {NAN, -INFINITY, INFINITY, -NAN};
+      const float kinds[] = {smooth,
+                             smooth,
+                             smooth / 2 - 2,
+                             std::array{-0.0f, 0.0f, 0.7f, 1.9f}[pick],
+                             pick % 2 == 0 ? -0.0f : 0.0f,
+                             std::round(smooth * 40) - (t % 16 < 8 ? 0 : 300),
+                             pick == 0 ? wild[t / 8 % 4] : smooth,
+                             wild[t / 8 % 4]};
+      logits[t][e] = kinds[t % std::size(kinds)];
+    }
+  }
+  return logits;
+}
+
+// One token by routing_rule.h, in float64.
+class Reference {
+ public:
+  Reference(const Router& router, const float* logits, const std::vector<float>& bias)
+      : rule_(router.rule), scores_(logits, logits + rule_.experts) {
+    std::vector<double> merits = scores_;
+    score();
+    if (router.bias != Bias::kNone || rule_.groups > 1) {
+      margin_ = 2e-6;
+      // A softmax with no finite sum has no agreed scores.
+      decided_ = rule_.scoring == Scoring::kSigmoid || !std::isnan(scores_[0]);
+      for (int e = 0; e < rule_.experts; ++e) merits[e] = scores_[e] + bias[e];
+    }
+    for (double& merit : merits) merit = std::isnan(merit) ? -INFINITY : merit;
+    experts_ = best(merits, candidates(merits), rule_.chosen);
+  }
+
+  // False if float32 may rank otherwise.
+  bool decided() const { return decided_; }
+
+  testing::AssertionResult matches(std::span<const ExpertChoice> got) const {
+    std::vector<int> experts;
+    for (const ExpertChoice& choice : got) experts.push_back(choice.expert);
+    const std::set<int> distinct(experts.begin(), experts.end());
+    const bool valid = distinct.size() == got.size() && *distinct.begin() >= 0 &&
+                       *distinct.rbegin() < rule_.experts;
+    if (!valid || (decided_ && experts != experts_)) {
+      return testing::AssertionFailure()
+             << fmt::format("chose {}, not {}", fmt::join(experts, " "), fmt::join(experts_, " "));
+    }
+    double sum = 0;
+    for (const int expert : experts) sum += scores_[expert];
+    for (size_t i = 0; i < got.size(); ++i) {
+      const double weight = scores_[experts[i]] / (rule_.normalize ? sum + 1e-20 : 1) * rule_.scale;
+      if (std::isnan(weight) || std::abs(got[i].weight - weight) <= 2e-5 * weight + 1e-9) continue;
+      return testing::AssertionFailure()
+             << fmt::format("choice {} has weight {}, not {}", i, got[i].weight, weight);
+    }
+    return testing::AssertionSuccess();
+  }
+
+ private:
+  void score() {
+    if (rule_.scoring == Scoring::kSigmoid) {
+      for (double& score : scores_) score = 1 / (1 + std::exp(-score));
+      return;
+    }
+    const double highest = std::ranges::max(scores_);
+    for (double& score : scores_) score = std::exp(score - highest);
+    const double sum = std::accumulate(scores_.begin(), scores_.end(), 0.0);
+    for (double& score : scores_) score /= sum;
+  }
+
+  // The experts of the best groups, in order.
+  std::vector<int> candidates(const std::vector<double>& merits) {
+    const int size = rule_.experts / rule_.groups;
+    std::vector<int> groups(rule_.groups);
+    std::iota(groups.begin(), groups.end(), 0);
+    if (rule_.groups > 1) {
+      std::vector<double> sums;
+      for (auto first = merits.begin(); first != merits.end(); first += size) {
+        double two[2];
+        std::partial_sort_copy(first, first + size, two, two + 2, std::greater());
+        sums.push_back(two[0] + two[1]);
+      }
+      groups = best(sums, groups, rule_.chosen_groups);
+    }
+    std::vector<int> experts;
+    for (int e = 0; e < rule_.experts; ++e) {
+      if (std::ranges::count(groups, e / size) > 0) experts.push_back(e);
+    }
+    return experts;
+  }
+
+  std::vector<int> best(const std::vector<double>& merits, std::vector<int> among, int count) {
+    std::ranges::stable_sort(among, [&](int a, int b) { return merits[a] > merits[b]; });
+    for (int i = 0; i < count; ++i) {
+      for (const int other : among) {
+        const double gap = merits[among[i]] - merits[other];
+        if (gap > 0 && gap < margin_) decided_ = false;
+      }
+    }
+    among.resize(count);
+    return among;
+  }
+
+  RoutingRule rule_;
+  std::vector<double> scores_;
+  std::vector<int> experts_;
+  double margin_ = 0;
+  bool decided_ = true;
+};
+
+// Loads that an op must add to, and one more that it must leave alone.
+std::vector<ExpertLoad> first_loads(Range held) {
+  return std::vector<ExpertLoad>(held.size() + 1, {.tokens = UINT32_MAX, .reads = 5});
+}
+
+void add_loads(std::vector<ExpertLoad>& loads, const Choices& choices, Range held) {
+  const auto lists = choices_by_expert(choices, held);
+  for (size_t e = 0; e < lists.size(); ++e) {
+    loads[e].tokens += std::ssize(lists[e]);
+    loads[e].reads += !lists[e].empty();
+  }
+}
+
+testing::AssertionResult same_loads(const std::vector<ExpertLoad>& got,
+                                    const std::vector<ExpertLoad>& expected) {
+  const auto [a, b] = std::ranges::mismatch(got, expected);
+  if (a == got.end()) return testing::AssertionSuccess();
+  return testing::AssertionFailure()
+         << fmt::format("held expert {} has {} tokens and {} reads, not {} and {}", a - got.begin(),
+                        a->tokens, a->reads, b->tokens, b->reads);
+}
+
+class Routing : public OnEachDevice {
+ protected:
+  Choices choose(const Router& router, const Matrix& logits, Padding padding = kDense,
+                 const int32_t* slots = nullptr) const {
+    const int chosen = router.rule.chosen;
+    const DeviceMatrix device_logits(backend(), logits, DType::kF32, padding);
+    const DeviceArray<float> bias(backend(), router.biases());
+    const Choices blank(static_cast<size_t>(logits.rows) * chosen, {INT32_MAX, NAN});
+    const DeviceChoices out(backend(), blank, chosen, padding.gap);
+    backend().run(ChooseExperts{router.rule, device_logits.tensor(),
+                                router.bias == Bias::kNone ? nullptr : bias.data(), slots,
+                                out.view()});
+    return out.read();
+  }
+};
+LS_ON_EACH_DEVICE(Routing);
+
+TEST_P(Routing, ChoicesFollowTheRule) {
+  constexpr int kTokens = 32;
+  for (const Router& router : every_router()) {
+    const int chosen = router.rule.chosen;
+    const Matrix logits = random_logits(kTokens, router.rule.experts);
+    const std::vector<float> bias = router.biases();
+    const Choices got = choose(router, logits);
+    int decided = 0;
+    bool reported = false;
+    for (int t = 0; t < kTokens; ++t) {
+      const Reference reference(router, logits[t], bias);
+      decided += reference.decided();
+      const auto result = reference.matches(std::span(got).subspan(int64_t{t} * chosen, chosen));
+      if (result || std::exchange(reported, true)) continue;
+      ADD_FAILURE() << router.name() << ": token " << t << " (" << kRowKinds[t % 8] << ") "
+                    << result.message();
+    }
+    EXPECT_GE(decided, kTokens / 2) << router.name() << " leaves too little to check";
+  }
+}
+
+constexpr Router kModelRouters[] = {
+    {{8, 2}},
+    {{.experts = 60, .chosen = 4, .normalize = false}},
+    {{128, 8}},
+    {{256, 8, Scoring::kSigmoid, true, 2.5f, 8, 4}, Bias::kRandom},
+};
+
+TEST_P(Routing, ATokensChoicesDependOnNeitherTheBatchNorTheLayout) {
+  for (const Router& router : kModelRouters) {
+    const int chosen = router.rule.chosen;
+    const Matrix logits = random_logits(kMostTokens, router.rule.experts);
+    const Choices all = choose(router, logits);
+    for (const int tokens : {1, 2, 7, 8, 9, 33, 129}) {
+      const Range rows{tokens * 37 % 160, tokens * 37 % 160 + tokens};
+      const Choices expected(all.begin() + rows.begin * chosen, all.begin() + rows.end * chosen);
+      for (const Padding padding : {kDense, kStrided, kMisaligned}) {
+        EXPECT_TRUE(
+            same_choices(choose(router, logits.slice_rows(rows), padding), expected, chosen))
+            << router.name() << ", " << tokens << " tokens, gap " << padding.gap;
+      }
+    }
+  }
+}
+
+TEST_P(Routing, ATokenWithANegativeSlotChoosesNone) {
+  const std::vector<int32_t> slots = {-1, 0, 7, INT32_MIN, INT32_MAX, -2, 1, 2, 3, -1};
+  const DeviceArray<int32_t> device_slots(backend(), slots);
+  for (const Router& router : kModelRouters) {
+    const int chosen = router.rule.chosen;
+    const Matrix logits = random_logits(static_cast<int>(slots.size()), router.rule.experts);
+    Choices expected = choose(router, logits);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      if (slots[i / chosen] < 0) expected[i] = {};
+    }
+    EXPECT_TRUE(
+        same_choices(choose(router, logits, kStrided, device_slots.data()), expected, chosen))
+        << router.name();
+  }
+}
+
+std::vector<ChoiceCase> grouping_cases(Spread spread) {
+  std::vector<ChoiceCase> cases;
+  for (const int tokens : {1, 2, 8, 9, 33, 64, 257, 2048, 8200}) {
+    cases.push_back({tokens, 2, 8, spread});
+    cases.push_back({tokens, 8, 128, spread});
+    cases.push_back({tokens, 3, 60, spread, {17, 44}});
+    cases.push_back({tokens, 1, 3, spread, {2, 3}});
+    if (tokens <= 2048) cases.push_back({tokens, 16, 512, spread});
+    if (tokens <= 2048) cases.push_back({tokens, 6, 160, spread, {0, 53}});
+  }
+  return cases;
+}
+
+TEST_P(Routing, GroupingOrdersTheHeldChoicesAndAddsUpTheirLoads) {
+  for (ChoiceCase c : grouping_cases(Spread::kEven)) {
+    // Each grouping finds the one before in its memory.
+    DeviceBatch batch(backend(), c, Choices(c.count()), c.tokens % 2 * 3);
+    std::vector<ExpertLoad> expected = first_loads(c.held);
+    const DeviceArray<ExpertLoad> loads(backend(), expected);
+    for (const Spread spread :
+         {Spread::kEven, Spread::kSame, Spread::kNoneHeld, Spread::kGarbage, Spread::kSkewed}) {
+      c.spread = spread;
+      SCOPED_TRACE(c.name());
+      const Choices choices = random_choices(c, static_cast<int>(spread));
+      const bool counted = spread != Spread::kSkewed;
+      batch.choices().write(choices);
+      backend().run(GroupChoices{batch.view(), counted ? loads.data() : nullptr});
+      if (counted) add_loads(expected, choices, c.held);
+      EXPECT_TRUE(is_order_of(batch.read_order(), choices, c.held));
+      EXPECT_TRUE(same_loads(loads.read(), expected));
+      EXPECT_TRUE(same_choices(batch.choices().read(), choices, c.chosen));
+    }
+  }
+}
+
+TEST_P(Routing, GroupingStaysInBoundsWhenATokenRepeatsAnExpert) {
+  for (const ChoiceCase& c : grouping_cases(Spread::kRepeated)) {
+    SCOPED_TRACE(c.name());
+    const DeviceBatch batch(backend(), c, random_choices(c));
+    backend().run(GroupChoices{batch.view()});
+    const HostOrder order = batch.read_order();
+    const auto is_choice = [&](int index) { return index >= 0 && index < c.count(); };
+    EXPECT_TRUE(std::ranges::all_of(order.choice_of_row, is_choice));
+    EXPECT_TRUE(std::ranges::all_of(order.tiles, [&](const ExpertTile& tile) {
+      return tile.expert >= 0 && tile.expert < c.held.size() && is_choice(tile.first_choice) &&
+             tile.first_row >= 0 && tile.rows > 0 &&
+             tile.rows <= std::ssize(order.choice_of_row) - tile.first_row;
+    }));
+  }
+}
+
+struct RouteCase {
+  Router router;
+  ChoiceCase batch;
+  bool with_x;
+  bool padded;  // every third token, from the last, has no slot
+};
+
+struct Routed {
+  Matrix residual;
+  Matrix x;
+  Choices choices;
+  HostOrder order;
+  std::vector<ExpertLoad> loads;
+};
+
+// Routes twice, so that a kernel has to leave its own state ready for the next launch.
+Routed route(Backend& backend, const RouteCase& c, const Matrix& values, ConstTensor weight,
+             bool fused) {
+  const DType type = backend.traits().activations;
+  const int tokens = c.batch.tokens;
+  const DeviceMatrix residual(backend, values.slice_rows({1, 1 + tokens}), type);
+  const DeviceMatrix x(backend, values.slice_rows({2, 2 + tokens}), type,
+                       c.padded ? kStrided : kDense);
+  const DeviceArray<float> norm(backend, values.slice_rows({0, 1}).values);
+  const DeviceMatrix logits(backend, Matrix(tokens, weight.rows), DType::kF32);
+  const DeviceArray<float> bias(backend, c.router.biases());
+  std::vector<int32_t> slots(tokens);
+  for (int t = tokens - 1; t >= 0; t -= 3) slots[t] = -1;
+  const DeviceArray<int32_t> device_slots(backend, slots);
+  DeviceBatch batch(backend, c.batch, Choices(c.batch.count(), {INT32_MAX, NAN}), c.padded);
+  const DeviceArray<ExpertLoad> loads(backend, first_loads(c.batch.held));
+
+  const RouteTokens op{
+      {c.with_x ? x.tensor() : Tensor{}, residual.tensor(), norm.data(), 1e-6f, x.tensor()},
+      {.x = x.tensor(), .weight = weight, .out = logits.tensor(), .role = MatmulRole::kRouter},
+      {c.router.rule, logits.tensor(), c.router.bias == Bias::kNone ? nullptr : bias.data(),
+       c.padded ? device_slots.data() : nullptr, batch.view().choices},
+      {batch.view(), loads.data()}};
+  for (int pass = 0; pass < 2; ++pass) {
+    if (fused) {
+      backend.run(op);
+    } else {
+      backend.run(op.norm);
+      backend.run(op.router);
+      backend.run(op.choose);
+      backend.run(op.group);
+    }
+  }
+  return {residual.read(), x.read(), batch.choices().read(), batch.read_order(), loads.read()};
+}
+
+void expect_fusing_changes_no_bit(Backend& backend, const RouteCase& c, const Matrix& values,
+                                  ConstTensor weight) {
+  SCOPED_TRACE(fmt::format("width {}, {}, x {}, padded {}", weight.columns, c.batch.name(),
+                           c.with_x, c.padded));
+  const Routed parts = route(backend, c, values, weight, false);
+  const Routed fused = route(backend, c, values, weight, true);
+  // Each follows from the one before, so only the first difference says anything.
+  ASSERT_TRUE(same_bits(fused.residual, parts.residual));
+  ASSERT_TRUE(same_bits(fused.x, parts.x));
+  ASSERT_TRUE(same_choices(fused.choices, parts.choices, c.batch.chosen));
+  ASSERT_TRUE(is_order_of(fused.order, fused.choices, c.batch.held));
+  ASSERT_EQ(fused.order.tiles.size(), parts.order.tiles.size());
+  ASSERT_TRUE(same_loads(fused.loads, parts.loads));
+}
+
+TEST_P(Routing, RouteTokensHasTheBitsOfItsParts) {
+  for (const int width : {64, 192, 2048, 4096, 7168, 8200}) {
+    const Matrix values = random_matrix(66, width, backend().traits().activations, 1);
+    for (const Router& router : kModelRouters) {
+      const int experts = router.rule.experts;
+      const float spread = 4 / std::sqrt(static_cast<float>(width));
+      const DeviceWeight weight(
+          backend(), {DType::kBF16, random_matrix(experts, width, DType::kBF16, 2, spread)});
+      for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 8, 9, 64}) {
+        // One token is the usual case, so it gets every variant.
+        for (int variant = 0; variant < 4; ++variant) {
+          if (tokens > 1 && variant != (tokens + experts / 4) % 4) continue;
+          const Range held = tokens % 3 == 0 ? Range{experts / 3, experts - 1} : Range{0, experts};
+          const ChoiceCase batch{tokens, router.rule.chosen, experts, Spread::kEven, held};
+          expect_fusing_changes_no_bit(backend(), {router, batch, variant % 2 == 0, variant >= 2},
+                                       values, weight.tensor());
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lockstep
