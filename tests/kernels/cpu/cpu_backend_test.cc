@@ -10,6 +10,7 @@
 #include "kernels/cpu/host.h"
 #include "kernels/cpu/thread_pool.h"
 #include "tests/kernels/matrix/attention_batch.h"
+#include "tests/kernels/matrix/expert_layer.h"
 #include "tests/kernels/matrix/weight.h"
 #include "tests/support/temp_folder.h"
 
@@ -47,6 +48,22 @@ TEST(CpuBackend, TheThreadCountChangesNoBit) {
       }
     }
     EXPECT_TRUE(same_bits(attention(*many, context), attention(*one, context)));
+  }
+}
+
+// Threads' parts then begin and end inside an expert's outputs.
+TEST(CpuBackend, ExpertsHaveTheBitsOfMatmulWithAnyThreadCount) {
+  for (const int threads : {1, 3, 16}) {
+    const auto backend = open_cpu_backend(threads);
+    for (const DType stored : {DType::kBF16, DType::kQ8_0}) {
+      const ExpertLayer layer(*backend, stored, {.outputs = 203, .inputs = 256}, 8);
+      for (const int tokens : {1, 5, 250}) {
+        const ExpertRun run(layer, {tokens, 2, 8, Spread::kSkewed});
+        run.queue();
+        EXPECT_TRUE(run.has_the_bits_of_matmul())
+            << layer.name() << ", " << tokens << " tokens, " << threads << " threads";
+      }
+    }
   }
 }
 

@@ -42,7 +42,7 @@ class Differences {
 
   std::string report(const char* op, const std::function<std::string(int)>& describe_row) const {
     if (count_ == 0) return "";
-    return fmt::format("\n  {}: {} ({}); {} differ, in {} rows up to {}, columns [{}, {})", op,
+    return fmt::format("\n  {}: {} ({}); {} differ, in {} rows, the last {}, columns [{}, {})", op,
                        first_, describe_row(first_row_), count_, rows_, last_row_, columns_.begin,
                        columns_.end);
   }
