@@ -61,8 +61,29 @@ ModelSpec mixed_spec() {
   return spec;
 }
 
-Slice slice_of(const ModelSpec& spec, int rank, int ranks) {
-  return {must(split_model(spec, ranks)), rank};
+// A dense layer, and then a routed one whose experts' matrices are each of another type.
+ModelSpec routed_spec() {
+  ModelSpec spec = plain_spec();
+  spec.vocab_size = 48;
+  spec.layers.push_back({.routed = true});
+  spec.experts = {.routing = {.experts = 5, .chosen = 2},
+                  .intermediate_size = 72,
+                  .shared_intermediate_size = 32,
+                  .correction_bias = true};
+  const MixtureTensors mixture = *manifest_of(spec).layers[1].mixture;
+  spec.matrix_types = {{mixture.gate.name, DType::kQ4_K}, {mixture.down.name, DType::kFP8}};
+  return spec;
+}
+
+Slice slice_of(const ModelSpec& spec, int rank, int tensor, int expert = 1) {
+  const Parallelism parallelism{tensor, expert};
+  const ReplicaLayout layout = must(split_replica(spec, parallelism));
+  return {layout.groups[rank / tensor],
+          rank % tensor,
+          Split::kOutputs,
+          parallelism,
+          rank,
+          layout.experts};
 }
 
 using Values = std::vector<float>;
@@ -77,22 +98,29 @@ class Weights : public OnEachDevice {
     return must(checkpoint_weights(backend(), std::make_unique<PatternCheckpoint>(spec, bad)));
   }
 
-  // Embed is the one op that shows a weight in any layout.
   Values held(const LinearWeights& weights) {
     Values values;
-    for (const ConstTensor& matrix : weights.matrices) {
-      std::vector<TokenId> rows(matrix.rows);
-      std::iota(rows.begin(), rows.end(), 0);
-      TokenId* const ids = must(arena().array<TokenId>(matrix.rows));
-      const Tensor out = must(arena().dense(activations(), matrix.rows, matrix.columns));
-      std::vector<std::byte> bytes(out.rows * out.row_bytes());
-      backend().copy(ids, rows.data(), std::ssize(std::as_bytes(std::span(rows))));
-      backend().run(Embed{.table = matrix, .ids = ids, .out = out});
-      backend().copy(bytes.data(), out.data, std::ssize(bytes));
-      EXPECT_TRUE(backend().finish());
-      append(values, bytes.data(), int64_t{out.rows} * out.columns);
-    }
+    for (const ConstTensor& matrix : weights.matrices) append(values, matrix, {0, matrix.rows});
     return values;
+  }
+
+  // Of the matrix with this index among those held.
+  Values held(const ExpertMatrix& matrix, int64_t index, Range rows) {
+    Values values;
+    const int64_t first = index * matrix.pitch;
+    append(values, matrix.weight, {first + rows.begin, first + rows.end});
+    return values;
+  }
+
+  // Compares one rank's part of each expert with `expected(expert, rows)`.
+  void expect_shard(const ExpertMatrix& matrix, Range experts, Range rows, const auto& expected) {
+    const int tile = is_blocked(matrix.weight.dtype) ? backend().traits().block_tile.rows : 1;
+    ASSERT_EQ(matrix.outputs, rows.size());
+    ASSERT_EQ(matrix.pitch, round_up(matrix.outputs, tile));
+    ASSERT_EQ(matrix.weight.rows, experts.size() * matrix.pitch);
+    for (int64_t i = 0; i < experts.size(); ++i) {
+      EXPECT_EQ(held(matrix, i, {0, rows.size()}), expected(experts.begin + i, rows));
+    }
   }
 
   Values stored(const ModelSpec& spec, std::initializer_list<std::pair<TensorSpec, Range>> parts) {
@@ -112,6 +140,21 @@ class Weights : public OnEachDevice {
 
  private:
   DType activations() const { return backend().traits().activations; }
+
+  // Embed is the one op that shows a weight in any layout.
+  void append(Values& values, ConstTensor matrix, Range range) {
+    const auto count = static_cast<int>(range.size());
+    std::vector<TokenId> rows(count);
+    std::iota(rows.begin(), rows.end(), range.begin);
+    TokenId* const ids = must(arena().array<TokenId>(count));
+    const Tensor out = must(arena().dense(activations(), count, matrix.columns));
+    std::vector<std::byte> bytes(out.rows * out.row_bytes());
+    backend().copy(ids, rows.data(), std::ssize(std::as_bytes(std::span(rows))));
+    backend().run(Embed{.table = matrix, .ids = ids, .out = out});
+    backend().copy(bytes.data(), out.data, std::ssize(bytes));
+    EXPECT_TRUE(backend().finish());
+    append(values, bytes.data(), int64_t{out.rows} * out.columns);
+  }
 
   void append(Values& values, const std::byte* data, int64_t count) const {
     values.resize(values.size() + count);
@@ -177,6 +220,53 @@ TEST_P(Weights, ShardsAreQuantisedAsTheWholeIs) {
   }
 }
 
+TEST_P(Weights, ARankHoldsOnlyItsShardOfTheExperts) {
+  const ModelSpec spec = routed_spec();
+  const LayerTensors layer = manifest_of(spec).layers[1];
+  const MixtureTensors& tensors = *layer.mixture;
+  const auto rows_of = [&](const TensorSpec& tensor) {
+    return [&](int64_t expert, Range rows) {
+      const int64_t first = expert * tensor.expert_rows();
+      return stored(spec, {{tensor, {first + rows.begin, first + rows.end}}});
+    };
+  };
+  for (const Slice& slice : {slice_of(spec, 0, 1), slice_of(spec, 1, 1, 3), slice_of(spec, 1, 2),
+                             slice_of(spec, 3, 4, 2), slice_of(spec, 3, 2, 4)}) {
+    const DecoderWeights weights = load(spec, slice, *stored_as(spec));
+    EXPECT_FALSE(weights.blocks[0].mixture);
+    const MixtureWeights& mixture = weights.blocks[1].mixture.value();
+    const ExpertShard& shard = slice.own_experts();
+    expect_shard(mixture.gate, shard.experts, shard.intermediate, rows_of(tensors.gate));
+    expect_shard(mixture.up, shard.experts, shard.intermediate, rows_of(tensors.up));
+    expect_shard(mixture.down, shard.experts, shard.hidden, rows_of(tensors.down));
+    EXPECT_EQ(held({{mixture.router}}), stored(spec, {{tensors.router, {0, 5}}}));
+    EXPECT_NE(mixture.correction_bias, nullptr);
+    const Range shared = slice.layout.shared_intermediate[slice.rank];
+    EXPECT_EQ(held(weights.blocks[1].mlp->gate_up),
+              stored(spec, {{layer.mlp->gate.weight, shared}, {layer.mlp->up.weight, shared}}));
+  }
+}
+
+TEST_P(Weights, ShardsOfDummyOrQuantisedExpertsAgreeWithTheWhole) {
+  ModelSpec floats = routed_spec();
+  floats.matrix_types.clear();
+  const ModelSpec spec = must(with_quantization(floats, DType::kQ8_0));
+  const Slice slice = slice_of(spec, 3, 4, 2);
+  const ExpertShard& shard = slice.own_experts();
+  for (const auto& source : {stored_as(floats), dummy_weights(backend())}) {
+    const MixtureWeights whole = *load(spec, slice_of(spec, 0, 1), *source).blocks[1].mixture;
+    const MixtureWeights part = *load(spec, slice, *source).blocks[1].mixture;
+    const auto rows_of = [&](const ExpertMatrix& matrix) {
+      return [&](int64_t expert, Range rows) { return held(matrix, expert, rows); };
+    };
+    EXPECT_EQ(part.up.weight.dtype, DType::kQ8_0);
+    EXPECT_FALSE(is_blocked(part.router.dtype));
+    expect_shard(part.up, shard.experts, shard.intermediate, rows_of(whole.up));
+    expect_shard(part.down, shard.experts, shard.hidden, rows_of(whole.down));
+    EXPECT_NE(held(whole.up, 0, {0, 1}), held(whole.up, 1, {0, 1}));
+  }
+}
+
 TEST_P(Weights, AFailedReadIsReportedWhereverItComes) {
   const ModelSpec spec = mixed_spec();
   for (const char* name : {kEmbeddingName, "model.norm.weight"}) {
@@ -210,6 +300,25 @@ TEST(MatmulShapes, AreDistinctAndTakeMatricesInPairs) {
                                       {8301, 256, kF32, kQ6_K, kHead, Epilogue::kNominate}};
   EXPECT_EQ(shapes.blocks, blocks);
   EXPECT_EQ(shapes.head, head);
+}
+
+TEST(MatmulShapes, OfARoutedLayerAreItsRouterAndSharedExpert) {
+  using enum DType;
+  using enum MatmulRole;
+  ModelSpec spec = routed_spec();
+  const auto shapes = [&] {
+    Slice slice = slice_of(spec, 0, 2);
+    slice.split = Split::kInputs;
+    const std::vector<MatmulShape> all =
+        layer_matmul_shapes(spec, slice, 1, kBF16, [](DType stored) { return stored; });
+    return std::vector(all.begin() + 2, all.end());
+  };
+  const MatmulShape router{5, 256, kF32, kBF16, kRouter};
+  EXPECT_THAT(shapes(), testing::ElementsAre(
+                            router, MatmulShape{32, 256, kBF16, kBF16, kGateUp, Epilogue::kSwiGlu},
+                            MatmulShape{128, 32, kBF16, kBF16, kDown}));
+  spec.experts->shared_intermediate_size = 0;
+  EXPECT_THAT(shapes(), testing::ElementsAre(router));
 }
 
 }  // namespace
