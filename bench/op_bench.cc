@@ -45,8 +45,9 @@ std::vector<Tensor> equal_weights(Arena& arena, uint64_t key, DType dtype, int r
   std::vector<Tensor> all{must(arena.weight(dtype, rows, columns))};
   const int64_t bytes = arena.bytes() - before;
   const auto source = dummy_weights(backend());
-  must(source->read({std::to_string(key), {rows, columns}, dtype}, WeightSource::Use::kMatrix, {},
-                    all[0], {0, rows}));
+  const DummyRange preserving{.spread = std::sqrt(3.0f / static_cast<float>(columns))};
+  must(source->read({std::to_string(key), {rows, columns}, dtype}, preserving, {}, all[0],
+                    {0, rows}));
   must(source->finish());
   while (all.size() < copies) {
     all.push_back(must(arena.weight(dtype, rows, columns)));
