@@ -2,12 +2,21 @@
 
 #include <algorithm>
 
+#include "checkpoint/tensor_manifest.h"
+
 namespace lockstep {
 namespace {
 
 constexpr int64_t kIndexBytes = 32;   // for each choice, expert or rank, at most
 constexpr int64_t kRecordBytes = 32;  // besides its choices and activation, at most
 constexpr int64_t kChoiceBytes = 8;
+
+bool has_gates_apart(const ModelSpec& spec) {
+  if (spec.matrix_types.empty()) return false;
+  return std::ranges::any_of(manifest_of(spec).layers, [](const LayerTensors& layer) {
+    return layer.mixture && layer.mixture->gate.dtype != layer.mixture->up.dtype;
+  });
+}
 
 }  // namespace
 
@@ -37,6 +46,7 @@ MixtureScratch mixture_scratch(const ModelSpec& spec, Parallelism parallelism,
   scratch.other = tokens * bytes_of(DType::kF32, round_up(rule.experts, 8)) +
                   (choices + loads + rule.experts + parallelism.ranks()) * kIndexBytes;
   if (experts.shared_intermediate_size > 0) scratch.other += tokens * row(spec.hidden_size);
+  if (has_gates_apart(spec)) scratch.other += choices * row(2 * shard.intermediate.size());
   return scratch;
 }
 

@@ -105,6 +105,57 @@ void beyond_largest_bytes(const Rank& rank) {
               parcel_scene(self, 6, {{0, 1, 9}, {0, 1, kBytes}, {1, 0, 400000}, {0, 1, 77}}, 16)});
 }
 
+// Each rank has a room for every rank, and then one from every rank. What is filled changes from
+// turn to turn, while the call, which is replayed if it can be, stays the same.
+void partial(const Rank& rank) {
+  constexpr int64_t kRooms[] = {100, 40000, 0, 9 * kLargestBytes + 16};
+  const auto [self, ranks] = rank.mesh.shard();
+  const auto room = [&](int from, int to) { return kRooms[(3 * from + 2 * to + from * to) % 4]; };
+  std::vector<int64_t> starts{0};
+  for (int peer = 0; peer < ranks; ++peer) starts.push_back(starts.back() + room(self, peer));
+  for (int peer = 0; peer < ranks; ++peer) starts.push_back(starts.back() + room(peer, self));
+
+  const Buffer block = must(rank.backend.allocate(starts.back()));
+  const Buffer counts = must(rank.backend.allocate(ranks * int64_t{sizeof(int64_t)}));
+  std::vector<PartialSend> sends;
+  std::vector<Receive> receives;
+  for (int peer = 0; peer < ranks; ++peer) {
+    sends.push_back({{peer, block.get() + starts[peer], room(self, peer)},
+                     reinterpret_cast<const int64_t*>(counts.get()) + peer});
+    receives.push_back({peer, block.get() + starts[ranks + peer], room(peer, self)});
+  }
+  std::function<void()> call = [&] { rank.communicator.exchange_partial(sends, receives); };
+  if (rank.communicator.capturable()) call = must(rank.backend.record(call));
+
+  for (const int64_t count : std::initializer_list<int64_t>{33, 1LL << 40, -9, 20001, 2200000}) {
+    const auto filled = [&](int from, int to) {
+      return noise(count + int64_t{16} * from + to,
+                   std::clamp<int64_t>(count + to, 0, room(from, to)));
+    };
+    Bytes before = noise(self, starts.back());
+    std::vector<int64_t> told;
+    for (int peer = 0; peer < ranks; ++peer) {
+      std::ranges::copy(filled(self, peer), before.begin() + starts[peer]);
+      told.push_back(count + peer);
+    }
+    rank.backend.copy(block.get(), before.data(), starts.back());
+    rank.backend.copy(counts.get(), told.data(), ranks * int64_t{sizeof(int64_t)});
+    call();
+    const Bytes got = download(rank.backend, block, before.size());
+    must(rank.communicator.health());
+    Bytes after = before;
+    for (int peer = 0; peer < ranks; ++peer) {
+      const int64_t start = starts[ranks + peer];
+      // Elsewhere, the rest of the room must not have crossed the link.
+      if (peer == self || rank.transport == Transport::kNccl) {
+        std::copy_n(got.begin() + start, room(peer, self), after.begin() + start);
+      }
+      std::ranges::copy(filled(peer, self), after.begin() + start);
+    }
+    require_same(got, after, fmt::format("{} bytes filled", count));
+  }
+}
+
 // Round r is of kind r % kKinds. Rounds of a kind differ only in their data.
 constexpr int kKinds = 3;
 constexpr int64_t kRoundBytes = 8192;
@@ -166,6 +217,13 @@ void check_aftermath(const Rank& rank) {
     must(rank.backend.finish());
   }
   const Bytes bytes = noise(1, 4096);
+  const Buffer block = upload(rank.backend, bytes);
+  const auto [self, ranks] = rank.mesh.shard();
+  const PartialSend send{{(self + 1) % ranks, block.get(), 2048},
+                         reinterpret_cast<const int64_t*>(block.get())};
+  const Receive receive{(self + ranks - 1) % ranks, block.get() + 2048, 2048};
+  rank.communicator.exchange_partial({&send, 1}, {&receive, 1});
+  must(rank.backend.finish());
   require_same(download(rank.backend, upload(rank.backend, bytes), bytes.size()), bytes, "a copy");
 }
 
@@ -181,6 +239,7 @@ std::span<const Check> conformance_checks() {
       {"subset", subset},
       {"several_buffers", several_buffers},
       {"beyond_largest_bytes", beyond_largest_bytes},
+      {"partial", partial},
       {"back_to_back", back_to_back},
       {"record_and_replay", record_and_replay},
   };

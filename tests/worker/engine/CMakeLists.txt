@@ -1,1 +1,1 @@
-lockstep_test(engine_test worker_engine test_devices)
+lockstep_test(engine_test worker_engine worker_comm_ucx test_devices test_matrix)
