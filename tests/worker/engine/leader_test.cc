@@ -34,7 +34,7 @@ TEST_P(Leading, ReportsOnlyTheStepsThatEveryRankFinished) {
   const auto engine = must(SmallEngine::start(small_options(), backend()));
   FailingPeer mesh(3);
   std::atomic<int64_t> progress = 0;
-  Leader leader(engine->shard->scheduler_options(), engine->shard->runner(), &mesh, progress);
+  Leader leader({engine->shard->scheduler_options()}, engine->shard->runner(), &mesh, progress);
   leader.submit(small_request(1, 10, 50));
   Answer answer;
   const Status ended = leader.run([&](const EngineReport& report) {

@@ -44,7 +44,7 @@ TEST(CacheBudget, AGpuStaysWithinItsShareAndGivesMostOfTheRestToTheCache) {
   for (const int64_t total : {32 * kGiB, 80 * kGiB, 140 * kGiB}) {
     for (const int64_t weights : {5 * kGiB, 9 * kGiB, 15 * kGiB}) {
       for (const int64_t page_bytes : {1 << 20, 2 << 20}) {
-        const DeviceUse use{true,    1,       total, total - weights - kWorking - kGiB / 2,
+        const DeviceUse use{true,    {},      total, total - weights - kWorking - kGiB / 2,
                             weights, kWorking};
         const CacheDemand demand{.groups = {{0, page_bytes, 1 << 24}},
                                  .position_bytes = 640,
@@ -54,7 +54,7 @@ TEST(CacheBudget, AGpuStaysWithinItsShareAndGivesMostOfTheRestToTheCache) {
         const int64_t cache = budget.groups[0].pages * page_bytes;
         const int64_t tables = budget.max_model_len * demand.position_bytes;
         const int64_t left = total * 9 / 10 - weights;
-        EXPECT_LE(cache + tables + kWorking + gpu_runtime_bytes(1), left);
+        EXPECT_LE(cache + tables + kWorking + gpu_runtime_bytes(Parallelism{}), left);
         EXPECT_GE(cache, left * 85 / 100);
       }
     }
@@ -63,11 +63,32 @@ TEST(CacheBudget, AGpuStaysWithinItsShareAndGivesMostOfTheRestToTheCache) {
 
 TEST(CacheBudget, AGpuTakesNoMoreThanIsFreeOrThanItsPartOfASharedCard) {
   constexpr int64_t kGiB = int64_t{1} << 30;
-  DeviceUse use{true, 1, 80 * kGiB, 70 * kGiB, 9 * kGiB, kGiB};
+  DeviceUse use{true, {}, 80 * kGiB, 70 * kGiB, 9 * kGiB, kGiB};
   EXPECT_EQ(cache_allowance(use, {.gpu_memory_utilization = 0.5, .device_sharers = 2}),
-            10 * kGiB - gpu_runtime_bytes(1));
+            10 * kGiB - gpu_runtime_bytes(Parallelism{}));
   use.free = 4 * kGiB;
-  EXPECT_EQ(cache_allowance(use, {}), 4 * kGiB - gpu_runtime_bytes(1));
+  EXPECT_EQ(cache_allowance(use, {}), 4 * kGiB - gpu_runtime_bytes(Parallelism{}));
+}
+
+TEST(CacheBudget, AGpuKeepsBackMemoryForEachTransport) {
+  const std::pair<Parallelism, int> cases[] = {{{1, 1}, 0}, {{4, 1}, 1}, {{1, 4}, 1},
+                                               {{4, 4}, 1}, {{2, 4}, 2}, {{4, 2}, 2}};
+  DeviceUse use{.gpu = true, .total = int64_t{80} << 30, .free = int64_t{8} << 30};
+  const int64_t alone = cache_allowance(use, {});
+  for (const auto& [parallelism, transports] : cases) {
+    use.parallelism = parallelism;
+    EXPECT_EQ(alone - cache_allowance(use, {}), transports * (int64_t{512} << 20));
+  }
+}
+
+TEST(CacheBudget, EachAttentionGroupHasItsOwnPagesAndAllHaveOneContext) {
+  const CacheBudget ranks[] = {
+      {900, {{0, 70}}}, {800, {{0, 60}}}, {900, {{0, 200}}}, {900, {{0, 300}}}};
+  const std::vector<CacheBudget> groups = common_budgets(ranks, 2);
+  ASSERT_EQ(groups.size(), 2u);
+  EXPECT_EQ(groups[0].groups[0].pages, 60);
+  EXPECT_EQ(groups[1].groups[0].pages, 200);
+  for (const CacheBudget& group : groups) EXPECT_EQ(group.max_model_len, 800);
 }
 
 class Memory : public OnEachDevice {

@@ -28,6 +28,31 @@ ModelSpec small_spec() {
   return spec;
 }
 
+ModelSpec softmax_experts_spec() {
+  ModelSpec spec = small_spec();
+  spec.intermediate_size = 0;
+  spec.mlp_bias = false;
+  spec.layers = {{.routed = true}, {.window = 70, .routed = true}};
+  spec.experts = {.routing = {.experts = 7, .chosen = 2}, .intermediate_size = 128};
+  return spec;
+}
+
+ModelSpec grouped_experts_spec() {
+  ModelSpec spec = small_spec();
+  spec.mlp_bias = false;
+  spec.layers[1].routed = spec.layers[2].routed = true;
+  spec.experts = {.routing = {.experts = 12,
+                              .chosen = 3,
+                              .scoring = Scoring::kSigmoid,
+                              .scale = 2.5f,
+                              .groups = 4,
+                              .chosen_groups = 2},
+                  .intermediate_size = 192,
+                  .shared_intermediate_size = 128,
+                  .correction_bias = true};
+  return spec;
+}
+
 EngineOptions small_options() {
   return {.max_num_seqs = 48, .max_num_batched_tokens = 512, .kv_cache_memory_bytes = 32 << 20};
 }
@@ -51,6 +76,22 @@ std::vector<Request> crowd(int size, int max_tokens) {
   return requests;
 }
 
+std::vector<Request> greedy(std::vector<Request> requests) {
+  for (Request& request : requests) {
+    request.sampling.temperature = 0;
+    request.logprobs.reset();
+  }
+  return requests;
+}
+
+int64_t tokens_to_compute(const std::vector<Request>& requests) {
+  int64_t tokens = 0;
+  for (const Request& request : requests) {
+    tokens += std::ssize(request.prompt) + request.max_tokens - 1;
+  }
+  return tokens;
+}
+
 void Answer::add(const RequestUpdate& update) {
   prompt.insert(prompt.end(), update.prompt.begin(), update.prompt.end());
   output.insert(output.end(), update.output.begin(), update.output.end());
@@ -58,23 +99,26 @@ void Answer::add(const RequestUpdate& update) {
 }
 
 Result<std::unique_ptr<SmallEngine>> SmallEngine::start(const EngineOptions& options,
-                                                        Backend& backend) {
-  LS_ASSIGN(LoadedModel model, load_model(small_spec(), *dummy_weights(backend), options, backend));
+                                                        Backend& backend, const ModelSpec& spec) {
+  LS_ASSIGN(LoadedModel model, load_model(spec, *dummy_weights(backend), options, backend));
   auto engine = std::make_unique<SmallEngine>(std::move(model), SingleRank(backend));
-  LS_ASSIGN(engine->shard, ModelShard::start(engine->model, backend, engine->communicator));
+  SingleRank& alone = engine->communicator;
+  LS_ASSIGN(engine->shard, ModelShard::start(engine->model, backend, {alone, alone, alone}));
   return engine;
 }
 
 Served serve(const EngineOptions& options, Backend& backend,
-             const std::vector<std::vector<Request>>& waves) {
-  const auto engine = must(SmallEngine::start(options, backend));
+             const std::vector<std::vector<Request>>& waves, const ModelSpec& spec) {
+  const auto engine = must(SmallEngine::start(options, backend, spec));
   ModelShard* const shard = engine->shard.get();
   Scheduler scheduler(shard->scheduler_options());
   Served served;
   for (const std::vector<Request>& wave : waves) {
     for (const Request& request : wave) must(scheduler.submit(request));
     while (const std::optional<StepPlan> plan = scheduler.next()) {
-      shard->runner().launch(*plan);
+      StepShape shape;
+      shape.add(*plan);
+      shard->runner().launch(*plan, shape);
       for (const RequestUpdate& update :
            scheduler.commit(plan->id, must(shard->runner().finish()))) {
         served.answers[update.id].add(update);
