@@ -3,20 +3,32 @@
 #include <algorithm>
 
 #include "cli/flags.h"
+#include "kernels/dispatch_ops.h"
 
 namespace lockstep {
+namespace {
+
+Status check_sizes(Parallelism sizes) {
+  if (sizes.ranks() % std::min(sizes.tensor, sizes.expert) != 0) {
+    return invalid("expected a multiple or a divisor of --tensor-parallel-size {}, and got {}",
+                   sizes.tensor, sizes.expert);
+  }
+  if (sizes.expert == 1 || sizes.ranks() <= kMaxDispatchRanks) return {};
+  return invalid("experts are spread over at most {} ranks, not {}", kMaxDispatchRanks,
+                 sizes.ranks());
+}
+
+}  // namespace
 
 std::vector<Flag> parallel_flags(Parallelism& sizes, int most_ranks) {
   const auto follow_tensor = [&sizes](const std::string& text) -> Status {
     LS_ASSIGN(const bool enabled, parse_bool(text));
     if (enabled) sizes.expert = sizes.tensor;
-    return {};
+    return check_sizes(sizes);
   };
   const auto set_expert = [&sizes, most_ranks](const std::string& text) -> Status {
     LS_ASSIGN(sizes.expert, parse_int(text, 1, most_ranks));
-    if (sizes.ranks() % std::min(sizes.tensor, sizes.expert) == 0) return {};
-    return invalid("expected a multiple or a divisor of --tensor-parallel-size {}, and got {}",
-                   sizes.tensor, sizes.expert);
+    return check_sizes(sizes);
   };
   return {
       {"tensor-parallel-size", "N", "workers that divide each matrix [1]",

@@ -66,7 +66,8 @@ int routed_layers(const ModelSpec& spec) {
   return static_cast<int>(std::ranges::count(spec.layers, true, &LayerSpec::routed));
 }
 
-// Only the experts that some token chose are read. Their FP8 runs at the bf16 rate.
+// Only the experts that some token chose are read, once in each round. Their FP8 runs at the bf16
+// rate.
 double experts_seconds(const ModelSpec& spec, const ModelledRank& rank, ModelledStep step) {
   if (!spec.experts) return 0;
   const ExpertShard& shard = rank.slice.own_experts();
@@ -76,8 +77,8 @@ double experts_seconds(const ModelSpec& spec, const ModelledRank& rank, Modelled
   const auto weights = static_cast<double>(routed_layers(spec) * shard.experts.size() *
                                            (2 * shard.intermediate.size() * spec.hidden_size +
                                             shard.hidden.size() * spec.experts->intermediate_size));
-  const double touched = 1 - std::pow(1 - chance, tokens);
-  return ceiling(*rank.card, touched * static_cast<double>(rank.expert_bytes),
+  const double touched = 1 - std::pow(1 - chance, tokens / step.rounds);
+  return ceiling(*rank.card, step.rounds * touched * static_cast<double>(rank.expert_bytes),
                  2 * weights * chance * tokens);
 }
 

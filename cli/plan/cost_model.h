@@ -34,6 +34,7 @@ struct ModelledStep {
   int sequences = 0;
   int tokens = 0;   // computed for each
   int context = 0;  // its length after the step
+  int rounds = 1;   // in which the experts take the tokens of all attention groups
 };
 
 struct StepSeconds {

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/engine_sizes.h"
 #include "cli/plan/cost_model.h"
 #include "cli/plan/kernel_report.h"
 #include "coordinator/core/shard_sizer.h"
@@ -157,8 +158,12 @@ class ReplicaReport {
     const int length = std::min(kModelledContext, context());
     const DType cache = options_.engine.kv_cache_dtype.value_or(DType::kBF16);
     Json steps = Json::array();
-    for (const ModelledStep step :
+    for (ModelledStep step :
          {ModelledStep{1, 1, length}, {kModelledBatch, 1, length}, {1, length, length}}) {
+      // A round takes as many tokens as one group's step may have.
+      const int most = std::max(step_tokens(options_.engine, gpu_), step.sequences * step.tokens);
+      step.rounds =
+          ceil_div(step.sequences * step.tokens * options_.parallelism.attention_groups(), most);
       Json row{{"sequences", step.sequences}, {"tokens", step.tokens}, {"context", step.context}};
       for (const auto& [name, numerics] : kNumerics) {
         const StepSeconds seconds = time_step(spec_, modelled_ranks(numerics), cache, link, step);

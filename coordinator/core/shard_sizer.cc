@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/byte_size.h"
+#include "kernels/dispatch_ops.h"
 
 namespace lockstep {
 namespace {
@@ -82,7 +83,7 @@ std::vector<std::string> ShardSizer::flags_that_fit(int64_t usable) const {
   }
   const int experts = spec_.experts ? spec_.experts->routing.experts : 0;
   const int step = parallelism_.tensor;
-  for (int sets = 2 * step; sets <= experts; sets += step) {
+  for (int sets = 2 * step; sets <= std::min(experts, kMaxDispatchRanks); sets += step) {
     // More sets are of no use unless the largest shrinks.
     if (ceil_div(experts, sets) == ceil_div(experts, sets - step) || !fits({step, sets})) continue;
     flags.push_back(fmt::format("--expert-parallel-size {}", sets));
