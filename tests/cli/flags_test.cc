@@ -4,6 +4,7 @@
 
 #include "cli/command_line.h"
 #include "cli/kernel_flags.h"
+#include "cli/parallel_flags.h"
 #include "system/host_port.h"
 #include "tests/support/results.h"
 #include "tests/support/temp_folder.h"
@@ -57,6 +58,23 @@ TEST(FlagValues, Devices) {
   for (const char* text : {"", "gpu", "cuda:", "cuda:-1", "cpu,", "cpu:0"}) {
     EXPECT_FALSE(parse_devices(text)) << text;
   }
+}
+
+TEST(ParallelFlags, OneSizeDividesTheOther) {
+  const auto with_four = [](FlagValues values) -> Result<Parallelism> {
+    Parallelism sizes;
+    values["tensor-parallel-size"] = "4";
+    LS_TRY(set_flags({"go", "", parallel_flags(sizes, 16)}, values));
+    return sizes;
+  };
+  const std::string size = "expert-parallel-size", enable = "enable-expert-parallel";
+  EXPECT_EQ(must(with_four({})), (Parallelism{4, 1}));
+  EXPECT_EQ(must(with_four({{size, "12"}})), (Parallelism{4, 12}));
+  EXPECT_EQ(must(with_four({{enable, "true"}})), (Parallelism{4, 4}));
+  EXPECT_EQ(must(with_four({{enable, "false"}})), (Parallelism{4, 1}));
+  EXPECT_EQ(must(with_four({{enable, "true"}, {size, "2"}})), (Parallelism{4, 2}));
+  EXPECT_THAT(error_of(with_four({{size, "6"}})), HasSubstr("of --tensor-parallel-size 4"));
+  for (const char* text : {"0", "20"}) EXPECT_FALSE(with_four({{size, text}})) << text;
 }
 
 Result<EngineOptions> with_kernel_arguments(const std::vector<std::string>& arguments) {

@@ -1,6 +1,7 @@
 """`lockstep plan`, against arithmetic done here and against real workers."""
 
 import json
+import math
 import re
 import subprocess
 from pathlib import Path
@@ -11,6 +12,18 @@ from server import Server, lockstep_binary
 
 MODELS = Path(__file__).parents[2] / "bench" / "models"
 LLAMA_8B, LLAMA_70B = MODELS / "llama-3.1-8b", MODELS / "llama-3.1-70b"
+QWEN_30B = MODELS / "qwen3-30b-a3b"
+
+# A dense layer, and then two with 64 routed experts and a shared one.
+MIXTURE = {
+    "model_type": "dots1",
+    "num_hidden_layers": 3,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 64,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 4,
+    "moe_intermediate_size": 64,
+}
 
 
 def run_plan(model, flags):
@@ -42,6 +55,74 @@ def test_workers_load_the_weights_that_were_planned(tmp_path, recipe, numerics):
         lines = re.findall(r"loaded (\S+) KiB .* as rank (\d)", server.log())
     loaded = {int(rank): size for size, rank in lines}
     assert loaded == {i: f"{r['weight_bytes'] / 1024:.2f}" for i, r in enumerate(replica["ranks"])}
+
+
+@pytest.mark.parametrize(("quantization", "value_bytes"), [("none", 2), ("q8_0", 34 / 32)])
+@pytest.mark.parametrize(("tensor", "expert"), [(1, 1), (2, 2), (1, 3), (2, 4), (2, 1)])
+def test_workers_hold_their_planned_share_of_the_experts(
+    tmp_path, tensor, expert, quantization, value_bytes
+):
+    tiny_models.write_config(tmp_path, tiny_models.Recipe(MIXTURE))
+    flags = f"--tensor-parallel-size {tensor} --expert-parallel-size {expert}"
+    flags += f" --quantization {quantization}"
+    (replica,) = plan(tmp_path, f"{flags} --hardware 4xcpu:64G")["replicas"]
+    with Server(tmp_path, *flags.split(), "--load-format", "dummy") as server:
+        workers = sorted(server.status()["workers"], key=lambda worker: worker["rank"])
+    assert len(workers) == max(tensor, expert)
+    share = 2 * 64 * 3 * 128 * 64 * value_bytes / len(workers)
+    for planned, worker in zip(replica["ranks"], workers, strict=True):
+        held = int(worker["weight_bytes"])
+        assert planned["weight_bytes"] == pytest.approx(held, rel=0.05)
+        assert planned["expert_bytes"] == pytest.approx(share, rel=0.05)
+        others = planned["weight_bytes"] - planned["expert_bytes"]
+        assert held - others == pytest.approx(share, rel=0.05)
+        assert worker["attention_group"] == planned["attention_group"]
+        assert worker["experts"] == {key: planned["experts"][key] for key in ("first", "count")}
+
+
+def test_a_step_reads_only_the_experts_that_it_touches():
+    (replica,) = plan(QWEN_30B, "--hardware H100")["replicas"]
+    dense = 48 * 2048 * (2 * 4096 + 2 * 512 + 128) + 151936 * 2048
+    experts, cache = 48 * 128 * 3 * 2048 * 768, 2048 * 48 * 2 * 512
+    for step in replica["modelled"]["steps"][:2]:
+        tokens = step["sequences"]
+        read = 2 * (dense + experts * (1 - (1 - 8 / 128) ** tokens) + cache * tokens)
+        assert step["exact"]["compute_ms"] == pytest.approx(read / 3.15e9, rel=1e-6)
+    assert "router" in [matmul["name"] for matmul in replica["matmuls"]]
+    kernels = {each["tokens"]: each["execution"] for each in replica["experts"]["plans"]}
+    assert (kernels[1], kernels[2048]) == ("vector", "grouped")
+
+
+def test_traffic_of_dispatch_and_return():
+    (replica,) = plan(QWEN_30B, "--hardware 4xH100 --expert-parallel-size 4")["replicas"]
+    traffic = replica["traffic"]["exact"]
+    needs_this_rank = 1 - math.comb(96, 8) / math.comb(128, 8)
+    record = 16 + 8 * 8 + 2048 * 2
+    layer = 3 * needs_this_rank * record + 8 * 3 / 4 * 2048 * 2
+    assert traffic["bytes_per_token"] == round(48 * layer)
+    assert traffic["exchanges_per_step"] == 48 * 2
+
+
+def test_tables_show_each_ranks_experts():
+    result = run_plan(QWEN_30B, "--hardware 3xH100 --expert-parallel-size 3")
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"^2 +2 +86-127 +768 +17.72 GiB$", result.stdout, re.MULTILINE)
+    for words in ["router", "8 chosen of 128", "Modelled as if tokens chose experts at random"]:
+        assert words in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "words"),
+    [
+        ("--hardware 8xL40S", 1, "or --expert-parallel-size 2 would fit"),
+        ("--hardware 8xH100 --expert-parallel-size 129", 2, "at most 128 ranks"),
+        ("--hardware 8xH100 --expert-parallel-size 3 --tensor-parallel-size 2", 2, "a multiple"),
+    ],
+)
+def test_refusals_for_experts_name_their_cause(flags, status, words):
+    result = run_plan(QWEN_30B, flags)
+    assert result.returncode == status
+    assert words in result.stderr
 
 
 def test_traffic_and_modelled_time_of_eight_ranks():
@@ -127,6 +208,7 @@ def test_tables_say_what_is_modelled():
         ("--hardware 2xH100 --tensor-parallel-size 4", 1, "needs 4 free workers"),
         ("--hardware H200:200G --max-model-len 8K --kv-cache-memory-bytes 1G", 1, "holds only"),
         ("--hardware H100 --max-model-len 1M", 1, "the model's limit"),
+        ("--hardware 8xH100 --expert-parallel-size 2", 1, "has no experts"),
         ("", 1, "needs --hardware"),
         ("--hardware 8xV100", 2, "got 'V100'"),
         ("--hardware 2x2x2xH100", 2, "got '2xH100'"),

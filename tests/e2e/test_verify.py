@@ -24,6 +24,14 @@ ONE_KV_HEAD = {
     "num_key_value_heads": 1,
     "tie_word_embeddings": True,
 }
+# Seven experts divide by none of 2, 3 and 4.
+MIXTURE = {
+    "model_type": "qwen3_moe",
+    "head_dim": 64,
+    "num_experts": 7,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 64,
+}
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +54,7 @@ def rows(result):
 def assert_same_bits(result, servers):
     assert result.returncode == 0, result.stdout + result.stderr
     reference, *others = table = rows(result)
-    assert [(int(row[0]), row[1]) for row in table] == servers
+    assert [(row[0], row[1]) for row in table] == [(str(ranks), link) for ranks, link in servers]
     assert reference[4:] == ["reference", "-"] + ["same"] * (CHECKS - 2)
     for row in others:
         assert row[3] != reference[3]
@@ -65,6 +73,16 @@ def test_ranks_that_share_a_kv_head_and_make_up_their_weights(tmp_path, device):
     tiny_models.write_config(tmp_path, tiny_models.Recipe(ONE_KV_HEAD))
     result = verify(tmp_path, "--device", device, "--load-format", "dummy", "--ranks", "1,3")
     assert_same_bits(result, [(1, "-"), (3, "auto")])
+
+
+@pytest.mark.parametrize(
+    ("flags", "layouts"),
+    [([], "2x1 3x1 4x1 2x2 1x3 2x4"), (["--layouts", "1x1,4x2"], "4x2")],
+)
+def test_experts_give_the_same_bits_in_every_layout(tmp_path, device, flags, layouts):
+    tiny_models.write_config(tmp_path, tiny_models.Recipe(MIXTURE))
+    result = verify(tmp_path, "--device", device, "--load-format", "dummy", *flags)
+    assert_same_bits(result, [("1x1", "-")] + [(layout, "auto") for layout in layouts.split()])
 
 
 def test_one_rank_is_still_compared_at_another_chunk_size(bare_model, device):
@@ -97,6 +115,8 @@ def test_a_difference_is_found_and_named(awkward_model, device):
         (["--ranks", "1,,2"], 2, "--ranks"),
         (["--transport", "ucx,pigeon"], 2, "pigeon"),
         (["--ranks", "1,5"], 1, "1 to 4 ranks"),
+        (["--layouts", "2"], 2, "such as 2x4"),
+        (["--layouts", "1x2"], 1, "has no experts"),
         ([], 1, "safetensors"),  # the server's own log says why it cannot start
     ],
 )

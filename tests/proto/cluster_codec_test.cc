@@ -26,8 +26,7 @@ const LoadOrder kOrder{
     "/not/utf-8/\xff",
     {LoadFormat::kDummy, Numerics::kFast, Admission::kExperimental, VendorUse::kForced,
      DType::kQ8_0, DType::kE4M3, 1, 2, 3, 0.25, int64_t{1} << 40, false, Transport::kPeerBounce, 4},
-    {2, 3},
-    {5, 6, 7}};
+    {{2, 4}, 3, {5, 6, 7, 8}}};
 const EngineStats kStats{1, 2, 3, 4, 5, 6, 7, 8};
 const Error kError{ErrorCode::kExhausted, "full \xfe"};
 
@@ -45,6 +44,7 @@ TEST(ClusterCodec, WorkerMessagesSurvive) {
       Broken{9, kError},
       Released{9},
       Report{9, {{update, {}, {.finish = Finish::kStop}}, kStats}},
+      ExpertReport{9, {{1, 2, {{int64_t{1} << 40, 4}, {0, 0}}}, {3, kMaxExperts - 1, {{5, 6}}}}},
       Failed{kError},
       Leaving{}};
   for (const WorkerMessage& message : messages) {
@@ -86,6 +86,38 @@ TEST(ClusterCodec, RefusesWhatItCouldNotHaveWritten) {
   EXPECT_THAT(error_of(decode(message)), HasSubstr("finish reason"));
   update.add_output()->add_top_ids(1);
   EXPECT_THAT(error_of(decode(message)), HasSubstr("1 candidates and 0 logprobs"));
+}
+
+template <class Message, class Value>
+std::string refusal_of(const Value& value) {
+  Message message;
+  encode(value, message);
+  return error_of(decode(message));
+}
+
+TEST(ClusterCodec, RefusesImpossiblePartsAndLoads) {
+  const std::pair<ModelPart, const char*> parts[] = {{{{0, 1}}, "no replica has"},
+                                                     {{{2, 3}}, "no replica has"},
+                                                     {{{2, 4}, 4}, "no rank 4"},
+                                                     {{{2, 4}, 0, {1, 1}}, "positive shares"},
+                                                     {{{1, 2}, 0, {1, 0}}, "positive shares"}};
+  for (const auto& [part, words] : parts) {
+    const CoordinatorMessage assign = Assign{.order = {.part = part}};
+    EXPECT_THAT(refusal_of<wire::CoordinatorMessage>(assign), HasSubstr(words));
+  }
+  const std::pair<std::vector<LayerLoads>, const char*> reports[] = {
+      {{LayerLoads{-1, 0}}, "no model has"},
+      {{LayerLoads{0, kMaxExperts, {{1, 1}}}}, "no model has"},
+      {{LayerLoads{0, INT32_MAX, {{1, 1}}}}, "no model has"},
+      {{LayerLoads{0, 0, {{-1, 0}}}}, "negative"},
+      {std::vector<LayerLoads>(1025), "1025 layers"}};
+  for (const auto& [layers, words] : reports) {
+    EXPECT_THAT(refusal_of<wire::WorkerMessage>(WorkerMessage(ExpertReport{1, layers})),
+                HasSubstr(words));
+  }
+  wire::WorkerMessage message;
+  message.mutable_expert_report()->add_layers()->add_tokens(1);
+  EXPECT_THAT(error_of(decode(message)), HasSubstr("reads of 0"));
 }
 
 struct RecordingStream {

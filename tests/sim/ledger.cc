@@ -50,8 +50,8 @@ void Ledger::lose(WorkerId worker) {
 void Ledger::note(WorkerId worker, const Assign& assign) {
   require(epochs_.emplace(worker, assign.epoch).second, "a worker is in one replica at a time");
   std::vector<WorkerId>& ranks = crews_[assign.epoch].ranks;
-  ranks.resize(stage_.scenario.cluster.ranks);
-  require(std::exchange(ranks.at(assign.order.shard.rank), worker) == 0, "a rank has one worker");
+  ranks.resize(stage_.scenario.cluster.parallelism.ranks());
+  require(std::exchange(ranks.at(assign.order.part.rank), worker) == 0, "a rank has one worker");
 }
 
 void Ledger::note(WorkerId worker, const Submit& submit) {

@@ -25,13 +25,14 @@ Scenario basic_scenario() {
 // Each family can form its part of the replicas by itself.
 void add_workers(Scenario& scenario, Timeline& dice) {
   ClusterOptions& cluster = scenario.cluster;
+  const int ranks = cluster.parallelism.ranks();
   const bool two_families = dice.chance(30);
   const bool two_contexts = dice.chance(15);
   const int of_second = two_families ? dice.between(1, cluster.replicas) : 0;
   for (const int family : {0, 1}) {
     if (family == 1 && !two_families) break;
     const int replicas = family == 1 ? of_second : cluster.replicas - of_second;
-    const int workers = replicas * cluster.ranks + dice.between(0, cluster.ranks + 1);
+    const int workers = replicas * ranks + dice.between(0, ranks + 1);
     const int per_host = dice.between(1, 4);
     for (int i = 0; i < workers; ++i) {
       const int context = two_contexts && dice.chance(25) ? kLongestContext / 2 : kLongestContext;
@@ -78,22 +79,29 @@ SchedulerOptions Scenario::scheduler(int context) const {
   return options;
 }
 
-ModelSpec small_model() {
-  return {.vocab_size = 1024,
-          .hidden_size = 512,
-          .intermediate_size = 1024,
-          .heads = 8,
-          .kv_heads = 4,
-          .head_dim = 64,
-          .max_positions = kLongestContext,
-          .layers = std::vector<LayerSpec>(2)};
+ModelSpec Scenario::model() const {
+  ModelSpec spec{.vocab_size = 1024,
+                 .hidden_size = 512,
+                 .intermediate_size = 1024,
+                 .heads = 8,
+                 .kv_heads = 4,
+                 .head_dim = 64,
+                 .max_positions = kLongestContext,
+                 .layers = std::vector<LayerSpec>(2)};
+  if (!routed) return spec;
+  spec.layers[kRoutedLayer].routed = true;
+  spec.experts = {.routing = {.experts = kExperts, .chosen = 1}, .intermediate_size = 64};
+  return spec;
 }
 
 Scenario random_scenario(uint64_t seed) {
   Timeline dice(~seed);
   Scenario scenario = basic_scenario();
   ClusterOptions& cluster = scenario.cluster;
-  cluster.ranks = dice.between(1, 4);
+  constexpr Parallelism kWithExperts[] = {{1, 1}, {2, 1}, {2, 2}, {4, 2}, {1, 2}, {1, 3}, {2, 4}};
+  scenario.routed = dice.chance(35);
+  cluster.parallelism = scenario.routed ? kWithExperts[dice.below(std::size(kWithExperts))]
+                                        : Parallelism{dice.between(1, 4)};
   cluster.replicas = dice.between(1, 4);
   cluster.max_queued = dice.between(2, 30);
   cluster.engine.max_num_seqs = dice.between(1, 5);
@@ -117,7 +125,7 @@ Scenario random_scenario(uint64_t seed) {
 
 Scenario large_scenario(int workers, int ranks, int replicas) {
   Scenario scenario = basic_scenario();
-  scenario.cluster.ranks = ranks;
+  scenario.cluster.parallelism.tensor = ranks;
   scenario.cluster.replicas = replicas;
   for (int i = 0; i < workers; ++i) scenario.workers.push_back({fmt::format("h{}", i / 8)});
   for (int index = 0; index < static_cast<int>(Fault::kCount); ++index) {

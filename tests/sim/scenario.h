@@ -46,12 +46,16 @@ enum class Bug {
   kFamilyIsHidden,
   kHangIsHidden,
   kStepNeverRetires,
+  kExpertLoadsAreDoubled,
 };
 
 // The two families compute different bits.
 inline constexpr const char* kFamilies[] = {"cpu-a", "cpu-b"};
 inline constexpr int kVocabulary = 50;
 inline constexpr int kLongestContext = 112;
+inline constexpr int kExperts = 7;
+inline constexpr int kRoutedLayer = 1;
+inline constexpr char kExpertTokens[] = "token taken by an expert";  // in the tally
 
 struct Hardware {
   std::string host;
@@ -69,13 +73,13 @@ struct Scenario {
   Time storm{};  // faults and requests come for this long
   Time between_faults{};
   Time between_requests{};
+  bool routed = false;  // the model has experts
   Bug bug = Bug::kNone;
 
   bool exact() const { return cluster.engine.numerics == Numerics::kExact; }
   SchedulerOptions scheduler(int context) const;
+  ModelSpec model() const;
 };
-
-ModelSpec small_model();
 
 // A small cluster, and some of the faults: one that comes all the time would hide the others.
 Scenario random_scenario(uint64_t seed);

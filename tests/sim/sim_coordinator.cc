@@ -1,5 +1,8 @@
 #include "tests/sim/sim_coordinator.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "tests/worker/schedule/fake_device.h"
 
 namespace lockstep::sim {
@@ -10,6 +13,8 @@ using namespace std::chrono_literals;
 void plant(Bug bug, WorkerMessage& message) {
   auto* const hello = std::get_if<Hello>(&message);
   if (hello && bug == Bug::kFamilyIsHidden) hello->device.family = kFamilies[0];
+  auto* const report = std::get_if<ExpertReport>(&message);
+  if (report && bug == Bug::kExpertLoadsAreDoubled) report->layers[0].experts[0].tokens *= 2;
 }
 
 // False if the message is lost.
@@ -56,7 +61,7 @@ SimCoordinator::SimCoordinator(Stage& stage, Clients& clients, std::function<voi
       cluster_(stage.scenario.cluster),
       ledger_(stage) {
   process_->after(stage.timeline.between(0ms, 500ms),
-                  [this] { cluster_.set_model("model", small_model()); });
+                  [this] { cluster_.set_model("model", stage_.scenario.model()); });
   process_->after(0ms, [this] { tick(); });
 }
 
@@ -152,6 +157,7 @@ void SimCoordinator::act() {
   for (const WorkerId worker : commands.disconnects) hang_up(worker);
   for (Outgoing& outgoing : commands.sends) send(std::move(outgoing));
   check();
+  check_experts();
   if (draining_ && cluster_.live_requests() == 0) exit();
 }
 
@@ -182,6 +188,23 @@ void SimCoordinator::check() const {
   require(view.queued + ledger_.placed() == clients_.live(), "a request is queued or on a replica");
   require(view.ready_replicas + view.forming_replicas <= stage_.scenario.cluster.replicas,
           "there are no more replicas than were asked for");
+}
+
+int64_t SimCoordinator::expert_tokens() const {
+  if (expert_totals_.empty()) return 0;
+  return std::reduce(expert_totals_[0].tokens.begin(), expert_totals_[0].tokens.end());
+}
+
+void SimCoordinator::check_experts() {
+  const std::vector<LayerTotals>& totals = cluster_.expert_totals();
+  if (totals == expert_totals_) return;
+  require(totals.size() == 1 && totals[0].layer == kRoutedLayer, "only routed layers have totals");
+  require(expert_totals_.empty() ||
+              (expert_totals_[0].reads <= totals[0].reads &&
+               std::ranges::equal(expert_totals_[0].tokens, totals[0].tokens, std::less_equal())),
+          "an expert's counters never fall");
+  expert_totals_ = totals;
+  require(expert_tokens() <= stage_.tally[kExpertTokens], "no token of an expert is counted twice");
 }
 
 }  // namespace lockstep::sim

@@ -30,6 +30,7 @@ class SimCoordinator {
 
   Process& process() { return *process_; }
   const Cluster& cluster() const { return cluster_; }
+  int64_t expert_tokens() const;
 
  private:
   void hear(WorkerId worker, std::optional<WorkerMessage> message);
@@ -39,6 +40,7 @@ class SimCoordinator {
   void deliver(const RequestUpdate& update);
   void send(Outgoing outgoing);
   void check() const;
+  void check_experts();
 
   Stage& stage_;
   Clients& clients_;
@@ -49,6 +51,7 @@ class SimCoordinator {
   std::map<WorkerId, Stream> streams_;
   std::set<WorkerId> gone_;  // the cluster was told that their streams ended
   std::map<std::pair<int, int>, Time> last_offered_;  // by family and context
+  std::vector<LayerTotals> expert_totals_;            // at the last check
   bool draining_ = false;
 };
 

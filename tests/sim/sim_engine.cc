@@ -1,8 +1,10 @@
 #include "tests/sim/sim_engine.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
+#include "checkpoint/shard_layout.h"
 #include "tests/sim/clients.h"
 #include "tests/sim/family_bits.h"
 
@@ -26,6 +28,7 @@ void SimEngine::perform(EngineAction action) {
 void SimEngine::poll() {
   if (!rank_ || rank_->hung) return;
   if (rank_->state != State::kConnecting && rank_->state != State::kServing) return;
+  if (std::exchange(rank_->loads_changed, false)) member_.on_expert_loads({rank_->loads});
   if (rank_->notices_loss && ranks().size() < rank_->addresses.size()) {
     stage_.count("rank noticed a loss");
     fail(ErrorCode::kUnavailable);
@@ -90,10 +93,18 @@ void SimEngine::on(OpenRank) {
 
 void SimEngine::on(StartRank start) {
   require(rank_ && rank_->state == State::kOpen, "a rank starts once");
-  require(std::ssize(start.addresses) == weights_->shard.ranks &&
-              start.addresses[weights_->shard.rank] == rank_->address,
+  require(std::ssize(start.addresses) == weights_->part.parallelism.ranks() &&
+              start.addresses[weights_->part.rank] == rank_->address,
           "a rank has the place for which it holds weights");
   rank_->addresses = std::move(start.addresses);
+  const ModelPart& part = weights_->part;
+  if (stage_.scenario.routed && part.rank % part.parallelism.expert_sharers() == 0) {
+    const Range held = split_replica(stage_.scenario.model(), part.parallelism, part.shares)
+                           ->experts[part.rank]
+                           .experts;
+    rank_->loads = {kRoutedLayer, static_cast<int>(held.begin),
+                    std::vector<ExpertLoad>(held.size())};
+  }
   rank_->state = State::kConnecting;
   later(stage_.timeline.between(0ms, 50ms), [this] { poll(); });
 }
@@ -114,7 +125,7 @@ void SimEngine::on(SubmitRequest submit) {
   const Status admitted = lead.scheduler.submit(std::move(submit.request));
   require(admitted.has_value(), admitted ? "" : admitted.error().message.c_str());
   const EngineStats stats = lead.scheduler.stats();
-  require(stats.running + stats.waiting <= 2 * stage_.scenario.cluster.engine.max_num_seqs,
+  require(stats.running + stats.waiting <= 2 * stage_.scenario.cluster.batch_size(),
           "a scheduler holds two batches at most");
   later(0ms, [this] { turn(); });
 }
@@ -158,24 +169,25 @@ void SimEngine::connect() {
   int context = kLongestContext;
   for (const SimEngine* other : ranks()) {
     require(other->rank_->addresses == rank_->addresses &&
-                other->weights_->shares == weights_->shares &&
+                other->weights_->part.shares == weights_->part.shares &&
                 other->site_.hardware.family == site_.hardware.family,
             "the ranks of a replica agree on its layout, and are of one family");
     context = std::min(context, other->site_.hardware.context);
   }
   rank_->state = State::kServing;
   member_.on_started(EngineInfo{.max_model_len = context});
-  if (weights_->shard.rank > 0) return;
-  rank_->lead.emplace(stage_.scenario.scheduler(context));
+  if (weights_->part.rank > 0) return;
+  rank_->lead.emplace(std::vector(weights_->part.parallelism.attention_groups(),
+                                  stage_.scenario.scheduler(context)));
 }
 
 void SimEngine::turn() {
   Lead& lead = *rank_->lead;
   if (!serving() || lead.stepping) return;
   while (std::ssize(lead.in_flight) < stage_.scenario.steps_in_flight) {
-    std::optional<StepPlan> plan = lead.scheduler.next();
-    if (!plan) break;
-    launch(std::move(*plan));
+    std::optional<ReplicaStep> step = lead.scheduler.next();
+    if (!step) break;
+    launch(std::move(*step));
   }
   report();
   if (lead.in_flight.empty() && stage_.timeline.now() >= lead.last_launch + kIdlePulse) launch({});
@@ -186,10 +198,10 @@ void SimEngine::turn() {
   if (lead.stepping) later(stage_.timeline.between(10ms, 60ms), [this] { finish_step(); });
 }
 
-void SimEngine::launch(StepPlan plan) {
+void SimEngine::launch(ReplicaStep step) {
   ++rank_->progress;
   rank_->lead->last_launch = stage_.timeline.now();
-  rank_->lead->in_flight.push_back(std::move(plan));
+  rank_->lead->in_flight.push_back(std::move(step));
 }
 
 // A step that cannot end now is tried again by poll().
@@ -197,26 +209,58 @@ void SimEngine::finish_step() {
   Lead& lead = *rank_->lead;
   lead.stepping = false;
   if (!all_take_part()) return;
-  if (is_fatal(lead.in_flight.front())) {
+  if (std::ranges::any_of(lead.in_flight.front().plans, is_fatal)) {
     const std::vector<SimEngine*> all = ranks();
     return stage_.timeline.any_of(all)->succumb();
   }
-  StepPlan plan = std::move(lead.in_flight.front());
+  ReplicaStep step = std::move(lead.in_flight.front());
   lead.in_flight.pop_front();
-  if (plan.id == 0) return turn();
+  if (step.plans.empty()) return turn();
 
+  if (stage_.scenario.routed) {
+    for (SimEngine* other : ranks()) other->count_loads(step);
+  }
+  if (std::ranges::count(step.shape.tokens, 0) + 1 < std::ssize(step.plans)) {
+    stage_.count("step of several attention groups");
+  }
+  std::vector<StepResult> results;
+  for (StepPlan& plan : step.plans)
+    results.push_back(run(lead.devices[results.size()], std::move(plan)));
+  const EngineStats before = lead.scheduler.stats();
+  const bool abandoned = before.running + before.waiting == 0 && lead.in_flight.empty();
+  if (!abandoned || stage_.scenario.bug != Bug::kStepNeverRetires) {
+    lead.report.updates = lead.scheduler.commit(results);
+  }
+  turn();
+}
+
+StepResult SimEngine::run(FakeDevice& device, StepPlan plan) const {
+  if (plan.id == 0) return {};
   const bool skewed = site_.hardware.family == 1 && stage_.scenario.exact();
   for (StepDraw& draw : plan.draws) {
     if (skewed) skew(draw.sampling);
   }
-  StepResult result = lead.device.run(plan);
+  StepResult result = device.run(plan);
   if (skewed) skew(result.tokens);
-  const EngineStats before = lead.scheduler.stats();
-  const bool abandoned = before.running + before.waiting == 0 && lead.in_flight.empty();
-  if (!abandoned || stage_.scenario.bug != Bug::kStepNeverRetires) {
-    lead.report.updates = lead.scheduler.commit(plan.id, result);
+  return result;
+}
+
+// A token's position decides its one expert.
+void SimEngine::count_loads(const ReplicaStep& step) {
+  std::array<int, kExperts> tokens{};
+  for (const StepPlan& plan : step.plans) {
+    for (const StepSequence& sequence : plan.sequences) {
+      for (size_t i = 0; i < sequence.tokens.size(); ++i)
+        ++tokens[(sequence.position + i) % kExperts];
+    }
   }
-  turn();
+  for (int expert = rank_->loads.first_expert; ExpertLoad & load : rank_->loads.experts) {
+    const int taken = tokens[expert++];
+    if (taken == 0) continue;
+    load = {load.tokens + taken, load.reads + 1};
+    rank_->loads_changed = true;
+    stage_.count(kExpertTokens, taken);
+  }
 }
 
 void SimEngine::succumb() {

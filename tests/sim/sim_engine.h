@@ -12,6 +12,7 @@
 #include "tests/sim/scenario.h"
 #include "tests/worker/schedule/fake_device.h"
 #include "worker/member/member.h"
+#include "worker/schedule/replica_scheduler.h"
 
 namespace lockstep::sim {
 
@@ -33,7 +34,7 @@ class SimEngine;
 // The engines that have a rank open, by its address.
 using Fabric = std::map<std::string, SimEngine*>;
 
-// Carries out a member's engine actions. Rank 0 runs the production scheduler on a fake device,
+// Carries out a member's engine actions. Rank 0 runs the production scheduler on fake devices,
 // and a step ends only while every rank takes part.
 class SimEngine {
  public:
@@ -62,12 +63,13 @@ class SimEngine {
   enum class State { kOpen, kConnecting, kServing, kFailed };
 
   struct Lead {
-    explicit Lead(const SchedulerOptions& options) : scheduler(options), device(options) {}
+    explicit Lead(const std::vector<SchedulerOptions>& groups)
+        : scheduler(groups), devices(groups.begin(), groups.end()) {}
 
-    Scheduler scheduler;
-    FakeDevice device;
-    std::deque<StepPlan> in_flight;  // one of id 0 is a pulse
-    EngineReport report;             // with the figures last sent
+    ReplicaScheduler scheduler;
+    std::vector<FakeDevice> devices;    // one for each attention group
+    std::deque<ReplicaStep> in_flight;  // one with no plans is a pulse
+    EngineReport report;                // with the figures last sent
     bool stepping = false;
     Time last_launch{};
   };
@@ -80,6 +82,8 @@ class SimEngine {
     bool notices_loss = false;  // some transports wait for a dead peer until they are aborted
     int64_t progress = 0;
     std::optional<Lead> lead;
+    LayerLoads loads;
+    bool loads_changed = false;
   };
 
   void on(LoadWeights load);
@@ -96,7 +100,9 @@ class SimEngine {
   bool all_take_part() const;
   void connect();
   void turn();
-  void launch(StepPlan plan);
+  void launch(ReplicaStep step);
+  StepResult run(FakeDevice& device, StepPlan plan) const;
+  void count_loads(const ReplicaStep& step);
   void finish_step();
   void succumb();
   void report();

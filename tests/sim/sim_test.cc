@@ -73,7 +73,7 @@ TEST(Simulation, TheClusterComesThroughEveryStorm) {
         "queue full", "rank could not abort", "rank noticed a loss", "replica broke",
         "request cut off", "request finished after a replay", "request finished alone",
         "request found no replica", "worker dismissed as hung", "worker dropped as silent",
-        "worker refused"}) {
+        "worker refused", "step of several attention groups", kExpertTokens}) {
     EXPECT_GE(tally[outcome], 25) << outcome;
   }
   EXPECT_GT(tally["request finished"],
@@ -100,6 +100,7 @@ TEST(Simulation, PlantedBugsAreCaught) {
       {Bug::kFamilyIsHidden, "no token is lost, repeated or changed"},
       {Bug::kHangIsHidden, "every request ends"},
       {Bug::kStepNeverRetires, "no page is leaked"},
+      {Bug::kExpertLoadsAreDoubled, "no token of an expert is counted twice"},
   };
   for (const auto& [bug, rule] : cases) {
     std::string broken;

@@ -37,9 +37,12 @@ void World::run() {
   run_until_calm();
 
   const int64_t finished = stage_.tally["request finished"];
+  const int64_t uncounted = stage_.tally[kExpertTokens] - coordinator_->expert_tokens();
   coordinator_->submit(false);
   run_until_calm();
   require(stage_.tally["request finished"] == finished + 1, "the recovered cluster serves");
+  require(stage_.tally[kExpertTokens] - coordinator_->expert_tokens() == uncounted,
+          "without faults, each token of an expert is counted once");
 }
 
 void World::start_coordinator() {
@@ -196,7 +199,8 @@ const char* World::unrest() const {
     if (!engine.empty()) return "every page is freed";
     ++serving;
   }
-  if (serving != options.replicas * options.ranks) return "the ranks that serve are the replicas'";
+  if (serving != options.replicas * options.parallelism.ranks())
+    return "the ranks that serve are the replicas'";
   const EngineStats& stats = view.engine;
   if (stats.running || stats.waiting || stats.pages_in_use) return "the gauges fall to zero";
   return nullptr;

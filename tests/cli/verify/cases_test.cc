@@ -5,6 +5,9 @@
 #include <cmath>
 #include <functional>
 
+#include "cli/verify/layouts.h"
+#include "tests/support/results.h"
+
 namespace lockstep {
 namespace {
 
@@ -59,6 +62,30 @@ TEST(VerifyCases, FitTheContextAndTheVocabulary) {
       EXPECT_THAT(request.prompt, testing::Each(testing::Lt(11)));
     }
   }
+}
+
+TEST(VerifyLayouts, FollowTheFlagsAsFarAsTheModelAllows) {
+  const auto chosen = [](int experts, std::string_view ranks, std::string_view layouts) {
+    ModelSpec spec{.vocab_size = 64, .hidden_size = 64, .heads = 4, .kv_heads = 4};
+    if (experts > 0) spec.experts = {.routing = {.experts = experts}, .intermediate_size = 64};
+    const std::vector<Parallelism> none;
+    const auto all = choose_layouts(spec, ranks.empty() ? none : must(parse_ranks(ranks)),
+                                    layouts.empty() ? none : must(parse_layouts(layouts)));
+    if (!all) return all.error().message;
+    std::string text;
+    for (const Parallelism each : *all) text += fmt::format("{}x{} ", each.tensor, each.expert);
+    return text;
+  };
+  EXPECT_EQ(chosen(0, "", ""), "1x1 2x1 3x1 4x1 ");
+  EXPECT_EQ(chosen(8, "", ""), "1x1 2x1 3x1 4x1 2x2 1x3 2x4 ");
+  EXPECT_EQ(chosen(2, "", ""), "1x1 2x1 3x1 4x1 2x2 ");
+  EXPECT_EQ(chosen(8, "3,1,3", ""), "3x1 1x1 2x2 1x3 2x1 ");
+  EXPECT_EQ(chosen(8, "", "4x2,1x8"), "4x2 1x8 ");
+  EXPECT_EQ(chosen(8, "1", "1x1,1x2"), "1x1 1x2 ");
+  EXPECT_THAT(chosen(0, "", "2x2"), testing::HasSubstr("no experts"));
+  EXPECT_THAT(chosen(8, "", "2x3"), testing::HasSubstr("--layouts 2x3"));
+  for (const char* text : {"2", "2x", "x2", "0x1", "2x2x2", "2x2,"})
+    EXPECT_FALSE(parse_layouts(text)) << text;
 }
 
 }  // namespace

@@ -41,11 +41,13 @@ struct FakeDispatcher final : Dispatcher {
   ClusterView view() const override {
     return {.ready = true, .phase = "serving", .max_model_len = 1 << 20};
   }
+  std::vector<LayerTotals> expert_totals() const override { return experts; }
 
   size_t capacity = 100;
   std::vector<Request> requests;
   std::vector<Sink> sinks;
   std::vector<RequestId> cancelled;
+  std::vector<LayerTotals> experts;
 };
 
 class Replies : public testing::Test {
@@ -200,6 +202,24 @@ TEST_F(Replies, DrainingRefusesNewRequestsAndWaitsUntilAReplyIsSent) {
   open.reset();
   EXPECT_TRUE(generator_.wait_for_open_requests(0ms));
   EXPECT_THAT(cluster_.cancelled, IsEmpty());
+}
+
+TEST_F(Replies, MetricsHaveASeriesForEachExpertOfEachRoutedLayer) {
+  const auto scrape = [this] { return routes_.answer_head({"GET", "/metrics"}).value().body; };
+  EXPECT_THAT(scrape(), testing::Not(HasSubstr("expert")));
+  cluster_.experts = {{1, {0, int64_t{1} << 40}, 7}, {3, {5, 6}, 0}};
+  EXPECT_THAT(scrape(), HasSubstr(R"(
+# TYPE lockstep_expert_tokens_total counter
+lockstep_expert_tokens_total{layer="1",expert="0"} 0
+lockstep_expert_tokens_total{layer="1",expert="1"} 1099511627776
+lockstep_expert_tokens_total{layer="3",expert="0"} 5
+lockstep_expert_tokens_total{layer="3",expert="1"} 6
+#)"));
+  EXPECT_THAT(scrape(), EndsWith(R"(
+# TYPE lockstep_expert_reads_total counter
+lockstep_expert_reads_total{layer="1"} 7
+lockstep_expert_reads_total{layer="3"} 0
+)"));
 }
 
 TEST(JsonWriter, FloatsReadBackAndTextStaysText) {

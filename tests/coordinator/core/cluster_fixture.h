@@ -28,18 +28,20 @@ class ClusterTest : public testing::Test {
   using Seconds = std::chrono::seconds;
   using Workers = std::vector<WorkerId>;
 
-  void start(int replicas, int ranks = 1) {
+  void start(int replicas, int ranks = 1) { start(replicas, {ranks, 1}, kSmallSpec); }
+
+  void start(int replicas, Parallelism parallelism, const ModelSpec& spec) {
     cluster_.emplace(ClusterOptions{.build = "ours",
                                     .engine = {.max_num_seqs = 1},
                                     .replicas = replicas,
-                                    .ranks = ranks,
+                                    .parallelism = parallelism,
                                     .max_queued = 2,
                                     .heartbeat_timeout = Seconds(10),
                                     .failover_timeout = Seconds(5),
                                     .step_timeout = Seconds(20),
                                     .load_timeout = Seconds(40),
                                     .connect_timeout = Seconds(30)});
-    cluster_->set_model("model", kSmallSpec);
+    cluster_->set_model("model", spec);
   }
 
   void tick() { cluster_->tick(now_); }

@@ -181,5 +181,84 @@ TEST_F(ClusterTest, WaitsAMomentBeforeItSpansHosts) {
   EXPECT_EQ(epoch_of(workers[1]), epoch_of(workers[3]));
 }
 
+class ExpertsTest : public ClusterTest {
+ protected:
+  // Eight experts, in the last two of three layers.
+  Workers serve(int replicas, Parallelism parallelism) {
+    ModelSpec spec = kSmallSpec;
+    spec.layers = {{}, {.routed = true}, {.routed = true}};
+    spec.experts = {.routing = {.experts = 8, .chosen = 2}, .intermediate_size = 64};
+    start(replicas, parallelism, spec);
+    Workers workers;
+    while (std::ssize(workers) < replicas * parallelism.ranks()) workers.push_back(join());
+    form(workers);
+    return workers;
+  }
+
+  void report_loads(WorkerId worker, LayerLoads loads) {
+    say(worker, ExpertReport{epoch_of(worker), {std::move(loads)}});
+  }
+
+  const LayerTotals& last_layer() const { return cluster_->expert_totals().at(1); }
+};
+
+TEST_F(ExpertsTest, EveryAttentionGroupIsSentTwoBatches) {
+  const Workers workers = serve(1, {2, 4});
+  for (int i = 0; i < 5; ++i) submit();
+  EXPECT_EQ(sent<Submit>(workers[0]).size(), 4);
+  EXPECT_EQ(cluster_->view().queued, 1);
+}
+
+TEST_F(ExpertsTest, SurvivorsKeepTheirExpertsAndTheRequestGoesOn) {
+  const Workers workers = serve(1, {1, 3});
+  const LoadOrder last = last_assign(workers[2]).order;
+  const WorkerId spare = join();
+  report(workers[0], {.id = submit(), .output = {{7}}});
+  cluster_->disconnect(workers[0]);
+  release({workers[1], workers[2]});
+  form({spare, workers[1], workers[2]});
+  EXPECT_EQ(last_assign(workers[2]).order, last);
+  EXPECT_EQ(sent<Submit>(spare).at(0).request.output, std::vector{7});
+  std::vector<Range> held;
+  for (const WorkerStatus& worker : cluster_->status().workers) held.push_back(worker.experts);
+  EXPECT_EQ(held, (std::vector<Range>{{3, 6}, {6, 8}, {0, 3}}));
+}
+
+TEST_F(ExpertsTest, LoadsAreSummedOverReplicasAndEpochs) {
+  const Workers workers = serve(2, {1, 2});
+  const std::vector<int64_t> zeros(8);
+  EXPECT_EQ(cluster_->expert_totals(), (std::vector<LayerTotals>{{1, zeros}, {2, zeros}}));
+  report_loads(workers[1], {2, 4, {{3, 1}, {5, 2}}});
+  report_loads(workers[1], {2, 4, {{4, 2}, {5, 2}}});
+  report_loads(workers[3], {2, 5, {{10, 1}}});
+  const LayerTotals before{2, {0, 0, 0, 0, 4, 15, 0, 0}, 5};
+  EXPECT_EQ(last_layer(), before);
+
+  const ExpertReport stale{epoch_of(workers[1]), {{2, 4, {{99, 99}}}}};
+  cluster_->disconnect(workers[0]);
+  say(workers[1], stale);
+  release({workers[1]});
+  form({join(), workers[1]});
+  say(workers[1], stale);
+  EXPECT_EQ(last_layer(), before);
+  report_loads(workers[1], {2, 4, {{1, 1}}});
+  EXPECT_EQ(last_layer(), (LayerTotals{2, {0, 0, 0, 0, 5, 15, 0, 0}, 6}));
+}
+
+TEST_F(ExpertsTest, OnlyWhatARankCouldHaveSeenIsCounted) {
+  const Workers workers = serve(1, {4, 2});
+  report_loads(workers[2], {2, 7, {{5, 5}}});
+  const std::vector<LayerTotals> before = cluster_->expert_totals();
+  ASSERT_EQ(last_layer().tokens[7], 5);
+  report_loads(workers[3], {2, 7, {{5, 5}}});  // it shares the expert
+  const LayerLoads impossible[] = {{2, 7, {{1, 1}}}, {2, 3, {{9, 9}}}, {2, 7, {{9, 9}, {9, 9}}},
+                                   {0, 4, {{9, 9}}}, {3, 4, {{9, 9}}}, {2, -1, {{9, 9}}}};
+  for (const LayerLoads& loads : impossible) report_loads(workers[2], loads);
+  EXPECT_EQ(cluster_->expert_totals(), before);
+
+  report_loads(workers[2], {2, 4, {{1, INT64_MAX}, {1, INT64_MAX}}});
+  EXPECT_EQ(last_layer().reads, INT64_MAX);
+}
+
 }  // namespace
 }  // namespace lockstep

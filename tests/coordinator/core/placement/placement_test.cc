@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <random>
 #include <set>
+#include <tuple>
 
 #include "coordinator/core/memory_estimate.h"
 #include "tests/support/results.h"
@@ -32,6 +33,17 @@ ModelSpec llama(int hidden, int intermediate, int heads, int layers) {
 
 const ModelSpec k8B = llama(4096, 14336, 32, 32);
 const ModelSpec k70B = llama(8192, 28672, 64, 80);
+// Qwen3-30B-A3B.
+const ModelSpec k30B{
+    .vocab_size = 151936,
+    .hidden_size = 2048,
+    .heads = 32,
+    .kv_heads = 4,
+    .head_dim = 128,
+    .max_positions = 40960,
+    .layers = std::vector<LayerSpec>(48, {.routed = true}),
+    .experts = ExpertsSpec{.routing = {.experts = 128, .chosen = 8}, .intermediate_size = 768},
+    .qk_norm = true};
 
 struct Fleet {
   // One worker on each of some new devices.
@@ -44,7 +56,20 @@ struct Fleet {
   }
 
   Placement place(const ModelSpec& spec, int ranks, int replicas = 1) const {
-    return lockstep::place(spec, options, ranks, replicas, workers);
+    return lockstep::place(spec, options, {ranks, 1}, replicas, workers);
+  }
+
+  Placement place_experts(Parallelism sizes) const {
+    return lockstep::place(k30B, options, sizes, 1, workers);
+  }
+
+  // A letter for each rank.
+  std::string hosts(Parallelism sizes) const {
+    const Placement placement = place_experts(sizes);
+    std::string letters;
+    for (const PlacedRank& rank : placement.replicas.at(0).ranks)
+      letters += workers[rank.candidate].host;
+    return letters;
   }
 
   std::vector<CandidateWorker> workers;
@@ -62,14 +87,15 @@ Groups groups(const Placement& placement) {
 
 TEST(MemoryEstimate, CountsThePublishedParameters) {
   const EngineOptions options;
-  const RankMemory memory = MemoryEstimate(k8B, options, true).rank(must(split_model(k8B, 1)), 0);
+  const RankMemory memory =
+      MemoryEstimate(k8B, options, true).rank(must(split_replica(k8B, {})), 0);
   const int64_t norms = 65 * 4096;
   EXPECT_EQ(memory.weights, 2 * (8'030'261'248 - norms) + 4 * norms);
   EXPECT_EQ(memory.token * 32, 128 << 10);
 }
 
 RankMemory on_one_device(const ModelSpec& spec, const EngineOptions& options, bool gpu = true) {
-  return MemoryEstimate(spec, options, gpu).rank(must(split_model(spec, 1)), 0);
+  return MemoryEstimate(spec, options, gpu).rank(must(split_replica(spec, {})), 0);
 }
 
 TEST(MemoryEstimate, CountsEachNumberFormat) {
@@ -116,6 +142,68 @@ TEST(MemoryEstimate, MostOfWhatTheWeightsLeaveIsCache) {
     EXPECT_LE(memory.fixed() + cache, usable);
     EXPECT_GE(cache, (usable - memory.weights) * 85 / 100) << size;
   }
+}
+
+TEST(MemoryEstimate, ARankHoldsItsShareOfTheExpertsAndEveryRouter) {
+  const int64_t norms = 97 * 2048 + 96 * 128;
+  const int64_t expert = int64_t{48} * 3 * 2048 * 768 * 2;
+  const RankMemory whole = on_one_device(k30B, {});
+  EXPECT_EQ(whole.weights, 2 * (30'532'122'624 + norms));
+  const EngineOptions options;
+  const MemoryEstimate estimate(k30B, options, true);
+  for (const auto& [sizes, experts] : {std::pair<Parallelism, int>{{1, 1}, 128},
+                                       {{2, 2}, 64},
+                                       {{1, 3}, 43},
+                                       {{2, 4}, 32},
+                                       {{4, 2}, 32}}) {
+    const RankMemory memory = estimate.rank(must(split_replica(k30B, sizes)), 0);
+    EXPECT_EQ(memory.expert_weights, experts * expert);
+    EXPECT_EQ(memory.whole_weights, whole.whole_weights);
+    EXPECT_EQ((memory.weights - memory.whole_weights - memory.expert_weights) * sizes.tensor,
+              whole.weights - whole.whole_weights - whole.expert_weights);
+  }
+}
+
+TEST(Placement, LargerDevicesTakeMoreExperts) {
+  Fleet fleet;
+  fleet.add("a", {80, 24});
+  const PlacedReplica replica = fleet.place_experts({1, 2}).replicas.at(0);
+  const ReplicaLayout layout = must(split_replica(k30B, {1, 2}, replica.shares));
+  EXPECT_GT(layout.experts[0].experts.size(), 3 * layout.experts[1].experts.size());
+  EXPECT_LE(MemoryEstimate(k30B, fleet.options, true).rank(layout, 1).needed(),
+            usable_bytes(fleet.workers[1].device, 1, fleet.options));
+}
+
+TEST(Placement, AttentionGroupsAndSharersStayOnOneHost) {
+  const std::tuple<std::vector<int>, Parallelism, const char*> cases[] = {
+      {{3, 3}, {2, 4}, "aabb"},      {{3, 3}, {4, 2}, "aabb"},   {{3, 3}, {1, 4}, "aaab"},
+      {{3, 3, 2}, {2, 6}, "aabbcc"}, {{3, 3}, {2, 6}, "aabbab"}, {{1, 2, 1}, {2, 4}, "bbac"},
+      {{5, 4}, {3, 6}, "aaabbb"},    {{2, 4, 2}, {2, 4}, "bbbb"}};
+  for (const auto& [counts, sizes, hosts] : cases) {
+    Fleet fleet;
+    for (char host = 'a'; const int count : counts) fleet.add({host++}, std::vector(count, 80));
+    EXPECT_EQ(fleet.hosts(sizes), hosts);
+  }
+}
+
+TEST(Placement, SurvivorsKeepTheirPartsUnlessThatSplitsAGroup) {
+  Fleet fleet;
+  fleet.add("a", {80, 80}).add("b", {80, 80});
+  fleet.workers[1].holds = {{2, 4}, 2};
+  fleet.workers[2].holds = {{2, 4}, 1};
+  fleet.workers[3].holds = {{4, 4}, 3};
+  EXPECT_EQ(groups(fleet.place_experts({2, 4})), (Groups{{3, 2, 1, 0}}));
+  fleet.workers[1].holds->rank = 0;
+  EXPECT_EQ(fleet.hosts({2, 4}), "aabb");
+}
+
+TEST(Placement, AdvisesExpertParallelismOnlyForExperts) {
+  Fleet fleet;
+  fleet.add("a", {24, 24});
+  EXPECT_THAT(fleet.place_experts({2, 1}).shortfall,
+              HasSubstr("--tensor-parallel-size 3 or --expert-parallel-size 4 would fit"));
+  EXPECT_THAT(fleet.place(k70B, 2).shortfall, testing::Not(HasSubstr("expert")));
+  EXPECT_THAT(fleet.place_experts({1, 129}).shortfall, HasSubstr("128 experts"));
 }
 
 TEST(Placement, QuantisedWeightsFitWhereOthersDoNot) {
@@ -187,17 +275,17 @@ TEST(Placement, RationsLargeWorkersToFormEveryReplica) {
 TEST(Placement, SurvivorsKeepTheirRanks) {
   Fleet fleet;
   fleet.add("a", {80, 80, 80}).add("b", {80, 80, 80, 80, 80});
-  fleet.workers[5].holds = {{2, 3}};
-  fleet.workers[6].holds = {{2, 3}};
-  fleet.workers[7].holds = {{0, 3}};
-  fleet.workers[4].holds = {{1, 2}};
+  fleet.workers[5].holds = {{3, 1}, 2};
+  fleet.workers[6].holds = {{3, 1}, 2};
+  fleet.workers[7].holds = {{3, 1}, 0};
+  fleet.workers[4].holds = {{2, 1}, 1};
   EXPECT_EQ(groups(fleet.place(k8B, 3)), (Groups{{7, 3, 5}}));
 }
 
 TEST(Placement, SurvivorsKeepTheirSharesIfTheSpareFits) {
   Fleet fleet;
   fleet.add("a", {56, 140});
-  fleet.workers[1].holds = {{0, 2}, {100, 32}};
+  fleet.workers[1].holds = {{2, 1}, 0, {100, 32}};
   const Placement placement = fleet.place(k70B, 2);
   EXPECT_EQ(groups(placement), (Groups{{1, 0}}));
   EXPECT_THAT(placement.replicas[0].shares, ElementsAre(100, 32));
@@ -239,7 +327,7 @@ TEST(Placement, PlacesAThousandWorkers) {
 
 void expect_fit(const Fleet& fleet, const PlacedReplica& replica) {
   const int ranks = static_cast<int>(replica.ranks.size());
-  const ShardLayout layout = must(split_model(k70B, ranks, replica.shares));
+  const ReplicaLayout layout = must(split_replica(k70B, {ranks, 1}, replica.shares));
   for (int rank = 0; rank < ranks; ++rank) {
     const DeviceInfo& device = fleet.workers[replica.ranks[rank].candidate].device;
     EXPECT_EQ(device.family, fleet.workers[replica.ranks[0].candidate].device.family);
@@ -259,7 +347,8 @@ TEST(Placement, RandomFleetsGetSoundPlacements) {
     std::multiset<size_t> free, used;
     for (int worker = 0, workers = below(30); worker < workers; ++worker) {
       fleet.add(std::to_string(below(5)), {16 << below(4)}, below(4) ? "sm_90" : "sm_80");
-      if (below(2)) fleet.workers.back().holds = {{below(8) - 1, ranks}, std::vector(below(7), 2)};
+      if (below(2))
+        fleet.workers.back().holds = {{ranks, 1}, below(8) - 1, std::vector(below(7), 2)};
       if ((fleet.workers.back().free = below(5))) free.insert(worker);
     }
     const Placement placement = fleet.place(k70B, ranks, 3);
