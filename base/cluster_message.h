@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -151,6 +152,13 @@ struct Start {
   bool operator==(const Start&) const = default;
 };
 
+// Sent to a leader before the first request of its stream that has a grammar.
+struct UseVocabulary {
+  std::shared_ptr<const TokenBytes> tokens;  // not null
+
+  bool operator==(const UseVocabulary& other) const { return *tokens == *other.tokens; }
+};
+
 struct Submit {
   Epoch epoch = kNoEpoch;
   Request request;
@@ -180,6 +188,6 @@ struct Dismiss {
 };
 
 using CoordinatorMessage =
-    std::variant<Welcome, Echo, Assign, Start, Submit, Cancel, Release, Dismiss>;
+    std::variant<Welcome, Echo, Assign, Start, UseVocabulary, Submit, Cancel, Release, Dismiss>;
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/error.h"
@@ -10,6 +11,28 @@
 namespace lockstep {
 
 using RequestId = uint64_t;
+
+struct TokenBias {
+  TokenId id = 0;
+  float bias = 0;
+
+  bool operator==(const TokenBias&) const = default;
+};
+
+// What changes a row of logits before a token is drawn from it. Logprobs are of the row as it was.
+struct LogitRules {
+  std::vector<TokenBias> biases;  // ids ascending
+  float repetition_penalty = 1;   // on the tokens of the prompt and the output
+  float frequency_penalty = 0;    // these two on those of the output
+  float presence_penalty = 0;
+  int min_tokens = 0;  // no stop id is drawn while the output is shorter
+
+  bool operator==(const LogitRules&) const = default;
+};
+
+// The bytes of each token, as grammars see them. One with none is never allowed, unless it is a
+// stop.
+using TokenBytes = std::vector<std::string>;
 
 // One choice of one client request, in tokens. It is all that a replica needs to produce the
 // answer, or to continue one that another replica began.
@@ -22,6 +45,11 @@ struct Request {
   std::vector<TokenId> stop_ids;  // the output ends with the first of these, which is reported
   std::optional<int> logprobs;    // score each token, and this many of the likeliest
   bool score_prompt = false;      // also score prompt[1..]; needs `logprobs`
+  LogitRules rules;
+  // Empty, or what grammar/ made. The output then follows it, and a stop id comes only at its end.
+  std::string grammar;
+  // Requests share cached prefixes only if these are equal.
+  std::string cache_salt;
 
   bool operator==(const Request&) const = default;
 };

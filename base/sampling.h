@@ -16,6 +16,7 @@ struct Sampling {
   float temperature = 1;  // 0 is greedy
   int32_t top_k = 0;      // 0 keeps all
   float top_p = 1;        // in (0, 1]; applies to what top_k kept
+  float min_p = 0;  // in [0, 1]; first drops what is less than this times as likely as the best
 
   bool operator==(const Sampling&) const = default;
 };

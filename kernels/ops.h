@@ -187,6 +187,8 @@ struct Sample {
   const Draw* draws = nullptr;   // [rows]
   TokenId* ids = nullptr;        // [rows]
   DrawScores* scores = nullptr;  // [rows]; only what a draw asks for is written
+  // Optional, like `logits`. Tokens are then drawn from this, and still scored by those.
+  ConstTensor adjusted;
 };
 
 // Greedy Sample in two halves, for logits that are split by vocabulary. Each rank nominates the
