@@ -7,10 +7,11 @@
 #include "base/error.h"
 #include "coordinator/api/generate/generator.h"
 #include "coordinator/core/cluster_status.h"
+#include "system/tls_files.h"
 
 namespace lockstep {
 
-// The gRPC port: lockstep.v1.Inference, lockstep.v1.Cluster, health and reflection.
+// The gRPC port: lockstep.v1.Inference, lockstep.v1.Cluster, KServe v2, health and reflection.
 class GrpcServer {
  public:
   struct Options {
@@ -18,6 +19,10 @@ class GrpcServer {
     int port = 0;         // 0 takes a free one
     std::string api_key;
     std::function<ClusterStatus()> cluster_status;  // as in ApiOptions
+    // Contents, not paths. With a certificate the port speaks only TLS; with an authority too, it
+    // admits only clients whose certificates that signed.
+    TlsFiles tls;
+    int max_connections = 4096;
   };
 
   // `generator` must outlive the server.
