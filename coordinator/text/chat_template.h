@@ -8,8 +8,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
+#include "coordinator/text/byte_range.h"
 
 namespace lockstep {
 
@@ -31,6 +33,15 @@ struct ChatPrompt {
   std::chrono::system_clock::time_point now;          // strftime_now prints it as local time
 };
 
+// A rendered conversation. Its ids, with the special tokens that a client typed kept plain, are
+//   tokenizer.encode(chat.text, {.add_special = false, .plain = chat.client});
+// and without `.plain` they are those of transformers.
+struct ChatText {
+  std::string text;
+  // Whatever is not the template's own text, `special_tokens` or a standard role.
+  std::vector<ByteRange> client;
+};
+
 // A model's Jinja chat template, which renders as it does in transformers. It is immutable, cheap
 // to copy, and may be used by many threads at once.
 class ChatTemplate {
@@ -45,6 +56,11 @@ class ChatTemplate {
 
   // Every failure is ErrorCode::kInvalid. That of raise_exception has the template's own message.
   Result<std::string> render(const ChatPrompt& prompt) const;
+  // The same text, and where it came from.
+  Result<ChatText> render_traced(const ChatPrompt& prompt) const;
+
+  // The text of the template that a request with tools gets.
+  const std::string& source() const { return *source_; }
 
  private:
   ChatTemplate() = default;
@@ -52,6 +68,7 @@ class ChatTemplate {
   // At least one is set.
   std::shared_ptr<const jinja::Template> default_;
   std::shared_ptr<const jinja::Template> tool_use_;
+  std::shared_ptr<const std::string> source_;
 };
 
 }  // namespace lockstep

@@ -150,6 +150,8 @@ Result<std::optional<ChatTemplate>> ChatTemplate::load(const fs::path& model,
   LS_ASSIGN(result.default_, compile(sources, "default"));
   LS_ASSIGN(result.tool_use_, compile(sources, "tool_use"));
   if (!result.default_ && !result.tool_use_) return std::nullopt;
+  result.source_ = std::make_shared<const std::string>(
+      sources.at(result.tool_use_ ? "tool_use" : "default").text);
   return result;
 }
 
@@ -157,6 +159,7 @@ Result<ChatTemplate> ChatTemplate::parse(std::string_view source) {
   LS_ASSIGN(jinja::Template parsed, jinja::Template::parse(source));
   ChatTemplate result;
   result.default_ = std::make_shared<const jinja::Template>(std::move(parsed));
+  result.source_ = std::make_shared<const std::string>(source);
   return result;
 }
 

@@ -151,7 +151,7 @@ Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text, EncodeOpti
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, DecodeOptions options) const {
-  Detokenizer stream(*this, {}, options);
+  Detokenizer stream(*this, {}, std::move(options));
   std::string text;
   for (const TokenId id : ids) text += stream.push(id);
   text += stream.flush();

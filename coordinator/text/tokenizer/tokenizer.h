@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/sampling.h"
+#include "coordinator/text/byte_range.h"
 
 namespace lockstep {
 
@@ -22,10 +23,13 @@ struct EncodeOptions {
   bool add_special = true;
   // Read "<s>" in the text as that special token, rather than as three characters.
   bool parse_special = true;
+  // No special token is read where it would take a byte of these. They ascend, and are borrowed.
+  std::span<const ByteRange> plain = {};
 };
 
 struct DecodeOptions {
   bool skip_special = false;
+  std::vector<TokenId> keep = {};  // special tokens that are never skipped
 };
 
 // A BPE tokenizer. It is immutable: copies share one vocabulary, and any thread may use it.

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+
+namespace lockstep::reply {
+
+// What a parameter's schema allows, for the syntaxes that write strings without quotes.
+enum class ValueKind { kString, kNullableString, kOther };
+
+struct Tool {
+  std::string name;
+  std::string schema;  // of its arguments, as JSON text
+  std::map<std::string, ValueKind, std::less<>> kinds;
+};
+
+// The functions that a request offers.
+class Tools {
+ public:
+  static constexpr size_t kMaxNameBytes = 256;
+
+  // `tools` is OpenAI's array of {"type": "function", "function": {"name", "parameters"}}, already
+  // bounded in depth. A name that no syntax could spell is an error.
+  static Result<Tools> read(const nlohmann::ordered_json& tools);
+
+  const std::vector<Tool>& all() const { return tools_; }
+  const Tool* find(std::string_view name) const;
+
+ private:
+  std::vector<Tool> tools_;
+  std::map<std::string, size_t, std::less<>> places_;
+};
+
+// Whether a tool's name may hold this byte: a letter, a digit, one of "_-.:/", or beyond ASCII.
+bool is_name_byte(char byte);
+
+}  // namespace lockstep::reply
