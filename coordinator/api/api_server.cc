@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 class TwoPortServer final : public ApiServer {
  public:
   TwoPortServer(const ApiOptions& options, Dispatcher& dispatcher)
-      : generator_(dispatcher, options.served_model_name), routes_(generator_, options.api_key) {}
+      : generator_(dispatcher, options.served_model_name), routes_(generator_, options.api_keys) {}
 
   ~TwoPortServer() override {
     generator_.refuse_new_requests();
@@ -27,7 +27,7 @@ class TwoPortServer final : public ApiServer {
 
   Status listen(const ApiOptions& options) {
     LS_ASSIGN(http_, HttpServer::start({options.host, options.port, kMaxRequestBytes}, routes_));
-    LS_ASSIGN(grpc_, GrpcServer::start({http_->address(), options.grpc_port, options.api_key,
+    LS_ASSIGN(grpc_, GrpcServer::start({http_->address(), options.grpc_port, options.api_keys,
                                         options.cluster_status},
                                        generator_));
     return {};

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "checkpoint/model_spec.h"
@@ -16,9 +17,9 @@ namespace lockstep {
 
 struct ApiOptions {
   std::string host = "127.0.0.1";
-  int port = 8000;       // HTTP; 0 takes a free port
-  int grpc_port = 8001;  // 0 takes a free port
-  std::string api_key;   // empty: none is asked for
+  int port = 8000;                    // HTTP; 0 takes a free port
+  int grpc_port = 8001;               // 0 takes a free port
+  std::vector<std::string> api_keys;  // empty: none is asked for
   std::string served_model_name;
   std::function<ClusterStatus()> cluster_status;  // unset: lockstep.v1.Cluster is not served
 };

@@ -25,8 +25,8 @@ using namespace std::chrono_literals;
 class InferenceServer final : public GrpcServer {
  public:
   InferenceServer(Generator& generator, const Options& options)
-      : generator_(generator), service_(generator, options.api_key) {
-    if (options.cluster_status) status_.emplace(options.cluster_status, options.api_key);
+      : generator_(generator), service_(generator, options.api_keys) {
+    if (options.cluster_status) status_.emplace(options.cluster_status, options.api_keys);
   }
 
   ~InferenceServer() override {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "coordinator/api/generate/api_key.h"
 #include "coordinator/api/generate/generator.h"
 #include "coordinator/core/cluster_status.h"
 #include "system/tls_files.h"
@@ -17,7 +18,7 @@ class GrpcServer {
   struct Options {
     std::string address;  // numeric
     int port = 0;         // 0 takes a free one
-    std::string api_key;
+    ApiKeys api_keys;
     std::function<ClusterStatus()> cluster_status;  // as in ApiOptions
     // Contents, not paths. With a certificate the port speaks only TLS; with an authority too, it
     // admits only clients whose certificates that signed.

@@ -127,8 +127,8 @@ class Stream final : public InferenceService::StreamReactor {
 
 }  // namespace
 
-InferenceService::InferenceService(Generator& generator, std::string api_key)
-    : generator_(generator), api_key_(std::move(api_key)) {}
+InferenceService::InferenceService(Generator& generator, ApiKeys api_keys)
+    : generator_(generator), api_keys_(std::move(api_keys)) {}
 
 template <class Message>
 InferenceService::StreamReactor* InferenceService::stream(const Context& context,
@@ -181,8 +181,8 @@ grpc::ServerUnaryReactor* InferenceService::ModelInfo(Context* context,
 Status InferenceService::authorize(const Context& context) const {
   const auto& metadata = context.client_metadata();
   const auto found = metadata.find("authorization");
-  if (found == metadata.end()) return check_api_key(api_key_, {});
-  return check_api_key(api_key_, {found->second.data(), found->second.size()});
+  if (found == metadata.end()) return check_api_key(api_keys_, {});
+  return check_api_key(api_keys_, {found->second.data(), found->second.size()});
 }
 
 Status InferenceService::tokenize(const v1::TokenizeRequest& request,

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "coordinator/api/generate/api_key.h"
 #include "coordinator/api/generate/generator.h"
 #include "lockstep/v1/inference.grpc.pb.h"
 
@@ -12,7 +13,7 @@ class InferenceService final : public v1::Inference::CallbackService {
   using Context = grpc::CallbackServerContext;
   using StreamReactor = grpc::ServerWriteReactor<v1::GenerateResponse>;
 
-  InferenceService(Generator& generator, std::string api_key);
+  InferenceService(Generator& generator, ApiKeys api_keys);
 
   StreamReactor* Generate(Context* context, const v1::GenerateRequest* request) override;
   StreamReactor* Chat(Context* context, const v1::ChatRequest* request) override;
@@ -29,7 +30,7 @@ class InferenceService final : public v1::Inference::CallbackService {
   Status describe(const v1::ModelInfoRequest& request, v1::ModelInfoResponse& response) const;
 
   Generator& generator_;
-  const std::string api_key_;
+  const ApiKeys api_keys_;
   TaskPool relay_{1};  // all of every stream's state belongs to this one thread
 };
 

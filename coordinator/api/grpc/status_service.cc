@@ -73,14 +73,14 @@ std::string_view authorization_of(const grpc::CallbackServerContext& context) {
 
 }  // namespace
 
-StatusService::StatusService(std::function<ClusterStatus()> source, std::string api_key)
-    : source_(std::move(source)), api_key_(std::move(api_key)) {}
+StatusService::StatusService(std::function<ClusterStatus()> source, ApiKeys api_keys)
+    : source_(std::move(source)), api_keys_(std::move(api_keys)) {}
 
 grpc::ServerUnaryReactor* StatusService::Status(grpc::CallbackServerContext* context,
                                                 const v1::StatusRequest*,
                                                 v1::StatusResponse* response) {
   grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  const auto admitted = check_api_key(api_key_, authorization_of(*context));
+  const auto admitted = check_api_key(api_keys_, authorization_of(*context));
   if (admitted) write(source_(), *response);
   reactor->Finish(admitted
                       ? grpc::Status::OK

@@ -38,12 +38,12 @@ HttpPart wrong_method(const HttpRequest& head, std::string_view allow_header) {
 
 }  // namespace
 
-HttpRoutes::HttpRoutes(Generator& generator, std::string api_key)
-    : generator_(generator), api_key_(std::move(api_key)), started_(std::time(nullptr)) {}
+HttpRoutes::HttpRoutes(Generator& generator, ApiKeys api_keys)
+    : generator_(generator), api_keys_(std::move(api_keys)), started_(std::time(nullptr)) {}
 
 std::optional<HttpPart> HttpRoutes::answer_head(const HttpRequest& head) {
   if (head.path.starts_with("/v1/")) {
-    const Status admitted = check_api_key(api_key_, head.authorization);
+    const Status admitted = check_api_key(api_keys_, head.authorization);
     if (!admitted) return error_reply(admitted.error());
   }
   if (head.path == kCompletionsPath || head.path == kChatPath) {

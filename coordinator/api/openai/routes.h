@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "coordinator/api/generate/api_key.h"
 #include "coordinator/api/generate/generator.h"
 #include "coordinator/api/http/http_server.h"
 
@@ -11,7 +12,7 @@ namespace lockstep {
 // Everything on the HTTP port: OpenAI's routes under /v1, the probes and the metrics.
 class HttpRoutes final : public HttpHandler {
  public:
-  HttpRoutes(Generator& generator, std::string api_key);
+  HttpRoutes(Generator& generator, ApiKeys api_keys);
 
   std::optional<HttpPart> answer_head(const HttpRequest& head) override;
   std::unique_ptr<HttpReply> answer(HttpRequest request, Wake wake) override;
@@ -24,7 +25,7 @@ class HttpRoutes final : public HttpHandler {
   HttpPart models(std::optional<std::string> name) const;
 
   Generator& generator_;
-  const std::string api_key_;
+  const ApiKeys api_keys_;
   const int64_t started_;
 };
 
