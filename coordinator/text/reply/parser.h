@@ -33,6 +33,8 @@ struct Format {
   Start start = Start::kUndecided;
   // Null, as for tool_choice "none": no text is a call.
   std::shared_ptr<const Tools> tools;
+  // Content follows a grammar, so once it has begun nothing in it is a marker.
+  bool structured = false;
 };
 
 // Splits one choice's text into reasoning, content and tool calls, in linear time. The deltas add
