@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "base/request.h"
 #include "coordinator/api/generate/generation_request.h"
 #include "coordinator/api/generate/served_model.h"
+#include "coordinator/text/reply/parser.h"
 
 namespace lockstep {
 
@@ -21,6 +23,10 @@ struct Serving {
 struct Prompt {
   std::vector<TokenId> ids;
   int max_tokens = 0;
+  std::string grammar;  // as in Request
+  // Set if the answer may hold reasoning or tool calls.
+  std::optional<reply::Format> reply;
+  uint64_t digest = 0;  // with `reply`: of the ids
   // With echo. Offsets say where each token begins in `text`, in characters.
   std::string text;
   std::vector<int> offsets;
@@ -32,6 +38,7 @@ struct GenerationPlan {
   GenerationOptions options;
   std::vector<Prompt> prompts;
   Sampling sampling;
+  LogitRules rules;
   std::vector<TokenId> stop_ids;  // the request's and the model's, ascending
 
   int choices() const { return static_cast<int>(prompts.size() * options.n); }
@@ -42,6 +49,8 @@ struct GenerationPlan {
     return sampling.seed + (has_one_seed() ? 0 : choice / options.n);
   }
   Request request_for(int choice) const;
+  // A function of the seed and the prompt, which holds the conversation's earlier calls.
+  std::string call_id(int choice, int call) const;
 };
 
 // `spare_seed` is for a request that has none.

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-// What one client may ask of the server, over either protocol. docs/api.md lists these.
+// What one client may ask of the server, over any protocol. docs/api.md lists these.
 
 namespace lockstep {
 
@@ -24,6 +24,12 @@ inline constexpr int64_t kMaxPromptTokens = int64_t{1} << 24;  // over all choic
 inline constexpr size_t kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopBytes = 4096;  // of all stop strings together
 inline constexpr size_t kMaxStopIds = 256;
+
+inline constexpr size_t kMaxTools = 1024;
+inline constexpr size_t kMaxLogitBiases = 1024;
+inline constexpr size_t kMaxCacheSaltBytes = 1024;
+// Each choice carries a copy of its grammar. This bounds them all together.
+inline constexpr size_t kMaxGrammarBytesOfChoices = size_t{64} << 20;
 
 // Tokens and listed alternatives that a request may hold for its client.
 inline constexpr int64_t kMaxUnsentEntries = int64_t{1} << 22;

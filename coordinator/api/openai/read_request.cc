@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "coordinator/api/generate/characters.h"
+#include "coordinator/api/generate/fields.h"
 #include "coordinator/api/generate/json_input.h"
 #include "coordinator/api/generate/limits.h"
-#include "coordinator/api/openai/fields.h"
 
 namespace lockstep {
 namespace {
