@@ -1,1 +1,1 @@
-lockstep_library(base PUBLIC fmt::fmt tl::expected)
+lockstep_library(base PUBLIC fmt::fmt tl::expected PRIVATE OpenSSL::Crypto)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lockstep/wire/cluster.pb.h"
+#include "proto/request_codec.h"
 
 namespace lockstep {
 namespace {
@@ -123,32 +124,6 @@ EngineStats read(const wire::EngineStats& in) {
           .preemptions = in.preemptions(),
           .prefix_queried_tokens = in.prefix_queried_tokens(),
           .prefix_hit_tokens = in.prefix_hit_tokens()};
-}
-
-void write(const Request& value, wire::Request& out) {
-  out.set_id(value.id);
-  out.mutable_prompt()->Add(value.prompt.begin(), value.prompt.end());
-  out.mutable_output()->Add(value.output.begin(), value.output.end());
-  out.set_max_tokens(value.max_tokens);
-  out.set_seed(value.sampling.seed);
-  out.set_choice(value.sampling.choice);
-  out.set_temperature(value.sampling.temperature);
-  out.set_top_k(value.sampling.top_k);
-  out.set_top_p(value.sampling.top_p);
-  out.mutable_stop_ids()->Add(value.stop_ids.begin(), value.stop_ids.end());
-  if (value.logprobs) out.set_logprobs(*value.logprobs);
-  out.set_score_prompt(value.score_prompt);
-}
-
-Request read(const wire::Request& in) {
-  return {.id = in.id(),
-          .prompt = {in.prompt().begin(), in.prompt().end()},
-          .output = {in.output().begin(), in.output().end()},
-          .max_tokens = in.max_tokens(),
-          .sampling = {in.seed(), in.choice(), in.temperature(), in.top_k(), in.top_p()},
-          .stop_ids = {in.stop_ids().begin(), in.stop_ids().end()},
-          .logprobs = in.has_logprobs() ? std::optional(in.logprobs()) : std::nullopt,
-          .score_prompt = in.score_prompt()};
 }
 
 void write(const ScoredToken& value, wire::ScoredToken& out) {
@@ -367,7 +342,21 @@ Result<CoordinatorMessage> read(const wire::Assign& in) {
 
 void write(const Submit& value, wire::CoordinatorMessage& message) {
   message.mutable_submit()->set_epoch(value.epoch);
-  write(value.request, *message.mutable_submit()->mutable_request());
+  encode(value.request, *message.mutable_submit()->mutable_request());
+}
+
+Result<CoordinatorMessage> read(const wire::Submit& in) {
+  LS_ASSIGN(Request request, decode(in.request()));
+  return CoordinatorMessage(Submit{in.epoch(), std::move(request)});
+}
+
+void write(const UseVocabulary& value, wire::CoordinatorMessage& message) {
+  message.mutable_use_vocabulary()->mutable_tokens()->Add(value.tokens->begin(),
+                                                          value.tokens->end());
+}
+
+UseVocabulary read(const wire::Vocabulary& in) {
+  return {std::make_shared<const TokenBytes>(in.tokens().begin(), in.tokens().end())};
 }
 
 void write(const Cancel& value, wire::CoordinatorMessage& message) {
@@ -432,7 +421,9 @@ Result<CoordinatorMessage> decode(const wire::CoordinatorMessage& message) {
     case wire::CoordinatorMessage::kAssign:
       return read(message.assign());
     case wire::CoordinatorMessage::kSubmit:
-      return Submit{message.submit().epoch(), read(message.submit().request())};
+      return read(message.submit());
+    case wire::CoordinatorMessage::kUseVocabulary:
+      return read(message.use_vocabulary());
     case wire::CoordinatorMessage::kCancel:
       return Cancel{message.cancel().epoch(), message.cancel().id()};
     case wire::CoordinatorMessage::kDismiss:

@@ -27,7 +27,7 @@ class PacedRank final : public Rank {
 
   void abort() override { aborted_ = true; }
 
-  void submit(Request request) override {
+  void submit(Request request, std::shared_ptr<const TokenBytes>) override {
     const std::lock_guard lock(mutex_);
     requests_.insert(request.id);
   }

@@ -41,6 +41,7 @@ void Cluster::receive(WorkerId worker, WorkerMessage message, Instant now) {
 
 void Cluster::disconnect(WorkerId worker) {
   membership_.disconnect(worker);
+  router_.end_stream(worker);
   settle();
 }
 
@@ -50,6 +51,10 @@ bool Cluster::admitting() const {
   // New requests would keep a leaving replica busy, and its replacement may need it gone.
   return membership_.leaving().empty() ||
          membership_.replicas().size() > membership_.leaving().size();
+}
+
+void Cluster::use_vocabulary(std::shared_ptr<const TokenBytes> tokens) {
+  router_.use_vocabulary(std::move(tokens));
 }
 
 Result<RequestId> Cluster::submit(Request request) {

@@ -31,7 +31,8 @@ class Cluster {
   // for the failover timeout after the last one was lost, so that a short gap refuses nobody.
   bool admitting() const;
 
-  // As in Dispatcher. Neither gives rise to an update.
+  // As in Dispatcher. None gives rise to an update.
+  void use_vocabulary(std::shared_ptr<const TokenBytes> tokens);
   Result<RequestId> submit(Request request);
   void cancel(RequestId id);
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -49,6 +50,11 @@ class Dispatcher {
   using Sink = std::function<void(RequestUpdate)>;
 
   virtual ~Dispatcher() = default;
+
+  // Gives the cluster the tokens that grammars are matched against. Call it once, before the first
+  // request that has a grammar: until then those are refused. Workers get it only when they need
+  // it.
+  virtual void use_vocabulary(std::shared_ptr<const TokenBytes> tokens) = 0;
 
   // Assigns the request its id. Fails with kUnavailable when the cluster is not ready, and with
   // kExhausted when the queue is full. Otherwise the sink gets updates up to a last one.

@@ -8,12 +8,13 @@
 #include <utility>
 
 #include "base/cache_group.h"
+#include "base/salt_key.h"
 
 namespace lockstep {
 
-std::vector<PrefixMark> prefix_marks(std::span<const TokenId> tokens) {
+std::vector<PrefixMark> prefix_marks(std::span<const TokenId> tokens, std::string_view cache_salt) {
   std::vector<PrefixMark> marks;
-  for (PrefixMark mark;;) {
+  for (PrefixMark mark{.key = salt_key(cache_salt)[0]};;) {
     const size_t pages = std::max<size_t>(1, std::bit_floor<size_t>(mark.pages) / 4);
     if (tokens.size() < pages * kPageTokens) return marks;
     const std::span<const TokenId> part = tokens.first(pages * kPageTokens);

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -18,7 +19,8 @@ struct PrefixMark {
 
 // Shortest first, and four to each doubling of length: a sequence has a few dozen marks at most,
 // and the longest that two sequences share covers over four fifths of their common pages.
-std::vector<PrefixMark> prefix_marks(std::span<const TokenId> tokens);
+std::vector<PrefixMark> prefix_marks(std::span<const TokenId> tokens,
+                                     std::string_view cache_salt = {});
 
 // A guess at which replicas have which prefixes cached. A wrong guess costs only time.
 //

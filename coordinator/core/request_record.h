@@ -27,6 +27,7 @@ class RequestRecord {
 
   // The prompt and the output so far.
   std::vector<TokenId> tokens() const;
+  const std::string& cache_salt() const { return request_.cache_salt; }
 
   // A prompt that is being scored is computed whole, whatever the cache holds.
   bool can_use_cache() const { return !request_.score_prompt || !request_.output.empty(); }

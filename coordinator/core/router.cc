@@ -23,6 +23,9 @@ Router::Router(const ClusterOptions& options, const Replicas& replicas, Commands
       room_(2 * options.batch_size()) {}
 
 Result<RequestId> Router::admit(Request request) {
+  if (!request.grammar.empty() && !vocabulary_) {
+    return invalid("structured output needs the model's tokenizer, and there is none");
+  }
   if (queued() >= options_.max_queued) {
     return exhausted("the queue is full: {} requests are waiting; try again later", queued());
   }
@@ -196,14 +199,17 @@ void Router::start(RequestId id, const Load& load, std::span<const PrefixMark> m
   entry.stranded_since.reset();
   loads_.add(load.epoch, id);
   remember(load.epoch, marks);
-  commands_.sends.emplace_back(
-      replicas_.at(load.epoch).leader(),
-      Submit{load.epoch, entry.record.start_on(load.kind.family, load.kind.context)});
+  const WorkerId leader = replicas_.at(load.epoch).leader();
+  Request request = entry.record.start_on(load.kind.family, load.kind.context);
+  if (!request.grammar.empty() && have_vocabulary_.insert(leader).second) {
+    commands_.sends.emplace_back(leader, UseVocabulary{vocabulary_});
+  }
+  commands_.sends.emplace_back(leader, Submit{load.epoch, std::move(request)});
 }
 
 std::vector<PrefixMark> Router::marks_of(const RequestRecord& record) const {
   if (!options_.engine.enable_prefix_caching || options_.replicas == 1) return {};
-  return prefix_marks(record.tokens());
+  return prefix_marks(record.tokens(), record.cache_salt());
 }
 
 // Until its first report, all that is known of a replica's cache is that it holds one context.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <set>
 #include <span>
@@ -24,6 +25,10 @@ class Router {
  public:
   // All three must outlive this.
   Router(const ClusterOptions& options, const Replicas& replicas, Commands& commands);
+
+  // A leader is sent it ahead of the first request with a grammar on its stream.
+  void use_vocabulary(std::shared_ptr<const TokenBytes> tokens) { vocabulary_ = std::move(tokens); }
+  void end_stream(WorkerId worker) { have_vocabulary_.erase(worker); }
 
   Result<RequestId> admit(Request request);
   void cancel(RequestId id);
@@ -86,6 +91,8 @@ class Router {
   std::set<RequestId> suspects_;  // to be run alone
   ReplicaLoads loads_;
   PrefixIndex prefixes_;
+  std::shared_ptr<const TokenBytes> vocabulary_;
+  std::set<WorkerId> have_vocabulary_;
   std::optional<std::string> awaited_family_;
   bool changed_ = false;  // since the last dispatch
   RequestId last_id_ = 0;

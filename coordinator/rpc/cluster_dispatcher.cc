@@ -15,6 +15,11 @@ Instant now() {
 ClusterDispatcher::ClusterDispatcher(ClusterOptions options, Observer observer)
     : observer_(std::move(observer)), cluster_(std::move(options)) {}
 
+void ClusterDispatcher::use_vocabulary(std::shared_ptr<const TokenBytes> tokens) {
+  const std::lock_guard lock(mutex_);
+  cluster_.use_vocabulary(std::move(tokens));
+}
+
 Result<RequestId> ClusterDispatcher::submit(Request request, Sink sink) {
   const std::lock_guard lock(mutex_);
   LS_ASSIGN(const RequestId id, cluster_.submit(std::move(request)));

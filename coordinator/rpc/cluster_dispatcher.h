@@ -29,6 +29,7 @@ class ClusterDispatcher final : public Dispatcher {
 
   ClusterDispatcher(ClusterOptions options, Observer observer);
 
+  void use_vocabulary(std::shared_ptr<const TokenBytes> tokens) override;
   Result<RequestId> submit(Request request, Sink sink) override;
   void cancel(RequestId id) override;
   ClusterView view() const override;

@@ -63,6 +63,9 @@ TEST(ClusterCodec, CoordinatorMessagesSurvive) {
       Submit{},
       Submit{1, {.logprobs = 0}},
       Submit{1, {2, {3, -4}, {5}, 6, {~uint64_t{0}, 7, 0.7f, 8, 0.9f}, {9}, 10, true}},
+      Submit{1, {.sampling = {.min_p = 0.1f}, .rules = {{{1, -2}, {3, 4}}, 5, 6, 7, 8}}},
+      Submit{1, {.grammar = "\xff", .cache_salt = std::string("\0\xfe", 2)}},
+      UseVocabulary{std::make_shared<const TokenBytes>(TokenBytes{"a", "", "\xff"})},
       Cancel{1, 2},
       Dismiss{},
       Dismiss{Error{ErrorCode::kInvalid, ""}}};

@@ -46,8 +46,11 @@ class Rank {
   // Ends start(), or the serving that follows it, without waiting.
   virtual void abort() = 0;
 
-  // Rank 0, after start(). A refused request is reported as an update with an error.
-  virtual void submit(Request request) = 0;
+  // Rank 0, after start(). A refused request is reported as an update with an error. One with a
+  // grammar needs the vocabulary, which should be the same object each time: what has been compiled
+  // is kept only while it is.
+  virtual void submit(Request request, std::shared_ptr<const TokenBytes> vocabulary) = 0;
+  void submit(Request request) { submit(std::move(request), nullptr); }
   virtual void cancel(RequestId id) = 0;
 
   // Counts the beginnings and ends of steps. An idle replica takes an empty step every kIdlePulse,

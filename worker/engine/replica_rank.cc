@@ -63,7 +63,9 @@ class ReplicaRank final : public Rank {
     if (leader_) leader_->stop();
   }
 
-  void submit(Request request) override { leader_->submit(std::move(request)); }
+  void submit(Request request, std::shared_ptr<const TokenBytes>) override {
+    leader_->submit(std::move(request));
+  }
   void cancel(RequestId id) override { leader_->cancel(id); }
   int64_t progress() const override { return progress_; }
 

@@ -20,6 +20,7 @@ void Member::receive(CoordinatorMessage message, Instant now) {
 void Member::disconnect() {
   connected_ = greeted_ = welcomed_ = false;
   releasing_ = kNoEpoch;
+  vocabulary_.reset();
   actions_.sends.clear();
   if (leaving_ && !outcome_) outcome_ = Status();
   abandon();
@@ -120,7 +121,7 @@ void Member::on(Start start) {
 
 void Member::on(Submit submit) {
   if (!at(Stage::kServing, submit.epoch) || assignment_->order.part.rank != 0) return;
-  actions_.engine.emplace_back(SubmitRequest{std::move(submit.request)});
+  actions_.engine.emplace_back(SubmitRequest{std::move(submit.request), vocabulary_});
 }
 
 void Member::on(const Cancel& cancel) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -21,6 +22,7 @@ struct StartRank {   // on_started()
 struct CloseRank {};  // on_closed(). It aborts the rank at once, also during a StartRank.
 struct SubmitRequest {
   Request request;
+  std::shared_ptr<const TokenBytes> vocabulary;  // the stream's, if it has brought one
 };
 struct CancelRequest {
   RequestId id = 0;
@@ -79,6 +81,7 @@ class Member {
   void on(const Echo&) {}
   void on(Assign assign);
   void on(Start start);
+  void on(UseVocabulary message) { vocabulary_ = std::move(message.tokens); }
   void on(Submit submit);
   void on(const Cancel& cancel);
   void on(const Release& release);
@@ -102,6 +105,7 @@ class Member {
   bool greeted_ = false;
   bool welcomed_ = false;
   Welcome terms_;  // the latest
+  std::shared_ptr<const TokenBytes> vocabulary_;
   Instant last_heard_{};
   Instant last_heartbeat_{};
 

@@ -56,7 +56,9 @@ class MemberDriver {
   void begin(OpenRank);
   void begin(StartRank action);
   void begin(CloseRank);
-  void begin(SubmitRequest action) { rank_->submit(std::move(action.request)); }
+  void begin(SubmitRequest action) {
+    rank_->submit(std::move(action.request), std::move(action.vocabulary));
+  }
   void begin(CancelRequest action) { rank_->cancel(action.id); }
 
   // These run on engine_thread_.
