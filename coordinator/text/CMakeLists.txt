@@ -1,3 +1,4 @@
 add_subdirectory(tokenizer)
 add_subdirectory(jinja)
-lockstep_library(coordinator_text PUBLIC text_tokenizer PRIVATE text_jinja gguf system)
+add_subdirectory(reply)
+lockstep_library(coordinator_text PUBLIC text_reply text_tokenizer PRIVATE text_jinja gguf system)

@@ -59,22 +59,59 @@ Status validate(const ChatPrompt& prompt) {
   return {};
 }
 
-Result<std::string> render_messages(const jinja::Template& compiled, const ChatPrompt& prompt,
-                                    const Json& messages) {
+Result<jinja::Rendering> render_once(const jinja::Template& compiled, const ChatPrompt& prompt,
+                                     const Json& messages) {
   const Json none;
   const Json add_generation_prompt = prompt.add_generation_prompt;
   const Json special_tokens = prompt.special_tokens;
   jinja::Variables variables = {{"documents", &none}};
-  for (const Json* object : {&special_tokens, prompt.variables}) {
-    if (!is_given(object)) continue;
-    for (auto entry = object->begin(); entry != object->end(); ++entry) {
+  // Some templates spell a special token with the role, as in '<|' + role + '|>'.
+  jinja::Trusted trusted{.roles = {"system", "developer", "user", "assistant", "tool", "function",
+                                   "ipython", "observation"}};
+  for (auto entry = special_tokens.begin(); entry != special_tokens.end(); ++entry) {
+    variables[entry.key()] = &entry.value();
+    trusted.variables.insert(entry.key());
+  }
+  if (is_given(prompt.variables)) {
+    for (auto entry = prompt.variables->begin(); entry != prompt.variables->end(); ++entry) {
       variables[entry.key()] = &entry.value();
+      trusted.variables.erase(entry.key());
     }
   }
   variables["messages"] = &messages;
   variables["tools"] = prompt.tools ? prompt.tools : &none;
   variables["add_generation_prompt"] = &add_generation_prompt;
-  return compiled.render(variables, prompt.now);
+  return compiled.render(variables, prompt.now, {}, trusted);
+}
+
+// Returns whether there were any to turn from objects into JSON text.
+bool serialize_arguments(Json& messages) {
+  bool any = false;
+  for (Json& message : messages) {
+    if (!message.contains("tool_calls")) continue;
+    for (Json& call : message["tool_calls"]) {
+      if (!call.contains("function") || !call["function"].contains("arguments")) continue;
+      Json& arguments = call["function"]["arguments"];
+      if (!arguments.is_object()) continue;
+      arguments = arguments.dump(-1, ' ', false, Json::error_handler_t::replace);
+      any = true;
+    }
+  }
+  return any;
+}
+
+// DeepSeek's templates add a call's arguments to a string, which fails for an object.
+Result<ChatText> render_messages(const jinja::Template& compiled, const ChatPrompt& prompt,
+                                 const Json& messages) {
+  auto rendering = render_once(compiled, prompt, messages);
+  if (!rendering) {
+    Json serialized = messages;
+    if (serialize_arguments(serialized)) {
+      if (auto second = render_once(compiled, prompt, serialized)) rendering = std::move(second);
+    }
+  }
+  LS_TRY(rendering);
+  return ChatText{std::move(rendering->text), std::move(rendering->foreign)};
 }
 
 // A message's content, or the last text among its parts. Null if it has none.
@@ -88,13 +125,14 @@ std::string* final_text(Json& message) {
   return nullptr;
 }
 
-Result<std::string> render_unfinished(const jinja::Template& compiled, const ChatPrompt& prompt) {
+Result<ChatText> render_unfinished(const jinja::Template& compiled, const ChatPrompt& prompt) {
   Json messages = *prompt.messages;
   std::string* text = final_text(messages.back());
   if (!text) return invalid("continue_final_message needs text in the last message");
   const std::string essence(jinja::without_leading_space(jinja::without_trailing_space(*text)));
   *text += kEndMark;
-  LS_ASSIGN(std::string rendered, render_messages(compiled, prompt, messages));
+  LS_ASSIGN(ChatText chat, render_messages(compiled, prompt, messages));
+  std::string& rendered = chat.text;
   const size_t end = rendered.rfind(jinja::without_trailing_space(kEndMark));
   if (end == std::string::npos ||
       !memmem(rendered.data(), rendered.size(), essence.data(), essence.size())) {
@@ -103,12 +141,19 @@ Result<std::string> render_unfinished(const jinja::Template& compiled, const Cha
   const bool trimmed = rendered.compare(end, kEndMark.size(), kEndMark) != 0;
   rendered.resize(end);
   if (trimmed) rendered.resize(jinja::without_trailing_space(rendered).size());
-  return rendered;
+  std::erase_if(chat.client, [&](ByteRange range) { return range.begin >= rendered.size(); });
+  for (ByteRange& range : chat.client) range.end = std::min(range.end, rendered.size());
+  return chat;
 }
 
 }  // namespace
 
 Result<std::string> ChatTemplate::render(const ChatPrompt& prompt) const {
+  LS_ASSIGN(ChatText chat, render_traced(prompt));
+  return std::move(chat.text);
+}
+
+Result<ChatText> ChatTemplate::render_traced(const ChatPrompt& prompt) const {
   LS_TRY(validate(prompt));
   const auto& compiled = is_given(prompt.tools) && tool_use_ ? tool_use_ : default_;
   if (!compiled) {

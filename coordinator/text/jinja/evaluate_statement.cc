@@ -6,10 +6,10 @@
 
 namespace lockstep::jinja {
 
-std::string Evaluator::render(const Program& program) {
+TextBuilder Evaluator::render(const Program& program) {
   TextBuilder out;
   run(program.body, out);
-  return out.release();
+  return out;
 }
 
 Evaluator::Flow Evaluator::run(const Body& body, TextBuilder& out) {

@@ -14,7 +14,7 @@ class Evaluator {
   // `globals` has a value for each of the program's names.
   explicit Evaluator(std::vector<Value> globals) : scopes_(std::move(globals)) {}
 
-  std::string render(const Program& program);
+  TextBuilder render(const Program& program);
 
  private:
   enum class Flow { kNext, kBreak, kContinue };

@@ -65,9 +65,10 @@ Value strftime_now(const Value& now, const Arguments& arguments) {
     if (letter == kNowhere) break;
     const size_t end = letter + offset_of(rest.view().substr(letter), 1);
     spend(32 + end - at);
-    out << rest.part(0, at)
-        << expand(std::string(rest.part(at, end).view()),
-                  std::chrono::microseconds(now.as_integer()));
+    out << rest.part(0, at);
+    out.derive(
+        expand(std::string(rest.part(at, end).view()), std::chrono::microseconds(now.as_integer())),
+        rest.has_foreign(at, end));
     rest = rest.from(end);
   }
   return (out << rest).finish();

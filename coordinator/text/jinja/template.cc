@@ -15,10 +15,14 @@ constexpr int kParserDepth = 256;
 
 Value borrow_input(const std::string& text) {
   if (valid_prefix(text) < text.size()) fail("a string is not valid UTF-8");
-  return Value::string(text);
+  return Text::borrow_foreign(text);
 }
 
-Value from_json(const nlohmann::ordered_json& json) {
+Value as_own(const Value& value) {
+  return value.is(Kind::kString) ? Value::string(value.as_text().view()) : value;
+}
+
+Value from_json(const nlohmann::ordered_json& json, const Trusted& trusted) {
   const Nesting nesting;
   if (json.is_string()) return borrow_input(json.get_ref<const std::string&>());
   if (json.is_boolean()) return Value::boolean(json.get<bool>());
@@ -27,22 +31,26 @@ Value from_json(const nlohmann::ordered_json& json) {
   if (json.is_number_float()) return Value::real(json.get<double>());
   if (json.is_array()) {
     ListBuilder items;
-    for (const auto& item : json) items.add(from_json(item));
+    for (const auto& item : json) items.add(from_json(item, trusted));
     return items.finish();
   }
   if (!json.is_object()) return Value::none();
   Dict* dict = Dict::create(json.size());
   for (auto entry = json.begin(); entry != json.end(); ++entry) {
-    dict->set(borrow_input(entry.key()), from_json(entry.value()));
+    const Value value = from_json(entry.value(), trusted);
+    const bool own = entry.key() == "role" && value.is(Kind::kString) &&
+                     trusted.roles.contains(value.as_text().view());
+    dict->set(borrow_input(entry.key()), own ? as_own(value) : value);
   }
   return Value(dict);
 }
 
 Value global_value(const std::string& name, const Variables& variables,
-                   std::chrono::system_clock::time_point now) {
+                   std::chrono::system_clock::time_point now, const Trusted& trusted) {
   if (const auto given = variables.find(name); given != variables.end()) {
     try {
-      return from_json(*given->second);
+      const Value value = from_json(*given->second, trusted);
+      return trusted.variables.contains(name) ? as_own(value) : value;
     } catch (const Abort& abort) {
       fail("in '{}', {}", name, abort.message);
     }
@@ -73,16 +81,17 @@ Result<Template> Template::parse(std::string_view source) {
   }
 }
 
-Result<std::string> Template::render(const Variables& variables,
-                                     std::chrono::system_clock::time_point now,
-                                     const Limits& limits) const {
+Result<Rendering> Template::render(const Variables& variables,
+                                   std::chrono::system_clock::time_point now, const Limits& limits,
+                                   const Trusted& trusted) const {
   Workspace workspace(limits);
   try {
     std::vector<Value> globals;
     for (const std::string& name : program_->names) {
-      globals.push_back(global_value(name, variables, now));
+      globals.push_back(global_value(name, variables, now, trusted));
     }
-    return Evaluator(std::move(globals)).render(*program_);
+    TextBuilder out = Evaluator(std::move(globals)).render(*program_);
+    return Rendering{out.release(), out.release_foreign()};
   } catch (const Abort& abort) {
     return failure_of(abort, workspace);
   }

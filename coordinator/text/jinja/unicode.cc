@@ -161,9 +161,11 @@ Text change_case(const Text& text, Casing casing) {
   TextBuilder out;
   char32_t before = ' ';
   for (size_t at = 0; at < bytes.size();) {
+    const size_t begin = at;
     const bool raise = is_raised(casing, at == 0, before);
     const char32_t code = next_code_point(bytes, at);
-    out << (raise ? raised(code, title) : lowered(code, before, bytes.substr(at)));
+    out.derive(raise ? raised(code, title) : lowered(code, before, bytes.substr(at)),
+               text.has_foreign(begin, at));
     before = code;
   }
   return out.finish();

@@ -10,13 +10,22 @@
 
 namespace lockstep::reply {
 
-// What a parameter's schema allows, for the syntaxes that write strings without quotes.
-enum class ValueKind { kString, kNullableString, kOther };
+// A set of JSON's types: what a parameter's schema allows. Some syntaxes write strings without
+// quotes, and only this tells the string "1" from the number.
+using Types = unsigned;
+inline constexpr Types kStringType = 1;
+inline constexpr Types kNullType = 2;
+inline constexpr Types kBooleanType = 4;
+inline constexpr Types kNumberType = 8;
+inline constexpr Types kArrayType = 16;
+inline constexpr Types kObjectType = 32;
+inline constexpr Types kAnyType = 63;
 
 struct Tool {
   std::string name;
   std::string schema;  // of its arguments, as JSON text
-  std::map<std::string, ValueKind, std::less<>> kinds;
+  std::map<std::string, Types, std::less<>> parameters;
+  Types others = kAnyType;  // of a parameter that is not listed
 };
 
 // The functions that a request offers.

@@ -28,34 +28,46 @@ size_t leading_space(std::string_view text) {
   return size;
 }
 
+bool overlaps(std::span<const ByteRange> ranges, size_t begin, size_t end) {
+  const auto next = std::ranges::upper_bound(ranges, begin, {}, &ByteRange::end);
+  return next != ranges.end() && next->begin < end;
+}
+
 }  // namespace
 
-void AddedTokens::insert(const AddedToken& token, TokenId id) {
+void AddedTokens::insert(const AddedToken& token, TokenId id, size_t lead) {
   size_t node = 0;
   for (const char byte : token.content) {
     node = trie_[node].children.try_emplace(byte, trie_.size()).first->second;
     if (node == trie_.size()) trie_.emplace_back();
   }
-  trie_[node].entry = Entry{token, id};
+  trie_[node].entry = Entry{token, id, lead};
 }
 
-const AddedTokens::Entry* AddedTokens::longest_prefix(std::string_view text) const {
+const AddedTokens::Entry* AddedTokens::longest_at(std::string_view text, size_t at,
+                                                  std::span<const ByteRange> plain) const {
   const Entry* longest = nullptr;
   const Node* node = &trie_.front();
-  for (const char byte : text) {
+  for (const char byte : text.substr(at)) {
     const auto child = node->children.find(byte);
     if (child == node->children.end()) break;
     node = &trie_[child->second];
-    if (node->entry) longest = &*node->entry;
+    if (!node->entry) continue;
+    const Entry& entry = *node->entry;
+    if (entry.token.special && overlaps(plain, at + entry.lead, at + entry.token.content.size())) {
+      continue;
+    }
+    longest = &entry;
   }
   return longest;
 }
 
-std::vector<AddedTokens::Part> AddedTokens::split(std::string_view text, bool parse_special) const {
+std::vector<AddedTokens::Part> AddedTokens::split(std::string_view text, bool parse_special,
+                                                  std::span<const ByteRange> plain) const {
   std::vector<Part> parts;
   size_t taken = 0;  // passes `at` when a token takes the white space after it
   for (size_t at = 0; at < text.size();) {
-    const Entry* entry = longest_prefix(text.substr(at));
+    const Entry* entry = longest_at(text, at, plain);
     if (entry == nullptr) {
       ++at;
       continue;

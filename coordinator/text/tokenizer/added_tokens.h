@@ -3,9 +3,11 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
+#include "coordinator/text/byte_range.h"
 #include "coordinator/text/tokenizer/spec.h"
 
 namespace lockstep::bpe {
@@ -19,16 +21,19 @@ class AddedTokens {
     std::string_view text;
   };
 
-  // `token.content`, which is not empty, is what will be looked for.
-  void insert(const AddedToken& token, TokenId id);
+  // `token.content`, which is not empty, is what will be looked for. Its first `lead` bytes are the
+  // normaliser's prefix, which any space matches.
+  void insert(const AddedToken& token, TokenId id, size_t lead);
 
-  // No part is empty text.
-  std::vector<Part> split(std::string_view text, bool parse_special) const;
+  // No part is empty text. No special token is found that overlaps `plain`, which ascends.
+  std::vector<Part> split(std::string_view text, bool parse_special,
+                          std::span<const ByteRange> plain = {}) const;
 
  private:
   struct Entry {
     AddedToken token;
     TokenId id = 0;
+    size_t lead = 0;
   };
 
   struct Node {
@@ -36,7 +41,7 @@ class AddedTokens {
     std::optional<Entry> entry;
   };
 
-  const Entry* longest_prefix(std::string_view text) const;
+  const Entry* longest_at(std::string_view text, size_t at, std::span<const ByteRange> plain) const;
 
   std::vector<Node> trie_{Node{}};  // the root comes first
 };

@@ -31,15 +31,22 @@ Result<Normalizer> Normalizer::create(std::span<const NormalizerStep> steps) {
   Normalizer normalizer;
   for (const NormalizerStep& step : steps) {
     LS_ASSIGN(Rewrite rewrite, std::visit([](const auto& kind) { return compile(kind); }, step));
-    normalizer.steps_.push_back(std::move(rewrite));
+    normalizer.steps_.push_back({std::move(rewrite), std::holds_alternative<Prepend>(step)});
   }
   return normalizer;
 }
 
-Result<std::string> Normalizer::apply(std::string_view text) const {
+Result<std::string> Normalizer::apply(std::string_view text) const { return run(text, false); }
+
+Result<std::string> Normalizer::apply_inside(std::string_view text) const {
+  return run(text, true);
+}
+
+Result<std::string> Normalizer::run(std::string_view text, bool inside) const {
   std::string result(text);
-  for (const Rewrite& step : steps_) {
-    LS_ASSIGN(result, step(result));
+  for (const Step& step : steps_) {
+    if (inside && step.prepends) continue;
+    LS_ASSIGN(result, step.rewrite(result));
   }
   return result;
 }

@@ -1,5 +1,7 @@
 #include "coordinator/text/tokenizer/tokenizer.h"
 
+#include <algorithm>
+
 #include "checkpoint/locate.h"
 #include "coordinator/text/tokenizer/added_tokens.h"
 #include "coordinator/text/tokenizer/decoder.h"
@@ -52,27 +54,80 @@ struct Tokenizer::Parts {
     spellings.resize(special.size());
     for (auto& [id, token] : latest) {
       token.special = special[id];
+      size_t lead = 0;
       if (token.normalized) {
+        LS_ASSIGN(const std::string inside, normalizer.apply_inside(token.content));
         LS_ASSIGN(token.content, normalizer.apply(token.content));
         if (token.content.empty()) return invalid("the normaliser erases token {}", id);
+        if (token.content.ends_with(inside)) lead = token.content.size() - inside.size();
       }
-      (token.normalized ? normalized_tokens : raw_tokens).insert(token, id);
+      (token.normalized ? normalized_tokens : raw_tokens).insert(token, id, lead);
       spellings[id] = token.content;
     }
     return {};
   }
 
-  Status encode(std::string_view text, bool parse_special, std::vector<TokenId>& ids) const {
+  std::vector<TokenId> specials_in(std::span<const bpe::AddedTokens::Part> parts) const {
+    std::vector<TokenId> ids;
+    for (const auto& part : parts) {
+      if (part.id && special[*part.id]) ids.push_back(*part.id);
+    }
+    return ids;
+  }
+
+  // Normalises text[whole] a piece at a time, to learn where the plain ranges go.
+  Result<std::string> normalize_apart(std::string_view text, ByteRange whole,
+                                      std::span<const ByteRange> plain,
+                                      std::vector<ByteRange>& moved) const {
+    std::string normal;
+    auto next = std::ranges::upper_bound(plain, whole.begin, {}, &ByteRange::end);
+    for (size_t at = whole.begin; at < whole.end;) {
+      const bool is_plain = next != plain.end() && next->begin <= at;
+      size_t end = whole.end;
+      if (next != plain.end()) end = std::min(end, is_plain ? (next++)->end : next->begin);
+      const std::string_view piece = text.substr(at, end - at);
+      LS_ASSIGN(const std::string made,
+                at == whole.begin ? normalizer.apply(piece) : normalizer.apply_inside(piece));
+      if (is_plain && !made.empty()) moved.push_back({normal.size(), normal.size() + made.size()});
+      normal += made;
+      at = end;
+    }
+    return normal;
+  }
+
+  // Splits `raw`, a part of `text`, at the added tokens of its normal form, which `normal` keeps.
+  Result<std::vector<bpe::AddedTokens::Part>> split_normalized(std::string_view text,
+                                                               std::string_view raw,
+                                                               const EncodeOptions& options,
+                                                               std::string& normal) const {
+    LS_ASSIGN(normal, normalizer.apply(raw));
+    auto parts = normalized_tokens.split(normal, options.parse_special);
+    if (options.plain.empty()) return parts;
+    const std::vector<TokenId> found = specials_in(parts);
+    if (found.empty()) return parts;
+    // Characters do not compose across pieces, so these are used only to keep a token plain.
+    const auto begin = static_cast<size_t>(raw.data() - text.data());
+    std::vector<ByteRange> plain;
+    LS_ASSIGN(std::string apart,
+              normalize_apart(text, {begin, begin + raw.size()}, options.plain, plain));
+    if (specials_in(normalized_tokens.split(apart, true, plain)) == found) return parts;
+    normal = std::move(apart);
+    return normalized_tokens.split(normal, true, plain);
+  }
+
+  Status encode(std::string_view text, const EncodeOptions& options,
+                std::vector<TokenId>& ids) const {
     bpe::WordEncoder encoder(model);
     const bpe::PieceSink encode_piece =
         pre_tokenizer.into([&](bpe::Piece word) { return encoder.append(word.text, ids); });
-    for (const auto& raw : raw_tokens.split(text, parse_special)) {
+    for (const auto& raw : raw_tokens.split(text, options.parse_special, options.plain)) {
       if (raw.id) {
         ids.push_back(*raw.id);
         continue;
       }
-      LS_ASSIGN(const std::string normal, normalizer.apply(raw.text));
-      for (const auto& part : normalized_tokens.split(normal, parse_special)) {
+      std::string normal;
+      LS_ASSIGN(const auto parts, split_normalized(text, raw.text, options, normal));
+      for (const auto& part : parts) {
         if (part.id) {
           ids.push_back(*part.id);
           continue;
@@ -145,7 +200,7 @@ Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text, EncodeOpti
   }
   std::vector<TokenId> ids;
   if (options.add_special) ids = parts_->prefix;
-  LS_TRY(parts_->encode(text, options.parse_special, ids));
+  LS_TRY(parts_->encode(text, options, ids));
   if (options.add_special) ids.insert(ids.end(), parts_->suffix.begin(), parts_->suffix.end());
   return ids;
 }

@@ -40,7 +40,8 @@ Result<std::optional<ChatTemplate>> load(const Files& files, std::string flag = 
 Result<std::string> render(std::string_view source, const Json& messages,
                            const jinja::Limits& limits) {
   LS_ASSIGN(const auto parsed, jinja::Template::parse(source));
-  return parsed.render({{"messages", &messages}}, {}, limits);
+  LS_ASSIGN(auto rendering, parsed.render({{"messages", &messages}}, {}, limits));
+  return std::move(rendering.text);
 }
 
 TEST(ChatTemplate, FindsItsSource) {
