@@ -1,3 +1,3 @@
 lockstep_library(api_generate
-  PUBLIC base coordinator_text nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE prometheus-cpp::core OpenSSL::Crypto)
+  PUBLIC base coordinator_text text_reply nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE checkpoint grammar system PkgConfig::xxhash prometheus-cpp::core OpenSSL::Crypto)

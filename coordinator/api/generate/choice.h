@@ -32,7 +32,7 @@ struct ChoiceDelta {
   std::vector<ToolCallDelta> calls;  // at most one for each index, ascending
   std::vector<ScoredToken> tokens;
   std::vector<int> offsets;  // with logprobs: where each token begins in the choice's characters
-  std::optional<Finish> finish;      // kLength also if a call was cut short
+  std::optional<Finish> finish;      // kLength also if a call or a format was cut short
   bool finished_with_calls = false;  // `finish` is kStop, and the choice made calls, all whole
   // Which of the request's own stops ended the choice, if one did.
   std::optional<std::string> stop_string;
@@ -66,6 +66,7 @@ class Choice {
   reply::Delta parsed_;                  // not yet in delta_
   ChoiceDelta delta_;
   int characters_;  // decoded so far, after those of an echoed prompt
+  int64_t tokens_ = 0;
   bool finished_ = false;
 };
 

@@ -1,41 +1,23 @@
 #include "coordinator/api/generate/generation_plan.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
-#include <limits>
+#include <array>
 #include <span>
+#include <utility>
 
 #include "coordinator/api/generate/characters.h"
 #include "coordinator/api/generate/limits.h"
+#include "coordinator/api/generate/sampling_plan.h"
 #include "coordinator/text/tokenizer/detokenizer.h"
 
 namespace lockstep {
 namespace {
 
-Status check_ids(std::span<const TokenId> ids, std::string_view field, int vocab_size) {
-  for (const TokenId id : ids) {
-    if (id < 0 || id >= vocab_size) {
-      return invalid("{} has the token id {}; the model's ids are 0 to {}", field, id,
-                     vocab_size - 1);
-    }
-  }
-  return {};
-}
-
-// The comparisons are written so that NaN fails them.
-Result<Sampling> plan_sampling(const GenerationOptions& options, int vocab_size, uint64_t seed) {
-  if (!(options.temperature >= 0 && options.temperature <= std::numeric_limits<float>::max())) {
-    return invalid("temperature must be 0 or more, and finite; got {}", options.temperature);
-  }
-  if (!(options.top_p > 0 && options.top_p <= 1)) {
-    return invalid("top_p must be above 0 and at most 1; got {}", options.top_p);
-  }
-  if (options.top_k < -1) return invalid("top_k must be -1 or more; got {}", options.top_k);
-  const bool keeps_all = options.top_k <= 0 || options.top_k >= vocab_size;
-  return Sampling{
-      .seed = options.seed.value_or(seed),
-      .temperature = static_cast<float>(options.temperature),
-      .top_k = keeps_all ? 0 : static_cast<int32_t>(options.top_k),
-      .top_p = std::max(static_cast<float>(options.top_p), std::numeric_limits<float>::min())};
+template <class T>
+uint64_t digest_of(std::span<const T> values) {
+  return XXH3_64bits(values.data(), values.size_bytes());
 }
 
 Status check_counts(const GenerationOptions& options, size_t prompts) {
@@ -52,6 +34,10 @@ Status check_counts(const GenerationOptions& options, size_t prompts) {
   }
   if (options.logprobs && (*options.logprobs < 0 || *options.logprobs > kMaxLogprobs)) {
     return invalid("logprobs may list 0 to {} tokens; got {}", kMaxLogprobs, *options.logprobs);
+  }
+  if (options.cache_salt.size() > kMaxCacheSaltBytes) {
+    return invalid("cache_salt has {} bytes; the limit is {}", options.cache_salt.size(),
+                   kMaxCacheSaltBytes);
   }
   return {};
 }
@@ -75,34 +61,16 @@ Result<std::vector<TokenId>> plan_stop_ids(const GenerationOptions& options,
   if (ids.size() > kMaxStopIds) {
     return invalid("stop_token_ids has {} ids; the limit is {}", ids.size(), kMaxStopIds);
   }
-  LS_TRY(check_ids(ids, "stop_token_ids", model.vocab_size()));
+  LS_TRY(model.check_ids(ids, "stop_token_ids"));
   if (!options.ignore_eos) ids.insert(ids.end(), model.eos_ids().begin(), model.eos_ids().end());
   std::ranges::sort(ids);
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   return ids;
 }
 
-Result<std::vector<TokenId>> tokenize(const PromptSource& source, const Serving& serving,
-                                      std::optional<bool> add_special) {
-  if (const auto* ids = std::get_if<std::vector<TokenId>>(&source)) return *ids;
-  const ServedModel& model = *serving.model;
-  const auto* conversation = std::get_if<Conversation>(&source);
-  std::string rendered;
-  if (conversation) {
-    LS_ASSIGN(rendered, model.render(*conversation));
-    if (rendered.empty()) return invalid("the chat template made no text of these messages");
-  }
-  const std::string& text = conversation ? rendered : std::get<std::string>(source);
-  const size_t least = model.tokenizer() ? model.least_tokens(text) : 0;
-  if (least > static_cast<size_t>(serving.max_model_len)) {
-    return invalid("this model's maximum context length is {} tokens; the prompt has at least {}",
-                   serving.max_model_len, least);
-  }
-  // As in transformers, a template says what special tokens its model expects.
-  return model.encode(text, add_special.value_or(!conversation));
-}
-
-Result<int> fit_max_tokens(const GenerationOptions& options, int64_t prompt_tokens, int limit) {
+Result<int> fit_max_tokens(const GenerationOptions& options, int64_t prompt_tokens,
+                           const Serving& serving) {
+  const int limit = serving.max_model_len;
   const int64_t room = limit - prompt_tokens;
   if (room < options.max_tokens.value_or(1)) {
     return invalid("this model's maximum context length is {} tokens; the prompt has {}, {}", limit,
@@ -110,8 +78,17 @@ Result<int> fit_max_tokens(const GenerationOptions& options, int64_t prompt_toke
                    options.max_tokens ? fmt::format("and max_tokens is {}", *options.max_tokens)
                                       : std::string("which leaves no room for an answer"));
   }
-  return static_cast<int>(
-      options.max_tokens.value_or(std::min<int64_t>(room, options.default_max_tokens)));
+  int64_t usual = options.default_max_tokens;
+  if (const int of_model = serving.model->sampling_defaults().max_tokens; of_model > 0) {
+    usual = std::min<int64_t>(usual, of_model);
+  }
+  const int64_t most =
+      options.max_tokens.value_or(std::min(room, std::max(usual, options.min_tokens)));
+  if (options.min_tokens > most) {
+    return invalid("min_tokens is {}, and the answer may have only {} tokens", options.min_tokens,
+                   most);
+  }
+  return static_cast<int>(most);
 }
 
 void echo_ids(Prompt& prompt, const Tokenizer& tokenizer, bool skip_special) {
@@ -143,14 +120,37 @@ void echo_text(Prompt& prompt, const Tokenizer& tokenizer, std::string text) {
   prompt.text = std::move(text);
 }
 
-Result<Prompt> plan_prompt(PromptSource source, const GenerationOptions& options,
-                           const Serving& serving) {
-  Prompt prompt;
-  LS_ASSIGN(prompt.ids, tokenize(source, serving, options.add_special_tokens));
+// `continuation` is shared by all prompts that are not conversations, and made for the first.
+Status plan_answer(Prompt& prompt, const PromptSource& source, const TokenizedPrompt& tokenized,
+                   const GenerationPlan& plan, std::shared_ptr<const AnswerPlan>& continuation) {
+  const ServedModel& model = *plan.serving.model;
+  if (const auto* conversation = std::get_if<Conversation>(&source)) {
+    LS_ASSIGN(auto answer,
+              plan_reply(plan.options.format, conversation->tool_use, tokenized, model));
+    if (answer.reply) prompt.digest = digest_of<TokenId>(prompt.ids);
+    prompt.one_call = !conversation->tool_use.parallel;
+    prompt.answer = std::make_shared<const AnswerPlan>(std::move(answer));
+    return {};
+  }
+  if (!continuation) {
+    LS_ASSIGN(auto answer, plan_continuation(plan.options.format, model));
+    continuation = std::make_shared<const AnswerPlan>(std::move(answer));
+  }
+  prompt.answer = continuation;
+  return {};
+}
+
+Result<Prompt> plan_prompt(PromptSource source, const GenerationPlan& plan,
+                           std::shared_ptr<const AnswerPlan>& continuation) {
+  const GenerationOptions& options = plan.options;
+  const Serving& serving = plan.serving;
+  LS_ASSIGN(TokenizedPrompt tokenized,
+            serving.model->tokenize(source, options.add_special_tokens, serving.max_model_len));
+  Prompt prompt{.ids = std::exchange(tokenized.ids, {})};
   if (prompt.ids.empty()) return invalid("the prompt must have at least one token");
-  LS_ASSIGN(prompt.max_tokens,
-            fit_max_tokens(options, std::ssize(prompt.ids), serving.max_model_len));
-  LS_TRY(check_ids(prompt.ids, "the prompt", serving.model->vocab_size()));
+  LS_ASSIGN(prompt.max_tokens, fit_max_tokens(options, std::ssize(prompt.ids), serving));
+  LS_TRY(serving.model->check_ids(prompt.ids, "the prompt"));
+  LS_TRY(plan_answer(prompt, source, tokenized, plan, continuation));
   if (!options.echo) return prompt;
 
   const Tokenizer* tokenizer = serving.model->tokenizer();
@@ -172,12 +172,22 @@ Request GenerationPlan::request_for(int choice) const {
                   .max_tokens = prompt.max_tokens,
                   .sampling = sampling,
                   .stop_ids = stop_ids,
-                  .score_prompt = options.echo && options.logprobs.has_value()};
+                  .score_prompt = options.echo && options.logprobs.has_value(),
+                  .rules = rules,
+                  .grammar = prompt.answer->grammar,
+                  .cache_salt = options.cache_salt};
   // Each prompt of a batch is answered as it would be alone, given its seed.
   request.sampling.seed = seed_of(choice);
   request.sampling.choice = static_cast<uint32_t>(choice % options.n);
   if (options.logprobs) request.logprobs = static_cast<int>(*options.logprobs);
   return request;
+}
+
+std::string GenerationPlan::call_id(int choice, int call) const {
+  const std::array<uint64_t, 4> parts = {prompt_of(choice).digest, seed_of(choice),
+                                         static_cast<uint64_t>(choice % options.n),
+                                         static_cast<uint64_t>(call)};
+  return reply::call_id(serving.model->syntax().calls, digest_of<uint64_t>(parts));
 }
 
 Result<GenerationPlan> plan_generation(GenerationRequest request, Serving serving,
@@ -186,20 +196,29 @@ Result<GenerationPlan> plan_generation(GenerationRequest request, Serving servin
   const ServedModel& model = *plan.serving.model;
   LS_TRY(check_counts(plan.options, request.prompts.size()));
   LS_TRY(check_stop_strings(plan.options.stop, model));
-  LS_ASSIGN(plan.sampling, plan_sampling(plan.options, model.vocab_size(), spare_seed));
+  LS_ASSIGN(plan.sampling, plan_sampling(plan.options, model, spare_seed));
+  LS_ASSIGN(plan.rules, plan_rules(plan.options, model));
   LS_ASSIGN(plan.stop_ids, plan_stop_ids(plan.options, model));
 
   int64_t tokens = 0;
+  size_t grammar_bytes = 0;
+  std::shared_ptr<const AnswerPlan> continuation;
   for (PromptSource& source : request.prompts) {
-    auto prompt = plan_prompt(std::move(source), plan.options, plan.serving);
+    auto prompt = plan_prompt(std::move(source), plan, continuation);
     if (!prompt && request.prompts.size() == 1) return Failure(prompt.error());
     if (!prompt) return within(fmt::format("prompt[{}]", plan.prompts.size()), prompt.error());
     tokens += std::ssize(prompt->ids) * plan.options.n;
     if (tokens > kMaxPromptTokens) {
       return invalid("the prompts, times n, have more than {} tokens", kMaxPromptTokens);
     }
+    grammar_bytes += prompt->answer->grammar.size() * plan.options.n;
+    if (grammar_bytes > kMaxGrammarBytesOfChoices) {
+      return invalid("the output format's grammar, times the choices, has more than {} bytes",
+                     kMaxGrammarBytesOfChoices);
+    }
     plan.prompts.push_back(std::move(*prompt));
   }
+  plan.options.format = {};  // a schema may be large, and the plan lives as long as the answer
   return plan;
 }
 

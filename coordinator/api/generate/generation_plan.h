@@ -1,15 +1,14 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
 #include "base/request.h"
+#include "coordinator/api/generate/answer_plan.h"
 #include "coordinator/api/generate/generation_request.h"
 #include "coordinator/api/generate/served_model.h"
-#include "coordinator/text/reply/parser.h"
 
 namespace lockstep {
 
@@ -23,10 +22,10 @@ struct Serving {
 struct Prompt {
   std::vector<TokenId> ids;
   int max_tokens = 0;
-  std::string grammar;  // as in Request
-  // Set if the answer may hold reasoning or tool calls.
-  std::optional<reply::Format> reply;
-  uint64_t digest = 0;  // with `reply`: of the ids
+  std::shared_ptr<const AnswerPlan> answer;  // not null
+  // With a reply to parse.
+  uint64_t digest = 0;    // of the ids
+  bool one_call = false;  // calls after the first are dropped
   // With echo. Offsets say where each token begins in `text`, in characters.
   std::string text;
   std::vector<int> offsets;

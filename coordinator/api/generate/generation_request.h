@@ -57,7 +57,7 @@ struct Conversation {
   std::vector<ToolOffer> tools;
   ToolUse tool_use;
   SharedJson variables;  // optional: chat_template_kwargs
-  // Template variables of these names. Those in `variables` win.
+  // Template variables of these names, and `thinking` for the second. Those in `variables` win.
   std::optional<std::string> reasoning_effort;
   std::optional<bool> enable_thinking;
   bool add_generation_prompt = true;

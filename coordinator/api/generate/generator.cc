@@ -39,6 +39,9 @@ Generator::~Generator() {
 }
 
 void Generator::set_model(ServedModel model) {
+  if (model.tokenizer()) {
+    dispatcher_.use_vocabulary(std::make_shared<const TokenBytes>(model.grammar_tokens()));
+  }
   auto shared = std::make_shared<const ServedModel>(std::move(model));
   const std::lock_guard lock(mutex_);
   model_ = std::move(shared);
@@ -78,11 +81,11 @@ Result<Serving> Generator::serving(std::string_view name) const {
   const ClusterView cluster = view();
   const std::lock_guard lock(mutex_);
   if (!model_ || cluster.max_model_len == 0) return not_ready(cluster.phase);
-  return Serving{
-      .model = model_,
-      .max_model_len = cluster.max_model_len,
-      .fingerprint = fmt::format("lockstep-{}-{}-{}-{}", cluster.build, cluster.device_family,
-                                 cluster.arithmetic, cluster.checkpoint)};
+  return Serving{.model = model_,
+                 .max_model_len = cluster.max_model_len,
+                 .fingerprint = fmt::format("lockstep-{}-{}-{}-{}-{:08x}", cluster.build,
+                                            cluster.device_family, cluster.arithmetic,
+                                            cluster.checkpoint, model_->digest() >> 32)};
 }
 
 std::shared_ptr<Generation> Generator::start(size_t bytes, Reader read, Generation::Wake wake) {

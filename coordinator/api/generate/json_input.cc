@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 #include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -48,8 +49,17 @@ class JsonInput::Builder final : public nlohmann::json_sax<Json> {
     Container members = close();
     Json::object_t object;
     object.reserve(members.keys.size());
+    // The last of equal keys wins. The object's own look-up is linear, so a large one has an index.
+    std::unordered_map<std::string_view, Json*> index;
     for (size_t i = 0; i < members.keys.size(); ++i) {
-      object[members.keys[i]] = std::move(members.values[i]);
+      const std::string& key = members.keys[i];
+      if (members.keys.size() <= 32) {
+        object[key] = std::move(members.values[i]);
+        continue;
+      }
+      Json*& value = index[key];
+      if (!value) value = &object.emplace_back(key, nullptr).second;
+      *value = std::move(members.values[i]);
     }
     return add(std::move(object));
   }

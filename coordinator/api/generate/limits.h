@@ -8,6 +8,8 @@
 namespace lockstep {
 
 inline constexpr size_t kMaxRequestBytes = size_t{32} << 20;
+// Of all HTTP requests that have not arrived in full.
+inline constexpr size_t kMaxUnfinishedBytes = size_t{128} << 20;
 // Of all requests that wait to be parsed and tokenized.
 inline constexpr size_t kMaxBacklogBytes = size_t{256} << 20;
 
@@ -25,6 +27,13 @@ inline constexpr size_t kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopBytes = 4096;  // of all stop strings together
 inline constexpr size_t kMaxStopIds = 256;
 
+// These keep every logit finite.
+inline constexpr double kMaxLogitBias = 100;
+inline constexpr double kMaxCountPenalty = 2;  // frequency and presence
+inline constexpr double kMinRepetitionPenalty = 0.01;
+inline constexpr double kMaxRepetitionPenalty = 100;
+
+inline constexpr size_t kMaxMessages = size_t{1} << 16;
 inline constexpr size_t kMaxTools = 1024;
 inline constexpr size_t kMaxLogitBiases = 1024;
 inline constexpr size_t kMaxCacheSaltBytes = 1024;

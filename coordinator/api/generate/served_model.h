@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -16,13 +17,16 @@
 #include "coordinator/api/generate/sampling_defaults.h"
 #include "coordinator/text/chat_template.h"
 #include "coordinator/text/reply/syntax.h"
+#include "coordinator/text/reply/tools.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
 
 namespace lockstep {
 
 struct TokenizedPrompt {
   std::vector<TokenId> ids;
+  // Of a conversation: where it leaves the model, and the tools that it offers, if any.
   reply::Start start = reply::Start::kContent;
+  std::shared_ptr<const reply::Tools> tools;
 };
 
 // The model as clients meet it: its vocabulary, and the way from their text to its ids. Immutable.
@@ -43,10 +47,14 @@ class ServedModel {
   bool has_chat_template() const { return chat_template_.has_value(); }
   const SamplingDefaults& sampling_defaults() const { return sampling_defaults_; }
   reply::Syntax syntax() const { return syntax_; }
-  // The special tokens that the syntax is written in, ascending.
-  const std::vector<TokenId>& markers() const { return markers_; }
+  // The special tokens that reasoning, and perhaps calls, are written in, ascending.
+  const std::vector<TokenId>& markers(bool of_calls) const {
+    return of_calls ? markers_ : reasoning_markers_;
+  }
+  // The operator asked for no tool-call parser, as opposed to none being found.
+  bool leaves_calls_in_content() const { return settings_.tool_call_parser == "none"; }
 
-  // Names the tokenizer, the template, the syntax and the defaults.
+  // Names the vocabulary, the template, the settings and the defaults.
   uint64_t digest() const { return digest_; }
   // The vocabulary as grammars see it. Needs a tokenizer.
   TokenBytes grammar_tokens() const;
@@ -64,6 +72,13 @@ class ServedModel {
   Result<std::vector<TokenId>> encode(std::string_view text, bool add_special) const;
 
  private:
+  Result<TokenizedPrompt> tokenize_chat(const Conversation& conversation, bool add_special,
+                                        int context) const;
+  Result<std::vector<TokenId>> encode_within(std::string_view text, EncodeOptions options,
+                                             int context) const;
+  std::string_view template_source() const;
+  uint64_t make_digest() const;
+
   std::string type_;
   int vocab_size_;
   std::vector<TokenId> eos_ids_;
@@ -74,7 +89,8 @@ class ServedModel {
   SamplingDefaults sampling_defaults_;
   reply::Syntax syntax_;
   std::vector<TokenId> markers_;
-  bool special_tokens_in_content_ = false;
+  std::vector<TokenId> reasoning_markers_;
+  ModelSettings settings_;
   uint64_t digest_ = 0;
 };
 

@@ -116,6 +116,10 @@ void write_chat(JsonWriter& json, const Spelling& spelling, const ChoiceDelta& d
 
 }  // namespace
 
+std::string token_name(const ServedModel& model, TokenId id) {
+  return Spelling(model.tokenizer(), false).name(id);
+}
+
 void write_logprobs(JsonWriter& json, const GenerationPlan& plan, const ReplyFormat& format,
                     const ChoiceDelta& delta) {
   const Spelling spelling(plan.serving.model->tokenizer(), format.tokens_as_ids);

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 #include "coordinator/api/generate/generation_request.h"
@@ -25,5 +28,20 @@ struct OpenAiRequest {
 
 // Checks the fields' types. Their values are checked when the generation is planned.
 Result<OpenAiRequest> read_openai_request(Endpoint endpoint, std::string_view body);
+
+struct TokenizeQuery {
+  std::string model;
+  PromptSource prompt;
+  std::optional<bool> add_special;
+  bool names = false;  // return_token_strs
+};
+
+struct DetokenizeQuery {
+  std::string model;
+  std::vector<TokenId> ids;
+};
+
+Result<TokenizeQuery> read_tokenize_query(std::string_view body);
+Result<DetokenizeQuery> read_detokenize_query(std::string_view body);
 
 }  // namespace lockstep

@@ -9,6 +9,11 @@
 namespace lockstep {
 namespace {
 
+std::string_view finish_reason(const ChoiceDelta& delta) {
+  if (delta.finished_with_calls) return "tool_calls";
+  return delta.finish == Finish::kStop ? "stop" : "length";
+}
+
 // Writes one JSON object: a whole reply, or one chunk of a stream.
 class ObjectWriter {
  public:
@@ -62,9 +67,40 @@ class ObjectWriter {
   void write_message(const ChoiceDelta& delta) {
     json_.key(plan_.options.stream ? "delta" : "message").begin_object();
     if (delta.first) json_.key("role").string("assistant");
-    json_.key("content").string(delta.text);
+    write_content(delta);
+    if (!delta.reasoning.empty()) {
+      json_.key("reasoning").string(delta.reasoning);
+      json_.key("reasoning_content").string(delta.reasoning);
+    }
+    if (!delta.calls.empty()) {
+      json_.key("tool_calls").begin_array();
+      for (const ToolCallDelta& call : delta.calls) write_call(call);
+      json_.end_array();
+    }
     if (!plan_.options.stream) json_.key("refusal").null();
     json_.end_object();
+  }
+
+  // A message with only reasoning or calls has null content, so no chunk of it may have a string.
+  void write_content(const ChoiceDelta& delta) {
+    if (!delta.text.empty() || !plan_.prompt_of(delta.index).answer->reply) {
+      json_.key("content").string(delta.text);
+    } else if (!plan_.options.stream) {
+      json_.key("content");
+      delta.reasoning.empty() && delta.calls.empty() ? json_.string("") : json_.null();
+    } else if (delta.first) {
+      json_.key("content").null();
+    }
+  }
+
+  void write_call(const ToolCallDelta& call) {
+    const bool opens = !call.id.empty();
+    json_.begin_object();
+    if (plan_.options.stream) json_.key("index").integer(call.index);
+    if (opens) json_.key("id").string(call.id).key("type").string("function");
+    json_.key("function").begin_object();
+    if (opens) json_.key("name").string(call.name);
+    json_.key("arguments").string(call.arguments).end_object().end_object();
   }
 
   void write_text(const ChoiceDelta& delta) {
@@ -78,7 +114,7 @@ class ObjectWriter {
 
   void write_finish(const ChoiceDelta& delta) {
     json_.key("finish_reason");
-    delta.finish ? json_.string(delta.finish == Finish::kStop ? "stop" : "length") : json_.null();
+    delta.finish ? json_.string(finish_reason(delta)) : json_.null();
     if (delta.stop_string) {
       json_.key("stop_reason").string(*delta.stop_string);
     } else if (delta.stop_token_id) {

@@ -2,19 +2,28 @@
 
 #include <charconv>
 #include <ctime>
+#include <functional>
 #include <utility>
 
 #include "coordinator/api/generate/api_key.h"
 #include "coordinator/api/openai/error_reply.h"
 #include "coordinator/api/openai/generation_reply.h"
 #include "coordinator/api/openai/json_writer.h"
+#include "coordinator/api/openai/pooled_reply.h"
+#include "coordinator/api/openai/token_routes.h"
 
 namespace lockstep {
 namespace {
 
 constexpr std::string_view kCompletionsPath = "/v1/completions";
 constexpr std::string_view kChatPath = "/v1/chat/completions";
+constexpr std::string_view kTokenizePath = "/tokenize";
+constexpr std::string_view kDetokenizePath = "/detokenize";
 constexpr std::string_view kModelPrefix = "/v1/models/";
+
+bool is_token_route(std::string_view path) {
+  return path == kTokenizePath || path == kDetokenizePath;
+}
 
 // Clients escape the slash in a model's name.
 std::string percent_decoded(std::string_view text) {
@@ -42,11 +51,11 @@ HttpRoutes::HttpRoutes(Generator& generator, ApiKeys api_keys)
     : generator_(generator), api_keys_(std::move(api_keys)), started_(std::time(nullptr)) {}
 
 std::optional<HttpPart> HttpRoutes::answer_head(const HttpRequest& head) {
-  if (head.path.starts_with("/v1/")) {
+  if (head.path.starts_with("/v1/") || is_token_route(head.path)) {
     const Status admitted = check_api_key(api_keys_, head.authorization);
     if (!admitted) return error_reply(admitted.error());
   }
-  if (head.path == kCompletionsPath || head.path == kChatPath) {
+  if (head.path == kCompletionsPath || head.path == kChatPath || is_token_route(head.path)) {
     if (head.method == "POST") return std::nullopt;
     return wrong_method(head, "Allow: POST\r\n");
   }
@@ -57,11 +66,16 @@ std::optional<HttpPart> HttpRoutes::answer_head(const HttpRequest& head) {
 }
 
 std::unique_ptr<HttpReply> HttpRoutes::answer(HttpRequest request, Wake wake) {
+  if (is_token_route(request.path)) {
+    const auto task = request.path == kTokenizePath ? answer_tokenize : answer_detokenize;
+    return start_task_reply(generator_, std::bind_front(task, std::cref(generator_)), error_reply,
+                            std::move(request.body), std::move(wake));
+  }
   const Endpoint endpoint = request.path == kChatPath ? Endpoint::kChat : Endpoint::kCompletions;
   return start_generation_reply(generator_, endpoint, std::move(request.body), std::move(wake));
 }
 
-HttpPart HttpRoutes::refuse(int status, std::string_view reason) {
+HttpPart HttpRoutes::refuse(std::string_view /*path*/, int status, std::string_view reason) {
   return error_reply(status, reason);
 }
 

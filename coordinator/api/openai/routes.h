@@ -9,14 +9,15 @@
 
 namespace lockstep {
 
-// Everything on the HTTP port: OpenAI's routes under /v1, the probes and the metrics.
+// Everything on the HTTP port: OpenAI's routes under /v1, the tokenizer's, the probes and the
+// metrics.
 class HttpRoutes final : public HttpHandler {
  public:
   HttpRoutes(Generator& generator, ApiKeys api_keys);
 
   std::optional<HttpPart> answer_head(const HttpRequest& head) override;
   std::unique_ptr<HttpReply> answer(HttpRequest request, Wake wake) override;
-  HttpPart refuse(int status, std::string_view reason) override;
+  HttpPart refuse(std::string_view path, int status, std::string_view reason) override;
 
  private:
   // nullopt: there is no such route.
