@@ -4,6 +4,9 @@
 #include <thread>
 
 #include "coordinator/text/jinja/template.h"
+#include "coordinator/text/tokenizer/byte_alphabet.h"
+#include "coordinator/text/tokenizer/spec.h"
+#include "coordinator/text/tokenizer/tokenizer.h"
 #include "tests/support/results.h"
 #include "tests/support/temp_folder.h"
 
@@ -220,6 +223,110 @@ TEST(JinjaLimits, LongConversationsTakeLinearWork) {
         "{% endfor %}{{ ns.text }}{{ ns.parts|join }}";
     EXPECT_TRUE(must(render(source, messages, limits)) == expected) << body;
   }
+}
+
+TEST(JinjaLimits, TracingWhereTextCameFromTakesLinearWork) {
+  constexpr size_t kCount = 5000;
+  const std::string content = repeated("a", 500);
+  const Json messages(kCount, Json{{"content", content}});
+  const jinja::Limits limits{.steps = 200 * kCount, .memory_bytes = 32 * kCount * content.size()};
+  const auto text = render(
+      "{% set ns = namespace(text='') %}{% for m in messages %}"
+      "{% set ns.text = ns.text + '<' + m.content %}{% endfor %}{{ ns.text.split('<')|join }}",
+      messages, limits);
+  EXPECT_TRUE(must(text) == repeated(content, kCount));
+}
+
+TEST(ChatTemplate, GivesArgumentsAsTextToATemplateThatFailsOnAnObject) {
+  const Json messages = Json::parse(R"([{"tool_calls": [{"function": {"arguments": {"z": 1}}}]}])");
+  const auto with = [&](const std::string& use) {
+    const std::string set = "{% set a = messages[0].tool_calls[0].function.arguments %}";
+    return must(ChatTemplate::parse(set + use)).render({.messages = &messages});
+  };
+  EXPECT_EQ(must(with("{{ a|tojson }}")), R"({"z": 1})");
+  EXPECT_EQ(must(with("{{ '=' + a }}")), R"(={"z":1})");
+  EXPECT_EQ(error_of(with("{{ raise_exception(a is mapping) }}")), "True");
+}
+
+// Ids 0 to 255 are the bytes.
+Tokenizer marked_tokenizer(bool normalized) {
+  TokenizerSpec spec;
+  for (int byte = 0; byte < 256; ++byte) spec.model.tokens.push_back(bpe::to_byte_token(byte));
+  spec.model.rules.byte_fallback = true;
+  for (const char* token : {"<s>", "<s>!", "</s>", "<|user|>", "<|end|>"}) {
+    spec.added_tokens.push_back({.content = token, .special = true, .normalized = normalized});
+  }
+  spec.added_tokens.push_back({.content = "</think>"});
+  spec.normalizer = {bpe::UnicodeForm{.compatibility = true}};
+  spec.decoder = {bpe::ByteFallback{}};
+  return must(Tokenizer::create(std::move(spec)));
+}
+
+// The prompt, with each added token in parentheses.
+std::string tokens_of(const Tokenizer& tokenizer, std::string_view source, const Json& message,
+                      const Json& variables = {}) {
+  const Json messages = Json::array({message});
+  const Json tools = Json::parse(R"([{"</s>": "</s>"}])");
+  const auto parsed =
+      must(ChatTemplate::parse(fmt::format("{{% set m = messages[0] %}}{}", source)));
+  const ChatText chat = must(parsed.render_traced({.messages = &messages,
+                                                   .tools = &tools,
+                                                   .variables = &variables,
+                                                   .special_tokens = {{"bos_token", "<s>"}}}));
+  std::string shown;
+  for (const TokenId id : must(tokenizer.encode(chat.text, {.plain = chat.client}))) {
+    const std::string_view bytes = tokenizer.token_bytes(id);
+    shown += id < 256 ? std::string(bytes) : fmt::format("({})", bytes);
+  }
+  return shown;
+}
+
+TEST(ClientText, NeverSpellsASpecialToken) {
+  const struct {
+    std::string source;
+    Json content;
+    std::string expected;
+  } cases[] = {
+      {"{{ bos_token + m.content + '</s>' }}", "a</s><s>", "(<s>)a</s><s>(</s>)"},
+      {"{{ m.content }}", "a</think>", "a(</think>)"},
+      {"{{ m.content|join }}</s>", {"</", "s>"}, "</s>(</s>)"},
+      {"<{{ m.content }}>", "s", "<s>"},
+      {"{{ m.content }}<s>", "</s", "</s(<s>)"},
+      {"<s>{{ m.content }}", "!", "(<s>)!"},
+      {"{{ m.content.split('</s>')|length }}{{ m.content|length }}", "a</s>b", "26"},
+      {"{{ ('<s>' ~ m.content ~ '</s> ')[:-1]|trim }}", "<s>", "(<s>)<s>(</s>)"},
+      {"{{ ('<S>' ~ m.content)|lower }}", "<S>", "(<s>)<s>"},
+      {"{{ m.content.replace('-', '').replace('x', '</s>') }}", "<-s>x", "<s>(</s>)"},
+      {"{{ m.content[::-1] }}{% for c in m.content|reverse %}{{ c }}{% endfor %}", ">s<", "<s><s>"},
+      {"{{ '<s>%s' % m.content }}{{ '{}</s>'.format(m.content) }}", "<s>", "(<s>)<s><s>(</s>)"},
+      {"{% macro f(x) %}<s>{{ x }}{% endmacro %}{{ f(f(m.content)) }}", "<s>", "(<s>)(<s>)<s>"},
+      {"{{ strftime_now(m.content) }}", "%<s>", "%<s>"},
+      {"{{ tools|tojson }}{{ tools }}", "", R"([{"</s>": "</s>"}][{'</s>': '</s>'}])"},
+      {"{{ '<|' + m.role + '|>' }}", "", "(<|user|>)"},
+  };
+  for (const bool normalized : {false, true}) {
+    const Tokenizer tokenizer = marked_tokenizer(normalized);
+    for (const auto& [source, content, expected] : cases) {
+      EXPECT_EQ(tokens_of(tokenizer, source, {{"role", "user"}, {"content", content}}), expected);
+    }
+    EXPECT_EQ(tokens_of(tokenizer, "<|{{ m.role }}|>", {{"role", "end"}}), "<|end|>");
+    EXPECT_EQ(tokens_of(tokenizer, "{{ bos_token }}{{ x }}", kMessages[0],
+                        {{"bos_token", "<s>"}, {"x", "</s>"}}),
+              "<s></s>");
+    EXPECT_EQ(tokens_of(tokenizer, "{{ m.content }}</s>", {{"content", "＜s＞"}}), "<s>(</s>)");
+  }
+}
+
+TEST(ClientText, MayGiveTheSpaceThatANormalisedTokenBeginsWith) {
+  TokenizerSpec spec;
+  for (int byte = 0; byte < 256; ++byte) spec.model.tokens.push_back(bpe::to_byte_token(byte));
+  spec.model.rules.byte_fallback = true;
+  spec.added_tokens = {{.content = "</s>", .special = true, .normalized = true}};
+  spec.normalizer = {bpe::Prepend{"_"}, bpe::Replace{{" "}, "_"}};
+  spec.decoder = {bpe::ByteFallback{}};
+  EXPECT_EQ(tokens_of(must(Tokenizer::create(std::move(spec))), "{{ m.content }}</s>",
+                      {{"content", "</s> </s> "}}),
+            "_</s>_</s>(_</s>)");
 }
 
 }  // namespace
