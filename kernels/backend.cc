@@ -115,8 +115,20 @@ void Backend::launch(const RopeAttention& op) {
   launch(op.attention);
 }
 
+bool Backend::has_work(const TallyTokens& op, DType) {
+  LS_CHECK(op.tallies.data && op.tallies.vocab > 0);
+  return op.count > 0;
+}
+
+bool Backend::has_work(const AdjustLogits& op, DType) {
+  LS_CHECK(op.rules && op.logits.dtype == DType::kF32 && op.logits.columns == op.tallies.vocab);
+  LS_CHECK(is(op.out, DType::kF32, op.logits.rows, op.logits.columns));
+  return op.logits.rows > 0;
+}
+
 bool Backend::has_work(const Sample& op, DType) {
   LS_CHECK(op.logits.dtype == DType::kF32 && op.logits.columns > 0);
+  LS_CHECK(!op.adjusted || is(op.adjusted, DType::kF32, op.logits.rows, op.logits.columns));
   return op.logits.rows > 0;
 }
 

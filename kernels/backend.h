@@ -11,6 +11,7 @@
 #include "kernels/expert_ops.h"
 #include "kernels/ops.h"
 #include "kernels/plan/workload.h"
+#include "kernels/rule_ops.h"
 
 namespace lockstep {
 
@@ -105,6 +106,8 @@ class Backend {
   static bool has_work(const RopeCache& op, DType activations);
   static bool has_work(const Attention& op, DType activations);
   static bool has_work(const RopeAttention& op, DType activations);
+  static bool has_work(const TallyTokens& op, DType activations);
+  static bool has_work(const AdjustLogits& op, DType activations);
   static bool has_work(const Sample& op, DType activations);
   static bool has_work(const Nominate& op, DType activations);
   static bool has_work(const Elect& op, DType activations);
@@ -132,6 +135,8 @@ class Backend {
   virtual void launch(const SwiGlu& op) = 0;
   virtual void launch(const RopeCache& op) = 0;
   virtual void launch(const Attention& op) = 0;
+  virtual void launch(const TallyTokens& op) = 0;
+  virtual void launch(const AdjustLogits& op) = 0;
   virtual void launch(const Sample& op) = 0;
   virtual void launch(const Nominate& op) = 0;
   virtual void launch(const Elect& op) = 0;

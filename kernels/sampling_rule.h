@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "base/penalties.h"
 #include "base/sampling.h"
 #include "kernels/random.h"
 
@@ -11,11 +12,17 @@
 //
 // 1. Logits pass through clean_logit(). Tokens at -inf are never drawn or listed, and a row with
 //    no other token gives token 0.
-// 2. Tokens are ranked by rank_key(). Greedy takes the first.
-// 3. top_k keeps the first k. top_p then keeps the first token, and each token for which the
-//    token_mass() of those before it is under mass_limit() of all that top_k kept.
-// 4. The kept token with the highest rank_key(scaled_logit() + gumbel()) is drawn.
-// 5. A logprob is logprob_of() over the whole row, before temperature and truncation.
+// 2. If the request has rules, a token outside the grammar's mask goes to -inf, and each other
+// logit
+//    passes through adjusted_logit(): bias and min_tokens, and then the penalties.
+// 3. Tokens are ranked by rank_key(). Greedy takes the first.
+// 4. min_p keeps the tokens that reach least_logit(), and top_k the first k of those. top_p then
+//    keeps the first token, and each token for which the token_mass() of those before it is under
+//    mass_limit() of all that were kept.
+// 5. The kept token with the highest rank_key(scaled_logit() + gumbel()) is drawn.
+// 6. A logprob is logprob_of() over the whole row as step 1 left it.
+//
+// The meanings and their order are vLLM's.
 
 #ifdef __CUDACC__
 #define LS_ANY_DEVICE __host__ __device__ inline
@@ -31,6 +38,25 @@ inline constexpr float kLowestLogprob = -0x1.fffffep127f;
 // NaN becomes -inf, +inf the largest float, and -0 becomes +0.
 LS_ANY_DEVICE float clean_logit(float logit) {
   return logit != logit ? -INFINITY : fminf(logit, 0x1.fffffep127f) + 0.0f;
+}
+
+// A token's tally says how a sequence has used it: kInPrompt if its prompt holds it, plus kInOutput
+// for each time that its output does.
+inline constexpr uint32_t kInPrompt = 1;
+inline constexpr uint32_t kInOutput = 2;
+
+// A bias of -inf bans the token, which is how min_tokens holds back a stop id. Nothing else does:
+// a result that overflows becomes the nearest finite number.
+LS_ANY_DEVICE float adjusted_logit(float raw, float bias, uint32_t tally, Penalties penalties) {
+  float logit = clean_logit(raw);
+  if (logit == -INFINITY || bias == -INFINITY) return -INFINITY;
+  logit += bias;
+  if (tally > 0) logit = logit > 0 ? logit / penalties.repetition : logit * penalties.repetition;
+  if (const uint32_t times = tally / kInOutput; times > 0) {
+    logit -= penalties.frequency * static_cast<float>(times);
+    logit -= penalties.presence;
+  }
+  return fmaxf(clean_logit(logit), -0x1.fffffep127f);
 }
 
 // Higher for a higher value, and for a lower id among equal values. Never 0.
@@ -61,6 +87,11 @@ LS_ANY_DEVICE TokenId elect(const float* nominations, int count) {
 
 LS_ANY_DEVICE float scaled_logit(float logit, float best, float temperature) {
   return (logit - best) / temperature;
+}
+
+// The logit of a token that, at this temperature, is min_p times as likely as the best.
+LS_ANY_DEVICE float least_logit(float best, const Sampling& sampling) {
+  return sampling.min_p > 0 ? best + sampling.temperature * logf(sampling.min_p) : -INFINITY;
 }
 
 // Masses are integers, so their sum does not depend on its order.

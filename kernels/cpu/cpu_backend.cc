@@ -11,6 +11,7 @@
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/expert_matmul.h"
 #include "kernels/cpu/host.h"
+#include "kernels/cpu/logit_rules.h"
 #include "kernels/cpu/routing.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/thread_pool.h"
@@ -146,6 +147,8 @@ class CpuBackend final : public Backend {
   void launch(const AddBias& op) override { each_row(op, op.x, cpu::add_bias_row); }
   void launch(const SwiGlu& op) override { each_row(op, op.gate_up, cpu::swiglu_row); }
   void launch(const RopeCache& op) override { each_row(op, op.qkv, cpu::rope_cache_row); }
+  void launch(const TallyTokens& op) override { cpu::tally_tokens(op); }
+  void launch(const AdjustLogits& op) override { each_row(op, op.logits, cpu::adjust_row); }
   void launch(const Sample& op) override { each_row(op, op.logits, cpu::sample_row); }
   void launch(const Nominate& op) override { each_row(op, op.logits, cpu::nominate_row); }
   void launch(const Elect& op) override { each_row(op, op.nominations, cpu::elect_row); }

@@ -19,6 +19,11 @@ struct Row {
   float operator[](TokenId id) const { return clean_logit(logits[id]); }
 };
 
+Row row_of(ConstTensor tensor, int index) {
+  const float* const logits = tensor.row<float>(index);
+  return {logits, tensor.columns, best_logit(logits, tensor.columns)};
+}
+
 struct Entry {
   uint64_t key;
   uint64_t mass;
@@ -26,14 +31,13 @@ struct Entry {
 
 constexpr auto ranks_higher = [](const Entry& a, const Entry& b) { return a.key > b.key; };
 
-// The `count` best tokens above -inf, in no order. They last until the thread's next call.
-std::span<Entry> best_tokens(const Row& row, int count) {
+// The `count` best tokens above `bar`, in no order. They last until the thread's next call.
+std::span<Entry> best_tokens(const Row& row, int count, float bar = -INFINITY) {
   thread_local std::vector<Entry> scratch;
   std::vector<Entry>& entries = scratch;
   entries.clear();
   const auto kept = static_cast<size_t>(count);
   // A later token that only equals the worst one kept has a higher id, and so ranks below it.
-  float bar = -INFINITY;
   const auto trim = [&] {
     std::nth_element(entries.begin(), entries.begin() + count - 1, entries.end(), ranks_higher);
     entries.resize(kept);
@@ -118,13 +122,14 @@ TokenId draw_token(const Row& row, const Draw& draw) {
                                 row.logits);
   }
   Race race(row, draw);
+  const float bar = std::nextafter(least_logit(row.best, sampling), -INFINITY);
   const int top_k = sampling.top_k > 0 ? std::min(sampling.top_k, row.size) : row.size;
   if (top_k == row.size && sampling.top_p >= 1) {
     for (TokenId id = 0; id < row.size; ++id) {
-      if (row.logits[id] > -INFINITY) race.enter(id);
+      if (row.logits[id] > bar) race.enter(id);
     }
   } else {
-    std::span<Entry> kept = best_tokens(row, top_k);
+    std::span<Entry> kept = best_tokens(row, top_k, bar);
     if (sampling.top_p < 1) kept = nucleus(row, sampling, kept);
     for (const Entry& entry : kept) race.enter(id_of_key(entry.key));
   }
@@ -147,17 +152,17 @@ void score(const Row& row, TokenId token, int alternatives, DrawScores& scores) 
 }  // namespace
 
 void sample_row(const Sample& op, int index) {
-  const float* logits = op.logits.row<float>(index);
-  const Row row{logits, op.logits.columns, best_logit(logits, op.logits.columns)};
+  const Row row = row_of(op.logits, index);
   const Draw& draw = op.draws[index];
   LS_CHECK(draw.forced < row.size && draw.logprobs <= kMaxLogprobs);
-  op.ids[index] = draw.forced >= 0 ? draw.forced : draw_token(row, draw);
+  op.ids[index] = draw.forced >= 0
+                      ? draw.forced
+                      : draw_token(op.adjusted ? row_of(op.adjusted, index) : row, draw);
   if (draw.logprobs >= 0) score(row, op.ids[index], draw.logprobs, op.scores[index]);
 }
 
 void nominate_row(const Nominate& op, int index) {
-  const float* logits = op.logits.row<float>(index);
-  const Row row{logits, op.logits.columns, best_logit(logits, op.logits.columns)};
+  const Row row = row_of(op.logits, index);
   const TokenId id = draw_token(row, {.sampling = {.temperature = 0}});
   op.out.row<float>(index)[0] = row[id];
   op.out.row<float>(index)[1] = static_cast<float>(op.first_id + id);

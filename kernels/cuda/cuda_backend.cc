@@ -5,6 +5,7 @@
 #include "kernels/cuda/matmul_launcher.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/open_queue.h"
+#include "kernels/cuda/rule_kernels.h"
 #include "kernels/packed_layout.h"
 #include "kernels/plan/attention_choice.h"
 #include "system/cache_file.h"
@@ -173,6 +174,8 @@ class CudaBackend final : public Backend {
   void launch(const RopeCache& op) override { submit(op, "to launch RopeCache"); }
   void launch(const Attention& op) override { submit(op, "to launch Attention"); }
   void launch(const RopeAttention& op) override { submit(op, "to launch RopeAttention"); }
+  void launch(const TallyTokens& op) override { submit(op, "to launch TallyTokens"); }
+  void launch(const AdjustLogits& op) override { submit(op, "to launch AdjustLogits"); }
   void launch(const Sample& op) override { submit(op, "to launch Sample"); }
   void launch(const Nominate& op) override { submit(op, "to launch Nominate"); }
   void launch(const Elect& op) override { submit(op, "to launch Elect"); }

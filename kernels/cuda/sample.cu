@@ -102,6 +102,8 @@ __device__ TokenId draw_token(const Row row, const Draw& draw, Key best_key) {
   };
 
   Key least = sampling.top_k > 0 ? select_key(row, sampling.top_k) : kAnyKey;
+  // No token's key is below that of the same logit with an id of -1.
+  least = max(least, Key{rank_key(least_logit(best, sampling), -1)});
   const bool nucleus = sampling.top_p < 1;
   const Key limit = nucleus ? mass_limit(mass_from(least), sampling.top_p) : 0;
   while (true) {
@@ -142,17 +144,20 @@ __device__ void write_scores(const Row row, float best, TokenId token, int count
 __global__ void __launch_bounds__(kThreads) sample(Sample op) {
   const Draw draw = op.draws[blockIdx.x];
   begin_kernel();
-  const Row row{op.logits.row<float>(blockIdx.x), op.logits.columns};
+  const Row raw{op.logits.row<float>(blockIdx.x), op.logits.columns};
+  const Row row{op.adjusted ? op.adjusted.row<float>(blockIdx.x) : raw.logits, raw.size};
   const Key best_key = row.best_key();
-  const TokenId best = best_key ? id_of_key(best_key) : 0;
-  TokenId token = best;
+  TokenId token = best_key ? id_of_key(best_key) : 0;
   if (draw.forced >= 0) {
     token = draw.forced;
   } else if (best_key && draw.sampling.temperature > 0) {
     token = draw_token(row, draw, best_key);
   }
   if (threadIdx.x == 0) op.ids[blockIdx.x] = token;
-  if (draw.logprobs >= 0) write_scores(row, row[best], token, draw.logprobs, op.scores[blockIdx.x]);
+  if (draw.logprobs < 0) return;
+  const Key raw_key = op.adjusted ? raw.best_key() : best_key;
+  const float best = raw[raw_key ? id_of_key(raw_key) : 0];
+  write_scores(raw, best, token, draw.logprobs, op.scores[blockIdx.x]);
 }
 
 __global__ void __launch_bounds__(kThreads) nominate(Nominate op) {

@@ -51,6 +51,10 @@ constexpr Sampling kSamplings[] = {
     {.temperature = 1e-30f, .top_p = 0.5f},
     {.temperature = 1e30f, .top_k = 4, .top_p = 0.5f},
     {.temperature = 1.5f, .top_k = 40, .top_p = 0.3f},
+    {.temperature = 1, .min_p = 1},
+    {.temperature = 3, .min_p = 0.5f},
+    {.temperature = 1e30f, .min_p = 1e-30f},
+    {.temperature = 2, .top_k = 30, .top_p = 0.6f, .min_p = 0.3f},
 };
 
 Matrix make_row(const RowKind& kind, int vocab) {
@@ -104,6 +108,8 @@ class Reference {
 
   std::span<const TokenId> kept(const Sampling& sampling) const {
     std::span<const TokenId> ids = ranked_;
+    const auto likely = [&](TokenId id) { return logits_[id] >= least_logit(best_, sampling); };
+    ids = ids.first(std::ranges::count_if(ids, likely));
     if (sampling.top_k > 0) ids = ids.first(std::min<size_t>(sampling.top_k, ids.size()));
     if (sampling.top_p == 1) return ids;
     uint64_t total = 0;
@@ -130,7 +136,7 @@ struct Drawn {
 };
 
 Drawn sample(Backend& backend, const Matrix& logits, const std::vector<Draw>& draws,
-             Padding padding) {
+             Padding padding, ConstTensor adjusted = {}) {
   DrawScores blank{.logprob = NAN};
   std::ranges::fill(blank.top_ids, kUnwritten);
   std::ranges::fill(blank.top_logprobs, NAN);
@@ -138,7 +144,8 @@ Drawn sample(Backend& backend, const Matrix& logits, const std::vector<Draw>& dr
   const DeviceArray<Draw> device_draws(backend, draws);
   const DeviceArray<TokenId> ids(backend, std::vector(draws.size(), kUnwritten));
   const DeviceArray<DrawScores> scores(backend, std::vector(draws.size(), blank));
-  backend.run(Sample{device_logits.tensor(), device_draws.data(), ids.data(), scores.data()});
+  backend.run(
+      Sample{device_logits.tensor(), device_draws.data(), ids.data(), scores.data(), adjusted});
   EXPECT_TRUE(same_bits(device_logits.read(), logits)) << "the logits were written";
   return {ids.read(), scores.read()};
 }
@@ -198,6 +205,23 @@ TEST_P(SampleOp, FollowsTheRule) {
   }
 }
 
+TEST_P(SampleOp, DrawsFromTheAdjustedRowAndScoresByTheRawOne) {
+  const Matrix raw = make_row(kRowKinds[1], 1003);
+  const Reference scorer(raw);
+  const std::vector<Draw> draws = make_draws(raw.columns, 2);
+  for (const RowKind& kind : kRowKinds) {
+    const Matrix row = make_row(kind, raw.columns);
+    const Reference drawer(row);
+    const DeviceMatrix adjusted(backend(), repeated(row, draws.size()), DType::kF32, kMisaligned);
+    const Drawn got =
+        sample(backend(), repeated(raw, draws.size()), draws, kDense, adjusted.tensor());
+    for (size_t i = 0; i < draws.size(); ++i) {
+      ASSERT_EQ(got.ids[i], drawer.token(draws[i])) << kind.name << ", draw " << i;
+      check_scores(scorer, draws[i], got.ids[i], got.scores[i]);
+    }
+  }
+}
+
 TEST_P(SampleOp, ARowGivesTheSameBitsInAnyPlace) {
   for (const int vocab : {1003, 49'152}) {
     const std::vector<Draw> draws = make_draws(vocab, 2);
@@ -224,6 +248,9 @@ TEST_P(SampleOp, TokensComeWithTheirTrueOdds) {
       {{.top_k = 2}, {0, .4, 0, .25, 0}},
       {{.top_p = 0.7f}, {0, .4, 0, .25, .2}},
       {{.top_k = 3, .top_p = 0.7f}, {0, .4, 0, .25, 0}},
+      {{.min_p = 0.3f}, {0, .4, 0, .25, .2}},
+      {{.temperature = 0.5f, .min_p = 0.3f}, {0, .16, 0, .0625, 0}},
+      {{.top_p = 0.75f, .min_p = 0.3f}, {0, .4, 0, .25, 0}},
   };
   for (const auto& [sampling, odds] : cases) {
     std::vector<Draw> draws(kDraws, {sampling});

@@ -1,12 +1,14 @@
 #include "worker/engine/followers.h"
 
+#include <algorithm>
+
 #include "worker/engine/rank_messages.h"
 
 namespace lockstep {
 namespace {
 
 // From rank 0 it asks for the oldest step to be retired, and from the others it says that it was.
-// No order or result is encoded as this.
+// Nothing else is encoded as this.
 constexpr std::string_view kRetire;
 
 // Every rank of a group draws the same tokens, and the first speaks for it.
@@ -27,6 +29,15 @@ Status Followers::launch(const ReplicaStep& step) {
     }
     LS_TRY(mesh_->send(rank, order));
   }
+  return {};
+}
+
+Status Followers::send_masks(int group, const std::vector<uint32_t>& masks) {
+  const int first = std::max(1, group * group_ranks_);
+  const int end = (group + 1) * group_ranks_;
+  if (first == end) return {};
+  const std::string message = encode(masks);
+  for (int rank = first; rank < end; ++rank) LS_TRY(mesh_->send(rank, message));
   return {};
 }
 
@@ -53,6 +64,9 @@ Status follow(StepRunner& runner, Mesh& mesh, int attention_groups,
       LS_ASSIGN(const StepResult result, runner.finish());
       ++progress;
       LS_TRY(speaks ? mesh.send(0, encode(result)) : mesh.send(0, kRetire));
+    } else if (runner.awaits_masks()) {
+      LS_ASSIGN(const std::vector<uint32_t> masks, decode_masks(message));
+      runner.draw(masks);
     } else {
       LS_ASSIGN(const StepOrder order, decode_order(message));
       ++progress;

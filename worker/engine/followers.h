@@ -19,6 +19,9 @@ class Followers {
   // Each rank gets its own group's plan, and the step's shape.
   Status launch(const ReplicaStep& step);
 
+  // Each rank of the group gets the masks for which its newest step waits.
+  Status send_masks(int group, const std::vector<uint32_t>& masks);
+
   // Asks every rank to finish its oldest step.
   Status ask_to_retire();
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "worker/engine/followers.h"
+#include "worker/engine/grammar_loader.h"
 #include "worker/engine/step_runner.h"
 #include "worker/schedule/replica_scheduler.h"
 
@@ -25,18 +26,32 @@ class Leader {
   // Until stop(), or a failure.
   Status run(const std::function<void(EngineReport)>& on_report);
 
-  // Thread-safe. They take effect in order, before the next step is planned.
-  void submit(Request request) { post(std::move(request)); }
+  // Thread-safe. They take effect in order, before the next step is planned, except that a request
+  // waits aside until its grammar is ready. `vocabulary` is as in Rank.
+  void submit(Request request, std::shared_ptr<const TokenBytes> vocabulary = nullptr) {
+    post(Arrival{std::move(request), std::move(vocabulary)});
+  }
   void cancel(RequestId id) { post(id); }
   void stop() { post(Stop{}); }
 
  private:
+  struct Arrival {
+    Request request;
+    std::shared_ptr<const TokenBytes> vocabulary;
+  };
+  struct Wake {};
   struct Stop {};
-  using Message = std::variant<Request, RequestId, Stop>;
+  using Message = std::variant<Arrival, RequestId, Wake, Stop>;
 
   void post(Message message);
   std::vector<Message> take_messages(bool wait);
+  // False on a Stop.
+  bool receive(std::vector<Message> messages, std::vector<RequestUpdate>& updates);
+  Status admit(Arrival arrival);
+  Status admit(GrammarLoader::Outcome outcome);
   Status launch(const ReplicaStep& step);
+  // Lets the only step in flight draw, if it waits for masks.
+  Status supply_masks();
   // Leaves the oldest step's results in results_.
   Status retire();
   Status pulse();
@@ -49,10 +64,12 @@ class Leader {
   std::atomic<int64_t>& progress_;
   std::chrono::steady_clock::time_point last_launch_;
   std::vector<StepResult> results_;  // one for each attention group
+  bool owes_masks_ = false;          // to the newest step
 
   std::mutex mutex_;
   std::condition_variable posted_;
   std::vector<Message> inbox_;
+  GrammarLoader grammars_;  // last, as its thread posts
 };
 
 }  // namespace lockstep

@@ -17,7 +17,15 @@ void fields(auto& visit, Is<StepSequence> auto& sequence) {
 void fields(auto& visit, Is<StepDraw> auto& draw) {
   visit(draw.sequence, draw.offset, draw.sampling, draw.forced, draw.logprobs);
 }
-void fields(auto& visit, Is<StepPlan> auto& plan) { visit(plan.id, plan.sequences, plan.draws); }
+void fields(auto& visit, Is<StepRules> auto& rules) {
+  visit(rules.draw, rules.penalties, rules.seat, rules.biases, rules.masked);
+}
+void fields(auto& visit, Is<StepHistory> auto& history) {
+  visit(history.seat, history.prompt_length, history.tokens);
+}
+void fields(auto& visit, Is<StepPlan> auto& plan) {
+  visit(plan.id, plan.sequences, plan.draws, plan.rules, plan.histories);
+}
 void fields(auto& visit, Is<StepShape> auto& shape) { visit(shape.tokens, shape.single_tokens); }
 void fields(auto& visit, Is<StepOrder> auto& order) { visit(order.plan, order.shape); }
 void fields(auto& visit, Is<ScoredToken> auto& token) { visit(token.id, token.logprob, token.top); }
@@ -27,7 +35,8 @@ void fields(auto& visit, Is<CacheBudget> auto& budget) {
 }
 
 template <class T>
-concept Plain = std::is_arithmetic_v<T> || Is<T, Sampling> || Is<T, CacheGroup> || Is<T, Candidate>;
+concept Plain = std::is_arithmetic_v<T> || Is<T, Sampling> || Is<T, CacheGroup> ||
+                Is<T, Candidate> || Is<T, Penalties> || Is<T, TokenBias>;
 
 class Writer {
  public:
@@ -129,10 +138,14 @@ Result<T> decode_any(std::string_view bytes) {
 }  // namespace
 
 std::string encode(const StepPlan& plan, const StepShape& shape) { return encode_any(plan, shape); }
+std::string encode(const std::vector<uint32_t>& masks) { return encode_any(masks); }
 std::string encode(const StepResult& result) { return encode_any(result); }
 std::string encode(const CacheBudget& budget) { return encode_any(budget); }
 
 Result<StepOrder> decode_order(std::string_view bytes) { return decode_any<StepOrder>(bytes); }
+Result<std::vector<uint32_t>> decode_masks(std::string_view bytes) {
+  return decode_any<std::vector<uint32_t>>(bytes);
+}
 Result<StepResult> decode_result(std::string_view bytes) { return decode_any<StepResult>(bytes); }
 Result<CacheBudget> decode_budget(std::string_view bytes) { return decode_any<CacheBudget>(bytes); }
 

@@ -19,10 +19,12 @@ struct StepOrder {
 };
 
 std::string encode(const StepPlan& plan, const StepShape& shape);  // a StepOrder
+std::string encode(const std::vector<uint32_t>& masks);
 std::string encode(const StepResult& result);
 std::string encode(const CacheBudget& budget);
 
 Result<StepOrder> decode_order(std::string_view bytes);
+Result<std::vector<uint32_t>> decode_masks(std::string_view bytes);
 Result<StepResult> decode_result(std::string_view bytes);
 Result<CacheBudget> decode_budget(std::string_view bytes);
 

@@ -63,8 +63,8 @@ class ReplicaRank final : public Rank {
     if (leader_) leader_->stop();
   }
 
-  void submit(Request request, std::shared_ptr<const TokenBytes>) override {
-    leader_->submit(std::move(request));
+  void submit(Request request, std::shared_ptr<const TokenBytes> vocabulary) override {
+    leader_->submit(std::move(request), std::move(vocabulary));
   }
   void cancel(RequestId id) override { leader_->cancel(id); }
   int64_t progress() const override { return progress_; }

@@ -5,9 +5,11 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "worker/engine/load_watch.h"
+#include "worker/engine/rule_inputs.h"
 #include "worker/engine/step_inputs.h"
 #include "worker/model/decoder.h"
 
@@ -30,12 +32,21 @@ class StepRunner {
   void on_expert_loads(LoadWatch::Listener listener) { loads_.listen(std::move(listener)); }
 
   // `plan` is this rank's attention group's. Every rank of the replica is given the same `shape`.
+  // A plan with masks is queued only as far as its logits.
   void launch(const StepPlan& plan, const StepShape& shape);
+
+  // Whether the newest step is such a one. Until draw() has queued the rest of it, no other step
+  // may be launched, and only the one before it may be finished.
+  bool awaits_masks() const { return undrawn_.has_value(); }
+  void draw(std::span<const uint32_t> masks);
 
   // Waits for the oldest step in flight. It fails if the device or a link has.
   Result<StepResult> finish();
 
  private:
+  // How far a step goes at once, and so what its graph holds.
+  enum class Ending { kElection, kSample, kLogits };
+
   // Where a step's results arrive on the host.
   struct Flight {
     TokenId* ids = nullptr;
@@ -45,10 +56,13 @@ class StepRunner {
     std::unique_ptr<Fence> done;
   };
 
+  static Ending ending_of(const StepPlan& plan);
+  int newest_turn() const { return static_cast<int>((launched_ - 1) % kMaxStepsInFlight); }
   Status health() const;
-  Status record_graphs(bool plain_greedy);
-  void compute(const Step& step) const;
-  void download(const StepPlan& plan, Flight& flight);
+  Status record_graphs(Ending ending);
+  Step queue_step(const StepPlan& plan, const StepShape& shape, Ending ending);
+  void compute(Step step, Ending ending) const;
+  void download(Flight& flight);
 
   Backend& backend_;
   Communicators communicators_;
@@ -57,11 +71,12 @@ class StepRunner {
   StepLimits limits_;
 
   StepInputs inputs_;
+  RuleInputs rules_;
   LoadWatch loads_;
   TokenId* ids_ = nullptr;
   DrawScores* scores_ = nullptr;
-  // By Step::plain_greedy, where that matters, and then by tokens.
-  std::array<std::map<int, std::function<void()>>, 2> graphs_;
+  std::map<Ending, std::map<int, std::function<void()>>> graphs_;  // and then by tokens
+  std::optional<Step> undrawn_;
   std::array<Flight, kMaxStepsInFlight> flights_;
   int64_t launched_ = 0;
   int64_t finished_ = 0;

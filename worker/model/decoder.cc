@@ -62,6 +62,9 @@ Status Decoder::reserve(int max_tokens, int max_rows, Arena& arena) {
   LS_ASSIGN(activated_, arena.aligned(type, max_tokens, activated));
   LS_ASSIGN(last_, arena.aligned(type, max_rows, hidden));
   LS_ASSIGN(logits_, arena.aligned(DType::kF32, max_rows, weights_.embedding.rows));
+  LS_ASSIGN(adjusted_, arena.aligned(DType::kF32, max_rows, logits_.columns));
+  tallies_.vocab = logits_.columns;
+  LS_ASSIGN(tallies_.data, arena.array<uint32_t>(int64_t{max_rows} * tallies_.vocab));
   LS_ASSIGN(nominations_, arena.aligned(DType::kF32, max_rows, width_of(nomination_columns_)));
   return spec_.experts ? reserve_mixture(max_tokens, arena) : Status();
 }
@@ -129,20 +132,45 @@ RoutedLayer Decoder::routed_layer(int layer) const {
 
 void Decoder::draw(const Step& step, TokenId* ids, DrawScores* scores) const {
   for (int first = 0; first < step.draws; first += logits_.rows) {
-    const int count = std::min(logits_.rows, step.draws - first);
-    const Tensor last = last_.first_rows(count);
-    const Tensor logits = logits_.first_rows(count);
-    const Tensor own = logits.slice_columns(slice_.layout.vocab[slice_.rank]);
-    backend_.run(GatherRows{.x = x_, .rows = step.draw_rows + first, .out = last});
-    const Matmul head = pair_from(weights_.head, 0, MatmulRole::kHead, last, own);
     if (step.plain_greedy) {
-      elect(head, ids + first);
+      elect(gather_for_head(step, first), ids + first);
     } else {
-      backend_.run(head);
-      communicators_.attention.all_gather(logits, slice_.layout.vocab);
-      backend_.run(Sample{logits, step.draw_rules + first, ids + first, scores + first});
+      project(step, first);
+      backend_.run(Sample{logits_.first_rows(turn_rows(step, first)), step.draw_rules + first,
+                          ids + first, scores + first});
     }
   }
+}
+
+void Decoder::draw(const Step& step, const AdjustLogits& rules, TokenId* ids,
+                   DrawScores* scores) const {
+  for (int first = 0; first < step.draws; first += logits_.rows) {
+    if (first > 0) project(step, first);
+    AdjustLogits turn = rules;
+    turn.rules += first;
+    turn.logits = logits_.first_rows(turn_rows(step, first));
+    turn.out = adjusted_.first_rows(turn.logits.rows);
+    backend_.run(turn);
+    backend_.run(
+        Sample{turn.logits, step.draw_rules + first, ids + first, scores + first, turn.out});
+  }
+}
+
+int Decoder::turn_rows(const Step& step, int first) const {
+  return std::min(logits_.rows, step.draws - first);
+}
+
+Matmul Decoder::gather_for_head(const Step& step, int first) const {
+  const Tensor last = last_.first_rows(turn_rows(step, first));
+  const Tensor own = logits_.first_rows(last.rows).slice_columns(slice_.layout.vocab[slice_.rank]);
+  backend_.run(GatherRows{.x = x_, .rows = step.draw_rows + first, .out = last});
+  return pair_from(weights_.head, 0, MatmulRole::kHead, last, own);
+}
+
+void Decoder::project(const Step& step, int first) const {
+  const Matmul head = gather_for_head(step, first);
+  backend_.run(head);
+  communicators_.attention.all_gather(logits_.first_rows(head.x.rows), slice_.layout.vocab);
 }
 
 void Decoder::elect(const Matmul& head, TokenId* ids) const {

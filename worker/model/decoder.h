@@ -35,12 +35,18 @@ class Decoder {
   // attention group gets the same ids and scores.
   void draw(const Step& step, TokenId* ids, DrawScores* scores) const;
 
+  // draw() in two halves, for a step with rules. project() makes the first turn's logits, and needs
+  // no masks. The logits and the output of `rules` are filled in for each turn.
+  void project(const Step& step) const { project(step, 0); }
+  void draw(const Step& step, const AdjustLogits& rules, TokenId* ids, DrawScores* scores) const;
+
   // Whether Backend::record() can hold a Step that is marked as recorded, whatever its sizes. All
   // ranks agree. When one replays such a step, all must, with the same Step::replica_tokens.
   bool can_record() const;
 
   // After reserve().
   const ExpertCounters& expert_counters() const { return counters_; }
+  Tallies tallies() const { return tallies_; }  // with a seat for each of `max_rows`
 
  private:
   // These two rewrite x.
@@ -58,6 +64,10 @@ class Decoder {
   // Rank r has made columns[r] of `x`. Every rank gets the whole product.
   void close(const LinearWeights& weights, MatmulRole role, Tensor x,
              std::span<const Range> columns, Tensor out) const;
+  // These three are for the turn that begins with draw `first`.
+  int turn_rows(const Step& step, int first) const;
+  Matmul gather_for_head(const Step& step, int first) const;
+  void project(const Step& step, int first) const;
   void elect(const Matmul& head, TokenId* ids) const;
   Status reserve_mixture(int max_tokens, Arena& arena);
 
@@ -71,7 +81,8 @@ class Decoder {
   ExpertCounters counters_;
 
   Tensor x_, residual_, qkv_, attended_, gate_up_, activated_, shared_;
-  Tensor last_, logits_, nominations_;
+  Tensor last_, logits_, adjusted_, nominations_;
+  Tallies tallies_;
 };
 
 }  // namespace lockstep

@@ -5,7 +5,14 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "base/salt_key.h"
+
 namespace lockstep {
+
+PageKey root_key(std::string_view cache_salt) {
+  const auto [low, high] = salt_key(cache_salt);
+  return {low, high};
+}
 
 PageKey next_page_key(PageKey previous, std::span<const TokenId, kPageTokens> tokens) {
   struct Link {

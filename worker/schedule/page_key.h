@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "base/cache_group.h"
 #include "base/sampling.h"
@@ -16,7 +17,10 @@ struct PageKey {
   bool operator==(const PageKey&) const = default;
 };
 
-// `previous` is the key of the page before, or PageKey{} for a sequence's first page.
+// What stands before a sequence's first page. Sequences with different salts share no key.
+PageKey root_key(std::string_view cache_salt);
+
+// `previous` is the key of the page before, or the root_key().
 PageKey next_page_key(PageKey previous, std::span<const TokenId, kPageTokens> tokens);
 
 }  // namespace lockstep

@@ -13,9 +13,13 @@ namespace lockstep {
 ReplicaScheduler::ReplicaScheduler(const std::vector<SchedulerOptions>& groups)
     : common_(groups.at(0)), groups_(groups.begin(), groups.end()) {}
 
-Status ReplicaScheduler::submit(Request request) {
+Status ReplicaScheduler::check(const Request& request) const {
+  return check_request(request, common_.vocab_size, common_.max_model_len);
+}
+
+Status ReplicaScheduler::submit(Request request, std::unique_ptr<TokenFilter> filter) {
   LS_ASSIGN(const int group, group_for(request));
-  return groups_[group].submit(std::move(request));
+  return groups_[group].submit(std::move(request), std::move(filter));
 }
 
 Result<int> ReplicaScheduler::group_for(const Request& request) const {
@@ -23,7 +27,7 @@ Result<int> ReplicaScheduler::group_for(const Request& request) const {
   for (int group = 0; group < groups(); ++group) {
     if (groups_[group].holds(request.id)) return group;  // which refuses the id
   }
-  LS_TRY(check_request(request, common_.vocab_size, common_.max_model_len));
+  LS_TRY(check(request));
   SequenceProgress progress(request, common_.max_model_len);
   const auto keys = progress.keys(common_.prefix_caching ? progress.reusable() : 0);
   std::vector<GroupOffer> offers;
@@ -54,6 +58,11 @@ std::optional<ReplicaStep> ReplicaScheduler::next() {
   if (!has_work) return std::nullopt;
   uncommitted_.push_back(std::move(ids));
   return step;
+}
+
+std::vector<uint32_t> ReplicaScheduler::masks(int group) {
+  LS_CHECK(!uncommitted_.empty());
+  return uncommitted_.front()[group] ? groups_[group].masks() : std::vector<uint32_t>();
 }
 
 std::vector<RequestUpdate> ReplicaScheduler::commit(std::span<const StepResult> results) {

@@ -18,11 +18,16 @@ class ReplicaScheduler {
 
   int groups() const { return static_cast<int>(groups_.size()); }
 
-  Status submit(Request request);
+  // Whether submit() would find the request's own fields sound.
+  Status check(const Request& request) const;
+  Status submit(Request request, std::unique_ptr<TokenFilter> filter = nullptr);
   void cancel(RequestId id);
 
   // Nothing if no group has work.
   std::optional<ReplicaStep> next();
+
+  // Of one group's plan in the oldest uncommitted step. Empty if it has none.
+  std::vector<uint32_t> masks(int group);
 
   // Retires the oldest uncommitted step, given a result for each group.
   std::vector<RequestUpdate> commit(std::span<const StepResult> results);

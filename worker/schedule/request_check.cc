@@ -6,6 +6,8 @@
 #include <string_view>
 #include <unordered_set>
 
+#include "worker/schedule/rule_limits.h"
+
 namespace lockstep {
 namespace {
 
@@ -43,7 +45,51 @@ Status check_sampling(const Sampling& sampling) {
     return invalid("top_p must be above 0 and at most 1; got {}", sampling.top_p);
   }
   if (sampling.top_k < 0) return invalid("top_k must be 0 or more; got {}", sampling.top_k);
+  if (!(sampling.min_p >= 0 && sampling.min_p <= 1)) {
+    return invalid("min_p must be from 0 to 1; got {}", sampling.min_p);
+  }
   return {};
+}
+
+Status check_biases(std::span<const TokenBias> biases, int vocab_size) {
+  if (std::ssize(biases) > kMaxBiases) {
+    return invalid("logit_bias has {} tokens; the limit is {}", biases.size(), kMaxBiases);
+  }
+  for (TokenId previous = -1; const auto& [id, bias] : biases) {
+    if (id < 0 || id >= vocab_size) {
+      return invalid("logit_bias must name token ids from 0 to {}; got {}", vocab_size - 1, id);
+    }
+    if (id <= previous) {
+      return invalid("the ids of logit_bias must ascend; {} follows {}", id, previous);
+    }
+    if (!std::isfinite(bias)) {
+      return invalid("the bias of token {} must be a finite number; got {}", id, bias);
+    }
+    previous = id;
+  }
+  return {};
+}
+
+Status check_rules(const Request& request, int vocab_size) {
+  const LogitRules& rules = request.rules;
+  if (!std::isfinite(rules.repetition_penalty) || rules.repetition_penalty <= 0) {
+    return invalid("repetition_penalty must be a finite number above 0; got {}",
+                   rules.repetition_penalty);
+  }
+  if (!std::isfinite(rules.frequency_penalty)) {
+    return invalid("frequency_penalty must be a finite number; got {}", rules.frequency_penalty);
+  }
+  if (!std::isfinite(rules.presence_penalty)) {
+    return invalid("presence_penalty must be a finite number; got {}", rules.presence_penalty);
+  }
+  if (rules.min_tokens < 0) {
+    return invalid("min_tokens must be 0 or more; got {}", rules.min_tokens);
+  }
+  if (rules.min_tokens > 0 && std::ssize(request.stop_ids) > kMaxHeldStops) {
+    return invalid("min_tokens works with at most {} stop ids; got {}", kMaxHeldStops,
+                   request.stop_ids.size());
+  }
+  return check_biases(rules.biases, vocab_size);
 }
 
 Status check_logprobs(const Request& request) {
@@ -81,6 +127,7 @@ Status check_request(const Request& request, int vocab_size, int max_model_len) 
   LS_TRY(check_ids("output", request.output, vocab_size));
   LS_TRY(check_ids("stop_ids", request.stop_ids, vocab_size));
   LS_TRY(check_sampling(request.sampling));
+  LS_TRY(check_rules(request, vocab_size));
   LS_TRY(check_logprobs(request));
   return check_unfinished(request, max_model_len);
 }

@@ -12,8 +12,10 @@
 #include "worker/schedule/page_pool.h"
 #include "worker/schedule/prefix_match.h"
 #include "worker/schedule/request_check.h"
+#include "worker/schedule/rule_limits.h"
 #include "worker/schedule/sequence_pages.h"
 #include "worker/schedule/sequence_progress.h"
+#include "worker/schedule/sequence_rules.h"
 
 namespace lockstep {
 
@@ -32,11 +34,12 @@ class Scheduler::State {
  public:
   explicit State(SchedulerOptions options);
 
-  Status submit(Request request);
+  Status submit(Request request, std::unique_ptr<TokenFilter> filter);
   bool holds(RequestId id) const { return live_.contains(id); }
   GroupOffer offer(std::span<const PageKey> keys, int length) const;
   void cancel(RequestId id);
   std::optional<StepPlan> next();
+  std::vector<uint32_t> masks();
   std::vector<RequestUpdate> commit(uint64_t id, const StepResult& result);
   EngineStats stats() const;
 
@@ -44,9 +47,11 @@ class Scheduler::State {
   // Shared with the steps in flight, so its pages are released only when the last of them retires.
   struct Sequence {
     SequenceProgress progress;
+    std::unique_ptr<SequenceRules> rules;  // null for most
     uint64_t arrival = 0;
     std::unique_ptr<SequencePages> pages;  // none while it waits
     std::optional<int> cached_tokens;      // set on first admission
+    int seat = -1;                         // held while it runs, if it has penalties
     bool ended = false;                    // finished or cancelled
   };
 
@@ -55,6 +60,7 @@ class Scheduler::State {
     std::shared_ptr<Sequence> sequence;
     int end = 0;  // the step computes up to this position
     size_t draws = 0;
+    bool masked = false;  // the last of its draws is
   };
 
   struct Step {
@@ -62,6 +68,8 @@ class Scheduler::State {
     std::vector<Share> shares;
     int tokens = 0;
     size_t draws = 0;
+    std::vector<StepHistory> histories;  // until it is launched
+    int64_t history_tokens = 0;
   };
 
   enum class Room { kEnough, kNotForYoungest, kAfterCommit };
@@ -71,8 +79,12 @@ class Scheduler::State {
   void preempt_youngest();
   void admit_waiting(Step& step);
   bool fits(std::span<const PageKey> prefix, int length) const;
+  bool take_seat(Sequence& sequence, Step& step);
+  void leave_seat(Sequence& sequence);
   void start(Sequence& sequence, std::span<const PageKey> prefix);
   StepPlan launch(Step step);
+  static void plan_rules(Share& share, StepPlan& plan);
+  static RequestUpdate advance(const Share& share, std::span<const ScoredToken> results);
   void remove(Sequence& sequence);
 
   SchedulerOptions options_;
@@ -80,6 +92,7 @@ class Scheduler::State {
   std::unordered_map<RequestId, std::shared_ptr<Sequence>> live_;
   std::map<uint64_t, std::shared_ptr<Sequence>> waiting_;  // by arrival
   std::vector<std::shared_ptr<Sequence>> running_;         // oldest first
+  std::vector<int> free_seats_;
   std::deque<Step> in_flight_;
   uint64_t arrivals_ = 0;
   uint64_t launched_ = 0;
@@ -96,14 +109,20 @@ Scheduler::State::State(SchedulerOptions options) : options_(std::move(options))
              pages_to_serve(group.window, options_.max_model_len, options_.max_tokens));
     pools_.emplace_back(group);
   }
+  for (int seat = rule_seats(options_.max_sequences, options_.max_tokens); seat > 0; --seat) {
+    free_seats_.push_back(seat - 1);
+  }
 }
 
-Status Scheduler::State::submit(Request request) {
+Status Scheduler::State::submit(Request request, std::unique_ptr<TokenFilter> filter) {
   const RequestId id = request.id;
   if (live_.contains(id)) return invalid("request ids must be unique; {} is already in use", id);
   LS_TRY(check_request(request, options_.vocab_size, options_.max_model_len));
+  if (!request.grammar.empty() && !filter) return invalid("the grammar has not been compiled");
+  std::unique_ptr<SequenceRules> rules = SequenceRules::of(request, std::move(filter));
   const auto sequence = std::make_shared<Sequence>(Sequence{
       .progress = SequenceProgress(std::move(request), options_.max_model_len),
+      .rules = std::move(rules),
       .arrival = arrivals_++,
   });
   live_.emplace(id, sequence);
@@ -130,6 +149,7 @@ void Scheduler::State::cancel(RequestId id) {
 // May destroy `sequence`.
 void Scheduler::State::remove(Sequence& sequence) {
   sequence.ended = true;
+  leave_seat(sequence);
   if (sequence.pages) {
     std::erase_if(running_, [&](const auto& other) { return other.get() == &sequence; });
   } else {
@@ -177,6 +197,7 @@ void Scheduler::State::preempt_youngest() {
   const std::shared_ptr<Sequence> victim = std::move(running_.back());
   running_.pop_back();
   victim->pages.reset();
+  leave_seat(*victim);
   waiting_.emplace(victim->arrival, victim);
   ++totals_.preemptions;
 }
@@ -188,7 +209,7 @@ void Scheduler::State::admit_waiting(Step& step) {
     SequenceProgress& progress = sequence->progress;
     const int reusable = options_.prefix_caching ? progress.reusable() : 0;
     const std::span<const PageKey> prefix = match_prefix(pools_, progress.keys(reusable));
-    if (!fits(prefix, progress.known())) return;
+    if (!fits(prefix, progress.known()) || !take_seat(*sequence, step)) return;
 
     waiting_.erase(waiting_.begin());
     running_.push_back(sequence);
@@ -209,6 +230,26 @@ bool Scheduler::State::fits(std::span<const PageKey> prefix, int length) const {
   });
 }
 
+// False if the sequence needs a seat, and must wait for one or for a step with room for its
+// history.
+bool Scheduler::State::take_seat(Sequence& sequence, Step& step) {
+  if (!sequence.rules || !sequence.rules->penalised()) return true;
+  const SequenceProgress& progress = sequence.progress;
+  const int64_t tokens = step.history_tokens + progress.known();
+  if (free_seats_.empty()) return false;
+  if (tokens > history_capacity(options_.max_model_len, options_.max_tokens)) return false;
+  sequence.seat = free_seats_.back();
+  free_seats_.pop_back();
+  step.histories.push_back({sequence.seat, progress.prompt_length(), progress.tokens()});
+  step.history_tokens = tokens;
+  return true;
+}
+
+// A step in flight may still use the seat, but does so before a later step's history replaces it.
+void Scheduler::State::leave_seat(Sequence& sequence) {
+  if (sequence.seat >= 0) free_seats_.push_back(std::exchange(sequence.seat, -1));
+}
+
 void Scheduler::State::start(Sequence& sequence, std::span<const PageKey> prefix) {
   SequenceProgress& progress = sequence.progress;
   sequence.pages = std::make_unique<SequencePages>(pools_, prefix);
@@ -221,7 +262,7 @@ void Scheduler::State::start(Sequence& sequence, std::span<const PageKey> prefix
 
 StepPlan Scheduler::State::launch(Step step) {
   step.id = ++launched_;
-  StepPlan plan{.id = step.id};
+  StepPlan plan{.id = step.id, .histories = std::move(step.histories)};
   plan.sequences.reserve(step.shares.size());
   for (Share& share : step.shares) {
     Sequence& sequence = *share.sequence;
@@ -229,9 +270,45 @@ StepPlan Scheduler::State::launch(Step step) {
     sequence.progress.plan(share.end - begin, sequence.pages->tables(begin, share.end), plan);
     share.draws = plan.draws.size() - step.draws;
     step.draws = plan.draws.size();
+    if (sequence.rules) plan_rules(share, plan);
   }
   in_flight_.push_back(std::move(step));
   return plan;
+}
+
+// The share is the plan's last so far. Scores of the prompt have no rules.
+void Scheduler::State::plan_rules(Share& share, StepPlan& plan) {
+  if (share.draws == 0 || plan.draws.back().forced) return;
+  const int draw = static_cast<int>(plan.draws.size()) - 1;
+  if (auto rules = share.sequence->rules->plan(draw, share.end, share.sequence->seat)) {
+    share.masked = rules->masked;
+    plan.rules.push_back(std::move(*rules));
+  }
+}
+
+// What a sequence that has ended draws is ignored, so its mask may hold anything.
+std::vector<uint32_t> Scheduler::State::masks() {
+  LS_CHECK(!in_flight_.empty());
+  const std::vector<Share>& shares = in_flight_.front().shares;
+  const size_t words = mask_size(options_.vocab_size);
+  std::vector<uint32_t> masks(words * std::ranges::count_if(shares, &Share::masked));
+  std::span<uint32_t> rest = masks;
+  for (const Share& share : shares) {
+    if (!share.masked) continue;
+    if (!share.sequence->ended) share.sequence->rules->fill(share.end, rest.first(words));
+    rest = rest.subspan(words);
+  }
+  return masks;
+}
+
+RequestUpdate Scheduler::State::advance(const Share& share, std::span<const ScoredToken> results) {
+  Sequence& sequence = *share.sequence;
+  if (!share.masked || sequence.rules->admit(results.back().id)) {
+    return sequence.progress.commit(share.end, results);
+  }
+  RequestUpdate update = sequence.progress.commit(share.end, results.first(results.size() - 1));
+  sequence.rules->end(update);
+  return update;
 }
 
 std::vector<RequestUpdate> Scheduler::State::commit(uint64_t id, const StepResult& result) {
@@ -252,9 +329,9 @@ std::vector<RequestUpdate> Scheduler::State::commit(uint64_t id, const StepResul
 
     // A step still in flight starts at share.end, and so sees nothing that this releases.
     sequence.pages->slide(share.end);
-    RequestUpdate update = sequence.progress.commit(share.end, results);
+    RequestUpdate update = advance(share, results);
     update.cached_tokens = *sequence.cached_tokens;
-    if (update.finish) remove(sequence);
+    if (update.last()) remove(sequence);
     if (update.finish || !results.empty()) updates.push_back(std::move(update));
   }
   return updates;
@@ -276,7 +353,9 @@ Scheduler::Scheduler(SchedulerOptions options)
 
 Scheduler::~Scheduler() = default;
 
-Status Scheduler::submit(Request request) { return state_->submit(std::move(request)); }
+Status Scheduler::submit(Request request, std::unique_ptr<TokenFilter> filter) {
+  return state_->submit(std::move(request), std::move(filter));
+}
 
 bool Scheduler::holds(RequestId id) const { return state_->holds(id); }
 
@@ -287,6 +366,8 @@ GroupOffer Scheduler::offer(std::span<const PageKey> keys, int length) const {
 void Scheduler::cancel(RequestId id) { state_->cancel(id); }
 
 std::optional<StepPlan> Scheduler::next() { return state_->next(); }
+
+std::vector<uint32_t> Scheduler::masks() { return state_->masks(); }
 
 std::vector<RequestUpdate> Scheduler::commit(uint64_t step, const StepResult& result) {
   return state_->commit(step, result);

@@ -11,6 +11,7 @@
 #include "worker/schedule/group_choice.h"
 #include "worker/schedule/page_key.h"
 #include "worker/schedule/step_plan.h"
+#include "worker/schedule/token_filter.h"
 
 namespace lockstep {
 
@@ -32,8 +33,9 @@ class Scheduler {
   explicit Scheduler(SchedulerOptions options);
   ~Scheduler();
 
-  // Refuses a request that the engine could not run, whatever its fields hold.
-  Status submit(Request request);
+  // Refuses a request that the engine could not run, whatever its fields hold. One with a
+  // grammar comes with its filter, which has accepted the output so far.
+  Status submit(Request request, std::unique_ptr<TokenFilter> filter = nullptr);
 
   // Whether the request has been submitted, and has neither finished nor been cancelled.
   bool holds(RequestId id) const;
@@ -47,6 +49,10 @@ class Scheduler {
   // The next step, or nothing if there is no work until a commit or a submit.
   // At most two steps may be uncommitted.
   std::optional<StepPlan> next();
+
+  // The masks of the oldest uncommitted step, in the order of its rules and each of mask_size().
+  // Call it once for a plan that has any, before the step draws.
+  std::vector<uint32_t> masks();
 
   // Retires the oldest uncommitted step.
   std::vector<RequestUpdate> commit(uint64_t step, const StepResult& result);

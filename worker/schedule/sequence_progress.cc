@@ -16,7 +16,8 @@ SequenceProgress::SequenceProgress(Request request, int max_model_len)
       max_length_(prompt_length_ + std::min(request.max_tokens, max_model_len - prompt_length_)),
       // Whoever has an output token already has every score.
       scores_(request.score_prompt && request.output.empty() ? prompt_length_ - 1 : 0),
-      tokens_(std::move(request.prompt)) {
+      tokens_(std::move(request.prompt)),
+      root_(root_key(request.cache_salt)) {
   tokens_.insert(tokens_.end(), request.output.begin(), request.output.end());
   std::sort(stop_ids_.begin(), stop_ids_.end());
 }
@@ -33,7 +34,7 @@ std::span<const PageKey> SequenceProgress::keys(int length) {
   const size_t pages = std::min(length, known()) / kPageTokens;
   while (keys_.size() < pages) {
     const auto page = std::span(tokens_).subspan(keys_.size() * kPageTokens).first<kPageTokens>();
-    keys_.push_back(next_page_key(keys_.empty() ? PageKey{} : keys_.back(), page));
+    keys_.push_back(next_page_key(keys_.empty() ? root_ : keys_.back(), page));
   }
   return std::span(keys_).first(pages);
 }

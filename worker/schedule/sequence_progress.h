@@ -19,6 +19,7 @@ class SequenceProgress {
   RequestId id() const { return id_; }
   int prompt_length() const { return prompt_length_; }
   int known() const { return static_cast<int>(tokens_.size()); }
+  const std::vector<TokenId>& tokens() const { return tokens_; }
   // Tokens that are in the cache, or will be when the steps in flight retire.
   int computed() const { return computed_; }
   // Tokens that the next step could compute, counting one that is still being drawn.
@@ -48,6 +49,7 @@ class SequenceProgress {
   int scores_;      // prompt scores owed in all
 
   std::vector<TokenId> tokens_;  // prompt, then output
+  PageKey root_;
   std::vector<PageKey> keys_;
   int computed_ = 0;
   int scores_planned_ = 0;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/cache_group.h"
+#include "base/penalties.h"
 #include "base/request.h"
 
 namespace lockstep {
@@ -43,12 +44,42 @@ struct StepDraw {
   bool operator==(const StepDraw&) const = default;
 };
 
+// What changes the logits of one draw.
+struct StepRules {
+  int draw = 0;  // index into StepPlan::draws
+  Penalties penalties;
+  int seat = -1;                  // with penalties; the device tallies the drawn token there
+  std::vector<TokenBias> biases;  // ids ascending; -inf bans a token
+  // The draw waits for a mask. That follows the plan, as it depends on the step before.
+  bool masked = false;
+
+  bool operator==(const StepRules&) const = default;
+};
+
+// Gives a seat, where the device tallies tokens for penalties, to a sequence that starts or
+// resumes.
+struct StepHistory {
+  int seat = 0;
+  int prompt_length = 0;
+  std::vector<TokenId> tokens;  // the prompt, and the output so far
+
+  bool operator==(const StepHistory&) const = default;
+};
+
 // One forward pass of one attention group, as a value from which each of its ranks derives its
 // inputs. A token has at most one draw.
 struct StepPlan {
   uint64_t id = 0;
   std::vector<StepSequence> sequences;
   std::vector<StepDraw> draws;
+  std::vector<StepRules> rules;  // of the draws that have any, in their order
+  std::vector<StepHistory> histories;
+
+  int masks() const {
+    int count = 0;
+    for (const StepRules& each : rules) count += each.masked ? 1 : 0;
+    return count;
+  }
 
   bool operator==(const StepPlan&) const = default;
 };

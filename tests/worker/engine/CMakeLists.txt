@@ -1,1 +1,1 @@
-lockstep_test(engine_test worker_engine worker_comm_ucx test_devices test_matrix)
+lockstep_test(engine_test worker_engine grammar worker_comm_ucx test_devices test_matrix)

@@ -103,9 +103,10 @@ void LocalReplica::form() {
   for (auto& start : starts) must(start.get());
 }
 
-Answers LocalReplica::serve(const std::vector<Request>& requests) {
+Answers LocalReplica::serve(const std::vector<Request>& requests,
+                            const std::shared_ptr<const TokenBytes>& vocabulary) {
   audience.clear();
-  for (const Request& request : requests) ranks[0]->submit(request);
+  for (const Request& request : requests) ranks[0]->submit(request, vocabulary);
   return audience.await(requests.size());
 }
 

@@ -50,7 +50,8 @@ class LocalReplica {
   // Begins a new epoch on the same weights.
   void form();
 
-  Answers serve(const std::vector<Request>& requests);
+  Answers serve(const std::vector<Request>& requests,
+                const std::shared_ptr<const TokenBytes>& vocabulary = nullptr);
 
  private:
   std::vector<std::unique_ptr<Backend>> backends_;

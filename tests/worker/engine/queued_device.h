@@ -53,6 +53,8 @@ class QueuedBackend final : public Backend {
   void launch(const SwiGlu& op) override { later(op); }
   void launch(const RopeCache& op) override { later(op); }
   void launch(const Attention& op) override { later(op); }
+  void launch(const TallyTokens& op) override { later(op); }
+  void launch(const AdjustLogits& op) override { later(op); }
   void launch(const Sample& op) override { later(op); }
   void launch(const Nominate& op) override { later(op); }
   void launch(const Elect& op) override { later(op); }

@@ -72,7 +72,9 @@ TEST(RankMessages, APlanSurvivesTheTripAndADamagedOneIsRefused) {
   const StepPlan plan{
       .id = 7,
       .sequences = {{33, {5, fed_token(2)}, {{0, {9, 4, 1}}, {2, {6}}}}, {0, {}, {{}, {}}}},
-      .draws = {{0, 1, {.seed = 3, .choice = 1, .top_k = 4}, std::nullopt, 0}, {0, 0, {}, 0}}};
+      .draws = {{0, 1, {.seed = 3, .choice = 1, .top_k = 4}, std::nullopt, 0}, {0, 0, {}, 0}},
+      .rules = {{1, {2, 3, 4}, 5, {{6, 7}}, true}},
+      .histories = {{1, 2, {3, 4, 5}}}};
   const StepShape shape{{2, 0, 9}, false};
   const std::string bytes = encode(plan, shape);
   EXPECT_EQ(must(decode_order(bytes)).plan, plan);

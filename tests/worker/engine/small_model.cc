@@ -96,6 +96,8 @@ void Answer::add(const RequestUpdate& update) {
   prompt.insert(prompt.end(), update.prompt.begin(), update.prompt.end());
   output.insert(output.end(), update.output.begin(), update.output.end());
   cached_tokens = update.cached_tokens;
+  finish = update.finish;
+  error = update.error;
 }
 
 Result<std::unique_ptr<SmallEngine>> SmallEngine::start(const EngineOptions& options,

@@ -35,6 +35,8 @@ int64_t tokens_to_compute(const std::vector<Request>& requests);
 struct Answer {
   std::vector<ScoredToken> prompt, output;
   int cached_tokens = 0;
+  std::optional<Finish> finish;
+  std::optional<Error> error;
 
   void add(const RequestUpdate& update);
   bool operator==(const Answer&) const = default;

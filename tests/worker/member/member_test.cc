@@ -52,6 +52,16 @@ class MemberTest : public testing::Test {
   std::vector<WorkerMessage> sent_;
 };
 
+TEST_F(MemberTest, KeepsTheVocabularyOfItsStream) {
+  const auto tokens = std::make_shared<const TokenBytes>();
+  hear(UseVocabulary{tokens});
+  serve();
+  hear(Submit{1});
+  EXPECT_EQ(std::get<SubmitRequest>(member_.take_actions().engine.at(0)).vocabulary, tokens);
+  member_.disconnect();
+  EXPECT_EQ(tokens.use_count(), 1);
+}
+
 TEST_F(MemberTest, ServesOnlyItsEpochAndReportsProgress) {
   serve();
   hear(Submit{2});

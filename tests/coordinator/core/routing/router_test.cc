@@ -310,5 +310,43 @@ TEST_F(RouterTest, WaitingOnAReplicaAndDrainsCountNoDeath) {
   EXPECT_THAT(errors(), IsEmpty());
 }
 
+TEST_F(RouterTest, APrefixDrawsOnlyRequestsWithItsSalt) {
+  start(2);
+  const auto serve_salted = [&](std::string salt) {
+    const RequestId id =
+        must(router_->admit({.prompt = text(1, 8), .cache_salt = std::move(salt)}));
+    route();
+    const Epoch epoch = where_.at(id);
+    finish(id);
+    return epoch;
+  };
+  const Epoch first = serve_salted("a");
+  const Epoch second = serve_salted("b");
+  EXPECT_NE(second, first);
+  EXPECT_EQ(serve_salted("b"), second);
+  EXPECT_EQ(serve_salted("a"), first);
+  EXPECT_EQ(serve_salted("a"), first);
+}
+
+TEST_F(RouterTest, AStreamGetsTheVocabularyOnceBeforeItsFirstGrammar) {
+  start(1);
+  const auto sent_for = [&](std::string grammar) {
+    must(router_->admit({.prompt = {1}, .grammar = std::move(grammar)}));
+    router_->dispatch();
+    std::string kinds;
+    for (const Outgoing& send : std::exchange(commands_.sends, {})) {
+      kinds += std::holds_alternative<UseVocabulary>(send.message) ? 'V' : 'S';
+    }
+    return kinds;
+  };
+  EXPECT_THAT(error_of(router_->admit({.prompt = {1}, .grammar = "g"})), HasSubstr("tokenizer"));
+  router_->use_vocabulary(std::make_shared<const TokenBytes>());
+  EXPECT_EQ(sent_for(""), "S");
+  EXPECT_EQ(sent_for("g"), "VS");
+  EXPECT_EQ(sent_for("h"), "S");
+  router_->end_stream(replicas_.at(1).leader());
+  EXPECT_EQ(sent_for("g"), "VS");
+}
+
 }  // namespace
 }  // namespace lockstep

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+// The bounds on a step's rules. The scheduler keeps to them, and each rank takes memory by them.
+
+namespace lockstep {
+
+inline constexpr int kMaxBiases = 1024;
+// Of a request with min_tokens, which bans each with one more bias.
+inline constexpr int kMaxHeldStops = 1024;
+
+// How many running sequences may have penalties, and how many draws of a step may have rules.
+constexpr int rule_seats(int max_sequences, int max_step_tokens) {
+  return std::min(max_sequences, max_step_tokens);
+}
+
+// The most tokens in all the histories of a step. Only prompts that are mostly cached come near it.
+constexpr int64_t history_capacity(int max_model_len, int max_step_tokens) {
+  return int64_t{4} * max_model_len + max_step_tokens;
+}
+
+}  // namespace lockstep
