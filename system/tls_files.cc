@@ -19,14 +19,14 @@ Result<std::string> read_pem(const std::string& path, const char* flag, std::str
 
 }  // namespace
 
-Result<TlsFiles> read_tls_files(const TlsFiles& paths) {
+Result<TlsFiles> read_tls_files(const TlsFiles& paths, const TlsFlags& flags) {
   if (paths.certificate.empty() != paths.key.empty()) {
-    return invalid("--cluster-tls-cert and --cluster-tls-key must be given together");
+    return invalid("{} and {} must be given together", flags.certificate, flags.key);
   }
   TlsFiles files;
-  LS_ASSIGN(files.certificate, read_pem(paths.certificate, "--cluster-tls-cert", "CERTIFICATE"));
-  LS_ASSIGN(files.key, read_pem(paths.key, "--cluster-tls-key", "PRIVATE KEY"));
-  LS_ASSIGN(files.authority, read_pem(paths.authority, "--cluster-tls-ca", "CERTIFICATE"));
+  LS_ASSIGN(files.certificate, read_pem(paths.certificate, flags.certificate, "CERTIFICATE"));
+  LS_ASSIGN(files.key, read_pem(paths.key, flags.key, "PRIVATE KEY"));
+  LS_ASSIGN(files.authority, read_pem(paths.authority, flags.authority, "CERTIFICATE"));
   return files;
 }
 

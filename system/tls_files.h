@@ -15,8 +15,14 @@ struct TlsFiles {
   bool any() const { return !certificate.empty() || !key.empty() || !authority.empty(); }
 };
 
-// Reads the files of the --cluster-tls flags. A certificate and its key come together or not at
-// all.
-Result<TlsFiles> read_tls_files(const TlsFiles& paths);
+// The flags that give the paths, for errors to name.
+struct TlsFlags {
+  const char* certificate = "--cluster-tls-cert";
+  const char* key = "--cluster-tls-key";
+  const char* authority = "--cluster-tls-ca";
+};
+
+// A certificate and its key come together or not at all.
+Result<TlsFiles> read_tls_files(const TlsFiles& paths, const TlsFlags& flags = {});
 
 }  // namespace lockstep

@@ -1,1 +1,1 @@
-lockstep_library(api_http PUBLIC base PRIVATE system Boost::headers Threads::Threads)
+lockstep_library(api_http PUBLIC base system PRIVATE Boost::headers OpenSSL::SSL Threads::Threads)

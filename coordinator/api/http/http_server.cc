@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/system/system_error.hpp>
 #include <cerrno>
@@ -20,13 +21,16 @@ using asio::ip::tcp;
 using boost::system::error_code;
 using namespace std::chrono_literals;
 
+// Before the open connections get their turn, so that spare ones are answered before they make way.
+constexpr int kAcceptsPerTurn = 16;
+
 // Sockets are made with SOCK_CLOEXEC, which Asio does not set: a worker started by this process
 // would otherwise hold the port, and clients' connections, open.
 class BeastServer final : public HttpServer {
  public:
   // Throws boost::system::system_error if the port cannot be had.
-  BeastServer(const Options& options, HttpHandler& handler)
-      : handler_(handler), max_body_bytes_(options.max_body_bytes) {
+  BeastServer(const Options& options, TlsContext tls, HttpHandler& handler)
+      : port_{handler, options, std::move(tls), [this] { make_room(); }} {
     listen(resolve(options));
     accept();
     sweep();
@@ -48,6 +52,8 @@ class BeastServer final : public HttpServer {
   }
 
  private:
+  using Connection = std::shared_ptr<HttpConnection>;
+
   // Of a name's addresses, such as localhost's two, IPv4 is the one that every client tries.
   tcp::endpoint resolve(const Options& options) {
     const auto found = tcp::resolver(context_).resolve(options.host, std::to_string(options.port),
@@ -70,7 +76,7 @@ class BeastServer final : public HttpServer {
   }
 
   void accept() {
-    while (true) {
+    for (int turn = 0; turn < kAcceptsPerTurn; ++turn) {
       const int descriptor = ::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC);
       if (descriptor >= 0) {
         adopt(descriptor);
@@ -79,11 +85,15 @@ class BeastServer final : public HttpServer {
         return;
       } else if (errno != EINTR && errno != ECONNABORTED) {
         log_warning("cannot accept an HTTP connection: {}", std::system_category().message(errno));
-        retry_timer_.expires_after(500ms);
-        retry_timer_.async_wait([this](error_code) { accept(); });
-        return;
+        return accept_after(500ms);
       }
     }
+    accept_after(0ms);
+  }
+
+  void accept_after(std::chrono::milliseconds pause) {
+    retry_timer_.expires_after(pause);
+    retry_timer_.async_wait([this](error_code) { accept(); });
   }
 
   void adopt(int descriptor) {
@@ -94,31 +104,48 @@ class BeastServer final : public HttpServer {
       ::close(descriptor);
       return;
     }
-    auto connection =
-        std::make_shared<HttpConnection>(std::move(socket), handler_, max_body_bytes_);
+    auto connection = std::make_shared<HttpConnection>(std::move(socket), port_);
+    if (std::ssize(connections_) > 2 * (port_.admitted + kSpareConnections)) forget_closed();
     connections_.push_back(connection);
     connection->start();
+    if (!connection->is_admitted()) keep_as_spare(std::move(connection));
+  }
+
+  // The oldest makes way, so that silent clients cannot keep a probe out.
+  void keep_as_spare(Connection connection) {
+    std::erase_if(spares_, [](const Connection& c) { return c->is_admitted() || !c->is_open(); });
+    if (std::ssize(spares_) == kSpareConnections) spares_.front()->close();
+    spares_.push_back(std::move(connection));
+  }
+
+  // The largest goes, so that a few half-sent bodies cannot keep ordinary requests out.
+  void make_room() {
+    while (port_.held_bytes > port_.options.max_held_bytes) {
+      (*std::ranges::max_element(connections_, {}, &HttpConnection::held_bytes))->drop_held_bytes();
+    }
+  }
+
+  void forget_closed() {
+    std::erase_if(connections_, [](const Connection& c) { return !c->is_open(); });
   }
 
   // One timer for all connections, so that sending a token sets none.
   void sweep() {
     const auto now = HttpConnection::Clock::now();
-    std::erase_if(connections_, [&](const std::shared_ptr<HttpConnection>& connection) {
-      if (connection->deadline() < now) connection->close();
-      return !connection->is_open();
-    });
+    for (const Connection& connection : connections_) connection->check_deadlines(now);
+    forget_closed();
     sweep_timer_.expires_after(1s);
     sweep_timer_.async_wait([this](error_code) { sweep(); });
   }
 
-  HttpHandler& handler_;
-  const size_t max_body_bytes_;
+  HttpPort port_;
   asio::io_context context_{1};
   tcp::acceptor acceptor_{context_};
   tcp::endpoint endpoint_;
   asio::steady_timer retry_timer_{context_};
   asio::steady_timer sweep_timer_{context_};
-  std::vector<std::shared_ptr<HttpConnection>> connections_;
+  std::vector<Connection> connections_;
+  std::vector<Connection> spares_;  // those of them that were not admitted, oldest first
   std::thread thread_;
 };
 
@@ -126,8 +153,12 @@ class BeastServer final : public HttpServer {
 
 Result<std::unique_ptr<HttpServer>> HttpServer::start(const Options& options,
                                                       HttpHandler& handler) {
+  TlsContext tls;
+  if (options.tls.any()) {
+    LS_ASSIGN(tls, make_tls_context(options.tls));
+  }
   try {
-    return std::make_unique<BeastServer>(options, handler);
+    return std::make_unique<BeastServer>(options, std::move(tls), handler);
   } catch (const boost::system::system_error& error) {
     return unavailable("cannot listen for HTTP on {}:{}: {}", options.host, options.port,
                        error.code().message());

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
+#include "system/tls_files.h"
 
 namespace lockstep {
 
@@ -15,6 +18,7 @@ struct HttpRequest {
   std::string method;  // HEAD is given as GET, and the server drops the reply's body
   std::string path;    // without the query, not percent-decoded
   std::string authorization;
+  std::string api_key;  // the header x-api-key
   std::string body;
 };
 
@@ -49,17 +53,28 @@ class HttpHandler {
   virtual std::optional<HttpPart> answer_head(const HttpRequest& head) = 0;
   virtual std::unique_ptr<HttpReply> answer(HttpRequest request, Wake wake) = 0;
 
-  // The response to a request that is not HTTP, or is too large.
-  virtual HttpPart refuse(int status, std::string_view reason) = 0;
+  // The response to a request that is not HTTP, or is past a limit. `path` is empty if unknown.
+  virtual HttpPart refuse(std::string_view path, int status, std::string_view reason) = 0;
 };
 
 // HTTP/1.1 on one thread.
 class HttpServer {
  public:
+  // Connections beyond max_connections, which are open just long enough to be answered.
+  static constexpr int kSpareConnections = 128;
+
   struct Options {
     std::string host;
     int port = 0;  // 0 takes a free one
     size_t max_body_bytes = 0;
+    // Of unfinished requests, over all connections. Beyond it, the largest is refused.
+    size_t max_held_bytes = 0;
+    // Beyond it, only what answer_head() answers is served, such as probes.
+    int max_connections = 0;
+    // For a TLS handshake, for a whole head, and for a pause in a body.
+    std::chrono::milliseconds receive_timeout{};
+    TlsFiles tls;                              // contents
+    std::vector<std::string> allowed_origins;  // for CORS
   };
 
   // `handler` must outlive the server.
