@@ -1,5 +1,6 @@
 add_subdirectory(generate)
 add_subdirectory(http)
 add_subdirectory(openai)
+add_subdirectory(anthropic)
 add_subdirectory(grpc)
-lockstep_library(coordinator_api PUBLIC base PRIVATE api_openai api_grpc)
+lockstep_library(coordinator_api PUBLIC base system PRIVATE api_anthropic api_openai api_grpc)

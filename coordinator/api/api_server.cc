@@ -1,20 +1,47 @@
 #include "coordinator/api/api_server.h"
 
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "coordinator/api/anthropic/routes.h"
 #include "coordinator/api/generate/generator.h"
 #include "coordinator/api/generate/limits.h"
 #include "coordinator/api/grpc/grpc_server.h"
 #include "coordinator/api/http/http_server.h"
 #include "coordinator/api/openai/routes.h"
+#include "system/log.h"
 
 namespace lockstep {
 namespace {
 
 using namespace std::chrono_literals;
 
+constexpr int kDefaultConnections = 8192;
+
+// Each connection is a descriptor. With none left, neither a probe nor a worker could connect.
+Result<int> connections_per_port(std::optional<int> wanted) {
+  constexpr int64_t kForOthers = 256 + HttpServer::kSpareConnections;  // workers and files
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const auto descriptors = static_cast<int64_t>(std::min<rlim_t>(limit.rlim_cur, 1 << 30));
+  const auto most = static_cast<int>(std::max<int64_t>((descriptors - kForOthers) / 2, 1));
+  if (wanted && *wanted > most) {
+    return invalid("--max-connections {} is too many for `ulimit -n` {}, which allows {} a port",
+                   *wanted, descriptors, most);
+  }
+  if (wanted || kDefaultConnections <= most) return wanted.value_or(kDefaultConnections);
+  log_warning("lowered --max-connections to {}, the most that `ulimit -n` {} allows", most,
+              descriptors);
+  return most;
+}
+
 class TwoPortServer final : public ApiServer {
  public:
   TwoPortServer(const ApiOptions& options, Dispatcher& dispatcher)
-      : generator_(dispatcher, options.served_model_name), routes_(generator_, options.api_keys) {}
+      : generator_(dispatcher, options.served_model_name),
+        openai_(generator_, options.api_keys),
+        routes_(generator_, options.api_keys, openai_) {}
 
   ~TwoPortServer() override {
     generator_.refuse_new_requests();
@@ -26,9 +53,23 @@ class TwoPortServer final : public ApiServer {
   }
 
   Status listen(const ApiOptions& options) {
-    LS_ASSIGN(http_, HttpServer::start({options.host, options.port, kMaxRequestBytes}, routes_));
-    LS_ASSIGN(grpc_, GrpcServer::start({http_->address(), options.grpc_port, options.api_keys,
-                                        options.cluster_status},
+    LS_ASSIGN(const int connections, connections_per_port(options.max_connections));
+    LS_ASSIGN(http_, HttpServer::start({.host = options.host,
+                                        .port = options.port,
+                                        .max_body_bytes = kMaxRequestBytes,
+                                        .max_held_bytes = kMaxUnfinishedBytes,
+                                        .max_connections = connections,
+                                        .receive_timeout = options.receive_timeout,
+                                        .tls = options.tls,
+                                        .allowed_origins = options.allowed_origins},
+                                       routes_));
+    LS_ASSIGN(grpc_, GrpcServer::start({.address = http_->address(),
+                                        .port = options.grpc_port,
+                                        .api_keys = options.api_keys,
+                                        .cluster_status = options.cluster_status,
+                                        .tls = options.tls,
+                                        .max_connections = connections,
+                                        .receive_timeout = options.receive_timeout},
                                        generator_));
     return {};
   }
@@ -37,8 +78,8 @@ class TwoPortServer final : public ApiServer {
   int grpc_port() const override { return grpc_->port(); }
 
   Status serve_model(const ApiModel& model) override {
-    LS_ASSIGN(auto served,
-              ServedModel::load(model.spec, model.tokenizer_path, model.chat_template));
+    LS_ASSIGN(auto served, ServedModel::load(model.spec, model.tokenizer_path, model.chat_template,
+                                             model.settings));
     generator_.set_model(std::move(served));
     return {};
   }
@@ -50,7 +91,8 @@ class TwoPortServer final : public ApiServer {
 
  private:
   Generator generator_;
-  HttpRoutes routes_;
+  HttpRoutes openai_;
+  AnthropicRoutes routes_;  // in front of those
   std::unique_ptr<HttpServer> http_;
   std::unique_ptr<GrpcServer> grpc_;
 };

@@ -10,8 +10,10 @@
 
 #include "base/error.h"
 #include "checkpoint/model_spec.h"
+#include "coordinator/api/generate/model_settings.h"
 #include "coordinator/core/cluster_status.h"
 #include "coordinator/core/dispatcher.h"
+#include "system/tls_files.h"
 
 namespace lockstep {
 
@@ -20,6 +22,11 @@ struct ApiOptions {
   int port = 8000;                    // HTTP; 0 takes a free port
   int grpc_port = 8001;               // 0 takes a free port
   std::vector<std::string> api_keys;  // empty: none is asked for
+  TlsFiles tls;                       // of both ports; contents, not paths
+  // On each port. Unset: 8,192, or as many as the limit on file descriptors allows.
+  std::optional<int> max_connections;
+  std::chrono::milliseconds receive_timeout = std::chrono::seconds(60);
+  std::vector<std::string> allowed_origins;  // of the pages that a browser lets call us
   std::string served_model_name;
   std::function<ClusterStatus()> cluster_status;  // unset: lockstep.v1.Cluster is not served
 };
@@ -29,9 +36,11 @@ struct ApiModel {
   // A folder or GGUF file with the tokenizer and chat template. Unset: only token ids are served.
   std::optional<std::filesystem::path> tokenizer_path;
   std::string chat_template;  // --chat-template: a file or a template. Empty: the model's own.
+  ModelSettings settings;
 };
 
-// The ports that clients use: OpenAI's HTTP API with probes and metrics, and gRPC. Thread-safe.
+// The ports that clients use: OpenAI's and Anthropic's HTTP APIs with probes and metrics, and gRPC.
+// Thread-safe.
 class ApiServer {
  public:
   // Opens both ports at once. They report "not ready", with the dispatcher's phase, until

@@ -1,0 +1,1 @@
+lockstep_library(api_anthropic PUBLIC api_openai)
