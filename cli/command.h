@@ -14,7 +14,9 @@ namespace lockstep {
 struct Flag {
   enum class Form {
     kValue,     // --name VALUE
+    kCommas,    // --name A,B, which a file may give as a list
     kList,      // --name A --name B, which gives "A,B"
+    kLines,     // the same, or --name A B after MODEL, which gives a line each
     kSwitch,    // --name, which gives "true"
     kToggle,    // --name or --no-name
     kArgument,  // positional
@@ -29,6 +31,12 @@ struct Flag {
   const char* variable = nullptr;  // of the environment, read when nothing else gives the flag
 
   bool positional() const { return form == Form::kArgument || form == Form::kRequired; }
+  bool boolean() const { return form == Form::kSwitch || form == Form::kToggle; }
+  // What joins several values. Null if the flag takes one.
+  const char* separator() const {
+    if (form == Form::kLines) return "\n";
+    return form == Form::kList || form == Form::kCommas ? "," : nullptr;
+  }
 };
 
 struct Command {

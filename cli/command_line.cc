@@ -4,27 +4,52 @@
 #include <algorithm>
 
 #include "cli/version.h"
+#include "cli/vllm_flags.h"
 
 namespace lockstep {
 namespace {
+
+bool adds_up(const Flag& flag) {
+  return flag.form == Flag::Form::kList || flag.form == Flag::Form::kLines;
+}
 
 // CLI11 only splits the line and prints help. The flags check their own values.
 CLI::Option* declare(CLI::App& app, const Flag& flag) {
   std::string names = flag.positional() ? flag.value_name : "--" + flag.name;
   if (flag.form == Flag::Form::kToggle) names += ",!--no-" + flag.name;
-  if (flag.form == Flag::Form::kToggle || flag.form == Flag::Form::kSwitch) {
+  if (flag.boolean()) {
     return app.add_flag(names)->description(flag.help);
   }
   CLI::Option* const option = app.add_option(names)->description(flag.help);
   if (flag.positional()) return option;
   option->type_name(flag.value_name);
-  return flag.form == Flag::Form::kList ? option->take_all() : option->take_last();
+  return adds_up(flag) ? option->take_all() : option->take_last();
 }
 
 std::string join(const std::vector<std::string>& words, const char* separator) {
   std::string text;
   for (const std::string& word : words) text += (text.empty() ? "" : separator) + word;
   return text;
+}
+
+// Turns vLLM's `COMMAND MODEL --name A B` into `--name A --name B`. Unless MODEL comes first, B
+// could be MODEL. CLI11 takes the words last first.
+std::vector<std::string> words_of(const std::vector<Command>& commands, int argc, char** argv) {
+  const auto takes_lines = [&](const std::string& word) {
+    const auto command = std::ranges::find(commands, std::string(argv[1]), &Command::name);
+    return command != commands.end() && std::ranges::any_of(command->flags, [&](const Flag& flag) {
+             return flag.form == Flag::Form::kLines && word == "--" + flag.name;
+           });
+  };
+  std::vector<std::string> words;
+  for (int i = 1; i < argc; ++i) {
+    if (i > 4 && argv[2][0] != '-' && argv[i][0] != '-') {
+      if (std::string flag = words[words.size() - 2]; takes_lines(flag)) words.push_back(flag);
+    }
+    words.emplace_back(argv[i]);
+  }
+  std::ranges::reverse(words);
+  return words;
 }
 
 }  // namespace
@@ -45,7 +70,7 @@ Result<std::optional<Invocation>> parse_command_line(const std::vector<Command>&
   }
 
   try {
-    app.parse(argc, argv);
+    app.parse(words_of(commands, argc, argv));
   } catch (const CLI::Success& request) {
     app.exit(request);
     return std::optional<Invocation>();
@@ -63,14 +88,16 @@ Result<std::optional<Invocation>> parse_command_line(const std::vector<Command>&
   // Only the first is named: what follows a misspelt flag may be a secret.
   for (const std::string& extra : extras) {
     if (extra == "--") continue;
-    return invalid("`lockstep {}` does not take '{}' there", command->name,
-                   extra.substr(0, extra.find('=')));
+    const std::string word = extra.substr(0, extra.find('='));
+    const std::string advice = word.starts_with('-') ? advise_on_flag(*command, word) : "";
+    return invalid("`lockstep {}` does not take '{}'{}", command->name, word,
+                   advice.empty() ? " there" : ": " + advice);
   }
   Invocation invocation{&*command};
   for (const Flag& flag : command->flags) {
     const auto& given = options.at(&flag)->results();
     if (given.empty()) continue;
-    invocation.values[flag.name] = flag.form == Flag::Form::kList ? join(given, ",") : given.back();
+    invocation.values[flag.name] = adds_up(flag) ? join(given, flag.separator()) : given.back();
   }
   return invocation;
 }

@@ -106,7 +106,10 @@ class CoordinatorProcess {
     ApiOptions api = options_.api;
     if (api.served_model_name.empty()) api.served_model_name = options_.model;
     api.cluster_status = [this] { return dispatcher_.status(); };
+    LS_ASSIGN(api.tls, read_tls_files(options_.client_tls,
+                                      {"--ssl-certfile", "--ssl-keyfile", "--ssl-ca-certs"}));
     auto server = ApiServer::start(api, dispatcher_);
+    if (!server && server.error().code != ErrorCode::kUnavailable) return Failure(server.error());
     if (!server) {
       return unavailable("{} (--port moves HTTP, and --grpc-port moves gRPC)",
                          server.error().message);
@@ -127,7 +130,8 @@ class CoordinatorProcess {
   Status prepare_model() {
     const auto files = options_.tokenizer ? ModelFiles::kConfig : ModelFiles::kText;
     LS_ASSIGN(const fs::path path, locate_model(options_.model, files));
-    ApiModel model{.chat_template = options_.chat_template};
+    ApiModel model{.chat_template = options_.chat_template, .settings = options_.settings};
+    if (!options_.neutral_defaults) model.settings.defaults_from = path;
     LS_ASSIGN(model.spec, read_model_spec(path));
     LS_TRY(with_quantization(model.spec, options_.cluster.engine.quantization));
     LS_TRY(split_replica(model.spec, options_.cluster.parallelism));
@@ -160,7 +164,8 @@ class CoordinatorProcess {
   void log_readiness(const ClusterView& view) {
     if (std::exchange(was_ready_, view.ready) == view.ready || draining_) return;
     if (view.ready) {
-      log_info("ready: serving {} at http://{}", options_.model,
+      log_info("ready: serving {} at {}://{}", options_.model,
+               options_.client_tls.any() ? "https" : "http",
                HostPort{options_.api.host, api_->port()}.text());
     } else {
       log_warning("no replica is serving: {}", view.phase);

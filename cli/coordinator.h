@@ -16,12 +16,15 @@ struct CoordinatorOptions {
   std::string model;
   std::optional<std::string> tokenizer;  // named as a model is; unset: the model's own
   std::string chat_template;             // as in ApiModel
+  ModelSettings settings;                // but for defaults_from
+  bool neutral_defaults = false;         // sampling defaults are not taken from the model
   ApiOptions api;
   ClusterOptions cluster;
   std::optional<std::string> cluster_host;  // unset: api.host
   int cluster_port = 8002;
   std::string cluster_token;
-  TlsFiles tls;  // paths
+  TlsFiles tls;         // paths, for the cluster port
+  TlsFiles client_tls;  // paths, for api.tls
 };
 
 // Looks after worker processes beside a coordinator. This one leaves that to others.

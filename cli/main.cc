@@ -34,8 +34,9 @@ std::vector<Command> all_commands(LogChoice& log) {
   for (Command& command : commands) {
     command.flags.push_back(
         {"log-level", "LEVEL", "debug, info, warning or error [info]", set_log});
-    command.flags.push_back(
-        {"config", "FILE", "a JSON object of flags; the command line wins", read_by_set_flags});
+    command.flags.push_back({"config", "FILE",
+                             "a YAML or JSON file of flags; the command line wins",
+                             read_by_set_flags});
   }
   return commands;
 }

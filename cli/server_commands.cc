@@ -1,5 +1,6 @@
 #include <memory>
 
+#include "cli/access_flags.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 #include "cli/memory_flags.h"
@@ -40,6 +41,17 @@ std::vector<Flag> model_flags(CoordinatorOptions& o) {
        verbatim(o.tokenizer)},
       {"chat-template", "FILE", "a Jinja template, or its text, to use instead of the model's",
        verbatim(o.chat_template)},
+      {"special-tokens-in-content", "",
+       "read special tokens typed in messages as tokens, as transformers does",
+       parsed(o.settings.special_tokens_in_content, parse_bool), Form::kSwitch},
+      {"generation-config", "auto|vllm", "sampling defaults: the model's, or neutral ones [auto]",
+       one_of(o.neutral_defaults, {"auto", "vllm"})},
+      {"tool-call-parser", "NAME", "the syntax of tool calls, or none [from the chat template]",
+       verbatim(o.settings.tool_call_parser)},
+      {"reasoning-parser", "NAME", "the syntax of reasoning, or none [from the chat template]",
+       verbatim(o.settings.reasoning_parser)},
+      {"enable-auto-tool-choice", "", "accepted from vLLM's users; tools work without it",
+       [](const std::string&) { return Status(); }, Form::kSwitch},
   };
 }
 
@@ -50,8 +62,6 @@ std::vector<Flag> port_flags(CoordinatorOptions& o) {
       {"port", "PORT", "for HTTP; any port may be 0 for a free one [8000]",
        parsed(o.api.port, parse_int, 0, kMaxPort)},
       {"grpc-port", "PORT", "for gRPC [8001]", parsed(o.api.grpc_port, parse_int, 0, kMaxPort)},
-      {"api-key", "KEY", "the key that clients must send [LOCKSTEP_API_KEY]",
-       verbatim(o.api.api_key), Form::kValue, kApiKeyVariable},
       {"cluster-host", "HOST",
        fmt::format("the address that workers reach [{}]", o.cluster_host.value_or("--host")),
        parsed(o.cluster_host, parse_host)},
@@ -94,7 +104,7 @@ std::vector<Flag> engine_flags(EngineOptions& o) {
 std::vector<Flag> coordinator_flags(CoordinatorOptions& o) {
   std::vector<Flag> flags;
   for (const auto& group :
-       {model_flags(o), port_flags(o),
+       {model_flags(o), port_flags(o), access_flags(o.api, o.client_tls),
         tls_flags(o.tls, "admit only workers whose certificates this has signed"),
         parallel_flags(o.cluster.parallelism, kMaxRanks), cluster_flags(o.cluster),
         engine_flags(o.cluster.engine), memory_flags(o.cluster.engine)}) {
@@ -107,7 +117,7 @@ Command serve_command(const std::string& log_level) {
   const auto o = std::make_shared<ServeOptions>();
   std::vector<Flag> flags = coordinator_flags(o->coordinator);
   flags.push_back({"device", "DEVICE", "auto, cpu, cuda, cuda:N, or a list with commas [auto]",
-                   parsed(o->devices, parse_devices)});
+                   parsed(o->devices, parse_devices), Form::kCommas});
   flags.push_back({"spare-workers", "N", "workers beyond those of the replicas [0]",
                    parsed(o->spares, parse_int, 0, kMaxWorkers)});
   flags.push_back({"threads", "N", "of each CPU worker [its share of the processors]",

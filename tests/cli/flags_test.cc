@@ -2,9 +2,11 @@
 
 #include <cstdlib>
 
+#include "cli/access_flags.h"
 #include "cli/command_line.h"
 #include "cli/kernel_flags.h"
 #include "cli/parallel_flags.h"
+#include "cli/vllm_flags.h"
 #include "system/host_port.h"
 #include "tests/support/results.h"
 #include "tests/support/temp_folder.h"
@@ -118,7 +120,7 @@ class FlagsTest : public testing::Test {
   std::string config(std::string_view json) { return folder_.write("flags.json", json); }
 
   TempFolder folder_;
-  std::string model_, key_, config_;
+  std::string model_, key_, names_, config_;
   int count_ = 0;
   bool cache_ = true;
   const std::vector<Command> commands_{
@@ -128,6 +130,7 @@ class FlagsTest : public testing::Test {
         {"max-count", "N", "", parsed(count_, parse_int, 1, 9)},
         {"cache", "", "", parsed(cache_, parse_bool), Flag::Form::kToggle},
         {"key", "KEY", "", verbatim(key_), Flag::Form::kValue, "FLAGS_TEST_KEY"},
+        {"names", "NAME", "", verbatim(names_), Flag::Form::kLines},
         {"config", "FILE", "", verbatim(config_)}}}};
 };
 
@@ -158,13 +161,84 @@ TEST_F(FlagsTest, ErrorsNameTheCause) {
   EXPECT_THAT(error_of(parse({"--nope=secret", "m"})), HasSubstr("'--nope'"));
   EXPECT_THAT(error_of(parse({"m", "--max-count"})), HasSubstr("--max-count"));
   EXPECT_THAT(error_of(parse({"m", "--max-count", "-2"})), HasSubstr("--max-count: expected"));
-  const std::map<std::string, std::string> files{{"[]", "expected an object"},
-                                                 {"key: yaml", "takes a JSON file"},
-                                                 {R"({"nope": 1})", "'nope' is not a setting"},
-                                                 {R"({"key": []})", "'key' must be"},
-                                                 {R"({"max-count": 1, "max_count": 2})", "twice"}};
-  for (const auto& [json, error] : files) {
-    EXPECT_THAT(error_of(parse({"m", "--config", config(json)})), HasSubstr(error));
+  const std::map<std::string, std::string> files{
+      {"[]", ":1: expected a map"},
+      {"key:secret", ":1: expected a map"},
+      {R"({"nope": 1})", ":1: 'nope' is not a setting"},
+      {"\nconfig: other.yaml", ":2: 'config' is not a setting"},
+      {"key: [a, b]", ":1: 'key' must be one value"},
+      {"key:\n  a: b", ":1: 'key' must be one value"},
+      {"names: [[a]]", "'names' must be a value or a list"},
+      {"names: &a [*a]", "'names' must be a value or a list"},
+      {"# why\ncache: 1", ":2: 'cache' must be true or false"},
+      {"key: a\r\nmax_count: many\r\n", ":2: max-count: expected a whole number"},
+      {"max-count: 1\nmax_count: 2", ":2: 'max-count' is given twice"},
+      {"{\"key\": null,\n\"key\": 2}", ":2: 'key' is given twice"},
+      {"cache: true\nno-cache: true", ":2: 'cache' is given twice"},
+      {"key: a\n---\ncache: true", ":3: a second document"},
+      {"key: \"a\ncache: true\n", "EOF in scalar"},
+      {"[a]: b", "expected a map"},
+      {"key: a\n[a]: b", ":2: expected the name of a flag"},
+      {",", "expected one map"},
+      {"key: " + std::string(2000, '['), "more than 16 deep"},
+      {"key: &a " + std::string(100'000, 'a') + "\nnames: [*a, *a]", ":2: the values are over"},
+      {std::string(300'000, '#'), "the limit is 262144"}};
+  for (const auto& [text, error] : files) {
+    EXPECT_THAT(error_of(parse({"m", "--config", config(text)})), HasSubstr(error))
+        << text.substr(0, 80);
+  }
+}
+
+TEST_F(FlagsTest, EverySpellingOfAFileGivesTheSameFlags) {
+  for (const char* text :
+       {"model: m\nmax-count: 4\ncache: false\nkey: 'null'\nnames: [m, \xF0\x9F\x9A\xA2]\n",
+        "\xEF\xBB\xBF---\r\n# why\r\nmodel: &m m\r\nmax_count: [4]\r\nno_cache: Yes\r\n"
+        "key: \"null\"\r\nnames:\r\n  - *m\r\n  - \xF0\x9F\x9A\xA2",
+        "{\n\t\"model\":\"m\",\"max-count\":4,\n\t\"cache\":false,\"key\":\"null\",\n"
+        "\t\"names\":[\"m\",\"\\ud83d\\udea2\"]\n}"}) {
+    model_ = key_ = names_ = "", count_ = 0, cache_ = true;
+    must(parse({"--config", config(text)}));
+    EXPECT_EQ(std::tie(model_, count_, cache_, key_, names_),
+              std::tuple("m", 4, false, "null", "m\n\xF0\x9F\x9A\xA2"))
+        << text;
+  }
+  for (const char* text : {"", "# nothing\n", "---\n", "{}", "names: []\nkey:\n"}) {
+    must(parse({"m", "--config", config(text)}));
+  }
+}
+
+TEST_F(FlagsTest, SeveralWordsFollowAFlagOnlyAfterTheModel) {
+  must(parse({"m", "--names", "a,b", "c", "d", "--cache", "--names=e"}));
+  EXPECT_EQ(names_, "a,b\nc\nd\ne");
+  must(parse({"--names", "a", "n"}));
+  EXPECT_EQ(std::tie(model_, names_), std::tuple("n", "a"));
+}
+
+TEST(VllmFlags, AreNamedWithOurs) {
+  const Command serve{"serve", "", {{"max-model-len"}}};
+  EXPECT_THAT(advise_on_flag(serve, "-tp"), HasSubstr("use --tensor-parallel-size"));
+  EXPECT_THAT(advise_on_flag(serve, "--swap_space"), HasSubstr("--kv-cache-memory-bytes"));
+  EXPECT_THAT(advise_on_flag(serve, "--no-enable-lora"), HasSubstr("a flag of vLLM"));
+  EXPECT_THAT(advise_on_flag(serve, "--eplb-config.window_size"), HasSubstr("a flag of vLLM"));
+  EXPECT_EQ(advise_on_flag(serve, "--max_model_len"), "write --max-model-len");
+  EXPECT_EQ(advise_on_flag(serve, "--lora"), "");
+}
+
+TEST(AccessFlags, KeysAddUpAndABlankOneIsRefused) {
+  TempFolder folder;
+  ApiOptions api;
+  TlsFiles tls;
+  const Command command{"go", "", access_flags(api, tls)};
+  must(set_flags(command, {{"api-key", "a,b\nc\n"},
+                           {"api-key-file", folder.write("keys", "# ours\r\n d \r\n\r\n")},
+                           {"allowed-origins", R"(["https://A.org/", "http://[::1]:3000"])"}}));
+  EXPECT_THAT(api.api_keys, ElementsAre("a,b", "c", "d"));
+  EXPECT_THAT(api.allowed_origins, ElementsAre("https://a.org", "http://[::1]:3000"));
+  for (const FlagValues& values : {FlagValues{{"api-key", " "}},
+                                   FlagValues{{"api-key-file", folder.write("none", "# ours\n")}},
+                                   FlagValues{{"allowed-origins", "a.org"}},
+                                   FlagValues{{"allowed-origins", "https://a\r\nb: c"}}}) {
+    EXPECT_THAT(error_of(set_flags(command, values)), HasSubstr(values.begin()->first));
   }
 }
 

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "cli/command.h"
+#include "coordinator/api/api_server.h"
+#include "system/tls_files.h"
+
+namespace lockstep {
+
+// The flags that decide who may use the clients' ports, and how much of them.
+std::vector<Flag> access_flags(ApiOptions& api, TlsFiles& tls_paths);
+
+}  // namespace lockstep
