@@ -9,6 +9,7 @@ include(cmake/compiler.cmake)
 include(cmake/cuda.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/xgrammar.cmake)
+include(cmake/sanitize.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(base)

@@ -101,7 +101,7 @@ class Load {
 }  // namespace
 
 Status run_bench(const BenchOptions& options) {
-  LS_ASSIGN(const auto client, InferenceClient::create(options.address, options.api_key));
+  LS_ASSIGN(const auto client, InferenceClient::create(options.client));
   LS_ASSIGN(const auto info, client->model_info());
   if (int64_t{options.input_len} + options.output_len > info.max_model_len()) {
     return invalid("--input-len {} and --output-len {} exceed the model's context of {} tokens",

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <iostream>
+#include <utility>
 
 #include "cli/inference_client.h"
 #include "coordinator/text/tokenizer/unicode.h"
@@ -13,10 +14,11 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
-void add_turn(v1::ChatRequest& request, const char* role, const std::string& content) {
+v1::ChatTurn& add_turn(v1::ChatRequest& request, const char* role, const std::string& content) {
   v1::ChatTurn& turn = *request.add_messages();
   turn.set_role(role);
   turn.set_content(content);
+  return turn;
 }
 
 Status check_text(const std::string& text) {
@@ -56,23 +58,48 @@ void print(const std::string& text) {
   std::cout << (terminal ? without_controls(text) : text) << std::flush;
 }
 
+// Reasoning goes to standard error, dimmed at a terminal, so that a pipe gets only the answer.
+class ReasoningPrinter {
+ public:
+  void add(const std::string& text) {
+    if (text.empty()) return;
+    static const bool terminal = isatty(STDERR_FILENO) != 0;
+    std::cerr << (terminal ? "\x1b[2m" + without_controls(text) + "\x1b[0m" : text);
+    gap_ = text.ends_with('\n') ? "\n" : "\n\n";
+  }
+
+  // Leaves an empty line after it, if there was any.
+  void end() { std::cerr << std::exchange(gap_, ""); }
+
+ private:
+  const char* gap_ = "";
+};
+
 // Prints the answer. The conversation gains both turns, or neither.
 Status ask(InferenceClient& client, v1::ChatRequest& conversation, const std::string& message) {
   LS_TRY(check_text(message));
   add_turn(conversation, "user", message);
   std::string answer;
+  std::string reasoning;
+  ReasoningPrinter thoughts;
   bool cut_short = false;
   const Status status = client.chat(conversation, [&](const v1::GenerateResponse& response) {
+    reasoning += response.reasoning();
+    thoughts.add(response.reasoning());
+    if (!response.output().text().empty()) thoughts.end();
     answer += response.output().text();
     print(response.output().text());
     cut_short |= response.finish_reason() == v1::FINISH_REASON_LENGTH;
   });
+  thoughts.end();
   if (status || !answer.empty()) print("\n");
   if (cut_short && !conversation.options().has_max_tokens()) {
     log_warning("the answer was cut short, since the model's context is full");
+  } else if (cut_short && answer.empty() && !reasoning.empty()) {
+    log_warning("--max-tokens ran out before the model had finished reasoning");
   }
   if (status) {
-    add_turn(conversation, "assistant", answer);
+    add_turn(conversation, "assistant", answer).set_reasoning(reasoning);
   } else {
     conversation.mutable_messages()->RemoveLast();
   }
@@ -108,7 +135,7 @@ Status converse(InferenceClient& client, const v1::ChatRequest& opening) {
 
 Status run_chat(const ChatOptions& options) {
   LS_ASSIGN(auto conversation, open_conversation(options));
-  LS_ASSIGN(const auto client, InferenceClient::create(options.address, options.api_key));
+  LS_ASSIGN(const auto client, InferenceClient::create(options.client));
   return options.message ? ask(*client, conversation, *options.message)
                          : converse(*client, conversation);
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <optional>
 #include <utility>
 
 #include "lockstep/v1/cluster_status.grpc.pb.h"
@@ -13,22 +14,26 @@
 namespace lockstep {
 namespace {
 
-std::shared_ptr<grpc::Channel> open_channel(const std::string& address) {
+std::shared_ptr<grpc::Channel> open_channel(const std::string& address,
+                                            const std::optional<TlsFiles>& tls) {
   grpc::ChannelArguments arguments;
   // gRPC would send even these to the proxy that the environment names.
   if (address.starts_with("127.") || address.starts_with("localhost:") ||
       address.starts_with("[::1]")) {
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   }
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  // With no authority, gRPC trusts those of the system.
+  const auto credentials = tls ? grpc::SslCredentials({tls->authority, tls->key, tls->certificate})
+                               : grpc::InsecureChannelCredentials();
+  return grpc::CreateCustomChannel(address, credentials, arguments);
 }
 
 class GrpcClient final : public InferenceClient {
  public:
-  GrpcClient(const std::string& address, std::string api_key)
+  GrpcClient(const std::string& address, std::string api_key, const std::optional<TlsFiles>& tls)
       : address_(address),
         api_key_(std::move(api_key)),
-        channel_(open_channel(address)),
+        channel_(open_channel(address, tls)),
         stub_(channel_) {}
 
   Result<v1::ModelInfoResponse> model_info() override {
@@ -98,16 +103,21 @@ class GrpcClient final : public InferenceClient {
 
 }  // namespace
 
-Result<std::unique_ptr<InferenceClient>> InferenceClient::create(const std::string& address,
-                                                                 const std::string& api_key) {
+Result<std::unique_ptr<InferenceClient>> InferenceClient::create(const ClientOptions& options) {
+  const std::string& address = options.address;
   if (address.starts_with("http://") || address.starts_with("https://")) {
     return invalid("--address takes the gRPC port as HOST:PORT, not the URL {}", address);
   }
   // gRPC aborts on metadata that it cannot send.
-  if (!std::ranges::all_of(api_key, [](char c) { return c >= ' ' && c <= '~'; })) {
+  if (!std::ranges::all_of(options.api_key, [](char c) { return c >= ' ' && c <= '~'; })) {
     return invalid("--api-key must be printable ASCII");
   }
-  return std::make_unique<GrpcClient>(address, api_key);
+  std::optional<TlsFiles> tls;
+  if (options.ssl || options.tls.any()) {
+    LS_ASSIGN(tls,
+              read_tls_files(options.tls, {"--ssl-certfile", "--ssl-keyfile", "--ssl-ca-certs"}));
+  }
+  return std::make_unique<GrpcClient>(address, options.api_key, tls);
 }
 
 }  // namespace lockstep

@@ -2,9 +2,9 @@
 
 #include <functional>
 #include <memory>
-#include <string>
 
 #include "base/error.h"
+#include "cli/client_options.h"
 #include "lockstep/v1/cluster_status.pb.h"
 #include "lockstep/v1/inference.pb.h"
 
@@ -15,8 +15,7 @@ class InferenceClient {
  public:
   using Listener = std::function<void(const v1::GenerateResponse&)>;
 
-  static Result<std::unique_ptr<InferenceClient>> create(const std::string& address,
-                                                         const std::string& api_key);
+  static Result<std::unique_ptr<InferenceClient>> create(const ClientOptions& options);
   virtual ~InferenceClient() = default;
 
   virtual Result<v1::ModelInfoResponse> model_info() = 0;

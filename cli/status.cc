@@ -103,7 +103,7 @@ Status print_json(const v1::StatusResponse& status) {
 }  // namespace
 
 Status run_status(const StatusOptions& options) {
-  LS_ASSIGN(const auto client, InferenceClient::create(options.address, options.api_key));
+  LS_ASSIGN(const auto client, InferenceClient::create(options.client));
   LS_ASSIGN(const v1::StatusResponse status, client->cluster_status());
   if (options.json) return print_json(status);
   print_text(status);

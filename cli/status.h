@@ -1,14 +1,12 @@
 #pragma once
 
-#include <string>
-
 #include "base/error.h"
+#include "cli/client_options.h"
 
 namespace lockstep {
 
 struct StatusOptions {
-  std::string address = "127.0.0.1:8001";  // the server's gRPC port
-  std::string api_key;
+  ClientOptions client;
   bool json = false;
 };
 

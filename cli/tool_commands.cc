@@ -17,17 +17,25 @@ using Form = Flag::Form;
 constexpr int kMaxCount = 1 << 24;
 constexpr double kMaxTemperature = 100;
 
-Flag address_flag(std::string& address) {
-  const auto parse = [](std::string_view text) {
+// `flags`, and those that say how to reach the server.
+std::vector<Flag> with_client_flags(std::vector<Flag> flags, ClientOptions& o) {
+  const auto parse_address = [](std::string_view text) {
     return parse_host_port(text).map(&HostPort::text);
   };
-  return {"address", "HOST:PORT", "the server's gRPC port [127.0.0.1:8001]",
-          parsed(address, parse)};
-}
-
-Flag api_key_flag(std::string& key) {
-  return {"api-key",     "KEY",        "the server's key [LOCKSTEP_API_KEY]",
-          verbatim(key), Form::kValue, kApiKeyVariable};
+  const std::vector<Flag> more{
+      {"address", "HOST:PORT", "the server's gRPC port [127.0.0.1:8001]",
+       parsed(o.address, parse_address)},
+      {"api-key", "KEY", "the server's key [LOCKSTEP_API_KEY]", verbatim(o.api_key), Form::kValue,
+       kApiKeyVariable},
+      {"ssl", "", "speak TLS; each of the next three implies it", parsed(o.ssl, parse_bool),
+       Form::kSwitch},
+      {"ssl-ca-certs", "FILE", "the authorities to trust [the system's]",
+       verbatim(o.tls.authority)},
+      {"ssl-certfile", "FILE", "this client's certificate", verbatim(o.tls.certificate)},
+      {"ssl-keyfile", "FILE", "its private key", verbatim(o.tls.key)},
+  };
+  flags.insert(flags.end(), more.begin(), more.end());
+  return flags;
 }
 
 Command chat_command() {
@@ -35,22 +43,19 @@ Command chat_command() {
   std::vector<Flag> flags{
       {"message", "MESSAGE", "ask this and exit, instead of reading standard input",
        verbatim(o->message), Form::kArgument},
-      address_flag(o->address),
-      api_key_flag(o->api_key),
       {"system", "TEXT", "the system message", verbatim(o->system)},
       {"max-tokens", "N", "limits each answer", parsed(o->max_tokens, parse_int, 1, kMaxCount)},
       {"temperature", "T", "0 is greedy",
        parsed(o->temperature, parse_number, 0.0, kMaxTemperature)},
       {"seed", "N", "the same seed gives the same answer", parsed(o->seed, parse_seed)},
   };
-  return {"chat", "Talk to a running server", flags, [o] { return run_chat(*o); }};
+  return {"chat", "Talk to a running server", with_client_flags(flags, o->client),
+          [o] { return run_chat(*o); }};
 }
 
 Command bench_command() {
   const auto o = std::make_shared<BenchOptions>();
   std::vector<Flag> flags{
-      address_flag(o->address),
-      api_key_flag(o->api_key),
       {"input-len", "N", "tokens in each prompt [512]",
        parsed(o->input_len, parse_int, 1, kMaxCount)},
       {"output-len", "N", "tokens in each answer [128]",
@@ -66,19 +71,18 @@ Command bench_command() {
       {"json", "", "print one JSON object instead of a table", parsed(o->json, parse_bool),
        Form::kSwitch},
   };
-  return {"bench", "Measure a running server", flags, [o] { return run_bench(*o); }};
+  return {"bench", "Measure a running server", with_client_flags(flags, o->client),
+          [o] { return run_bench(*o); }};
 }
 
 Command status_command() {
   const auto o = std::make_shared<StatusOptions>();
   std::vector<Flag> flags{
-      address_flag(o->address),
-      api_key_flag(o->api_key),
       {"json", "", "print one JSON object instead of tables", parsed(o->json, parse_bool),
        Form::kSwitch},
   };
-  return {"status", "Show a running server's replicas and workers", flags,
-          [o] { return run_status(*o); }};
+  return {"status", "Show a running server's replicas and workers",
+          with_client_flags(flags, o->client), [o] { return run_status(*o); }};
 }
 
 Command pull_command() {

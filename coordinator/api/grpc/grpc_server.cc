@@ -1,11 +1,5 @@
 #include "coordinator/api/grpc/grpc_server.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/security/server_credentials.h>
-#include <grpcpp/server.h>
-#include <grpcpp/server_builder.h>
-
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -13,9 +7,8 @@
 #include <thread>
 #include <utility>
 
-#include "coordinator/api/generate/limits.h"
-#include "coordinator/api/grpc/inference_service.h"
-#include "coordinator/api/grpc/status_service.h"
+#include "coordinator/api/grpc/rpc_server.h"
+#include "coordinator/api/grpc/services.h"
 
 namespace lockstep {
 namespace {
@@ -24,50 +17,27 @@ using namespace std::chrono_literals;
 
 class InferenceServer final : public GrpcServer {
  public:
-  InferenceServer(Generator& generator, const Options& options)
-      : generator_(generator), service_(generator, options.api_keys) {
-    if (options.cluster_status) status_.emplace(options.cluster_status, options.api_keys);
-  }
-
-  ~InferenceServer() override {
-    if (!server_) return;
-    watcher_.request_stop();
-    watcher_.join();
-    generator_.observe_readiness({});
-    server_->Shutdown(std::chrono::system_clock::now() + 200ms);
-  }
-
-  Status listen(const std::string& target) {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc::ServerBuilder builder;
-    // With SO_REUSEPORT, a second server on this port would silently take half of the calls.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    // Pings find clients that vanished without closing, and clients may send their own.
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 240'000);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
-    builder.SetMaxReceiveMessageSize(static_cast<int>(kMaxRequestBytes));
-    builder.AddListeningPort(target, grpc::InsecureServerCredentials(), &port_);
-    builder.RegisterService(&service_);
-    if (status_) builder.RegisterService(&*status_);
-    server_ = builder.BuildAndStart();
-    if (!server_) return unavailable("cannot listen for gRPC on {}: is the port in use?", target);
+  // The health of `followers` follows the generator's readiness.
+  InferenceServer(Generator& generator, std::unique_ptr<RpcServer> server,
+                  std::vector<std::string> followers)
+      : generator_(generator), server_(std::move(server)), followers_(std::move(followers)) {
     publish(false);
     generator_.observe_readiness([this](bool ready) { publish(ready); });
     watcher_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
-    return {};
   }
 
-  int port() const override { return port_; }
+  ~InferenceServer() override {
+    watcher_.request_stop();
+    watcher_.join();
+    generator_.observe_readiness({});
+  }
+
+  int port() const override { return server_->port(); }
 
  private:
   void publish(bool ready) {
     if (std::exchange(published_, ready) == ready) return;
-    for (const char* name : {"", v1::Inference::service_full_name()}) {
-      server_->GetHealthCheckService()->SetServingStatus(name, ready);
-    }
+    for (const std::string& name : followers_) server_->set_health(name, ready);
   }
 
   // Looks regularly, so that health follows the cluster when nobody else does.
@@ -75,16 +45,16 @@ class InferenceServer final : public GrpcServer {
     std::mutex mutex;
     std::condition_variable_any stopped;
     std::unique_lock lock(mutex);
-    while (!stopped.wait_for(lock, stop, 50ms, [&] { return stop.stop_requested(); })) {
+    const auto stopping = [&] { return stop.stop_requested(); };
+    for (uint64_t look = 0; !stopped.wait_for(lock, stop, 50ms, stopping); ++look) {
       generator_.view();
+      if (look % 20 == 0) server_->check_time();
     }
   }
 
   Generator& generator_;
-  InferenceService service_;
-  std::optional<StatusService> status_;
-  std::unique_ptr<grpc::Server> server_;
-  int port_ = 0;
+  const std::unique_ptr<RpcServer> server_;
+  const std::vector<std::string> followers_;
   std::optional<bool> published_;
   std::jthread watcher_;
 };
@@ -93,11 +63,17 @@ class InferenceServer final : public GrpcServer {
 
 Result<std::unique_ptr<GrpcServer>> GrpcServer::start(const Options& options,
                                                       Generator& generator) {
-  const bool ipv6 = options.address.find(':') != std::string::npos;
-  auto server = std::make_unique<InferenceServer>(generator, options);
-  LS_TRY(server->listen(ipv6 ? fmt::format("[{}]:{}", options.address, options.port)
-                             : fmt::format("{}:{}", options.address, options.port)));
-  return server;
+  std::vector<RpcService> services{inference_service(generator), kserve_service(generator)};
+  std::vector<std::string> followers{"", services[0].name, services[1].name};
+  if (options.cluster_status) services.push_back(status_service(options.cluster_status));
+  const RpcServer::Options port{
+      .address = options.address,
+      .port = options.port,
+      .api_keys = options.api_keys,
+      .tls = options.tls,
+      .limits = {.connections = options.max_connections, .request_time = options.receive_timeout}};
+  LS_ASSIGN(auto server, RpcServer::start(port, std::move(services)));
+  return std::make_unique<InferenceServer>(generator, std::move(server), std::move(followers));
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <string>
@@ -23,7 +24,8 @@ class GrpcServer {
     // Contents, not paths. With a certificate the port speaks only TLS; with an authority too, it
     // admits only clients whose certificates that signed.
     TlsFiles tls;
-    int max_connections = 4096;
+    int max_connections = 8192;
+    std::chrono::milliseconds receive_timeout = std::chrono::seconds(60);
   };
 
   // `generator` must outlive the server.

@@ -1,204 +1,91 @@
-#include "coordinator/api/grpc/inference_service.h"
-
 #include <memory>
 #include <optional>
 #include <utility>
 
-#include "coordinator/api/generate/api_key.h"
-#include "coordinator/api/generate/characters.h"
 #include "coordinator/api/grpc/messages.h"
+#include "coordinator/api/grpc/response_cutter.h"
+#include "coordinator/api/grpc/services.h"
+#include "coordinator/api/grpc/unary.h"
 
 namespace lockstep {
 namespace {
 
-grpc::StatusCode code_of(ErrorCode code) {
-  switch (code) {
-    case ErrorCode::kInvalid:
-      return grpc::StatusCode::INVALID_ARGUMENT;
-    case ErrorCode::kNotFound:
-      return grpc::StatusCode::NOT_FOUND;
-    case ErrorCode::kDenied:
-      return grpc::StatusCode::UNAUTHENTICATED;
-    case ErrorCode::kExhausted:
-      return grpc::StatusCode::RESOURCE_EXHAUSTED;
-    case ErrorCode::kUnavailable:
-      return grpc::StatusCode::UNAVAILABLE;
-    case ErrorCode::kInternal:
-      break;
-  }
-  return grpc::StatusCode::INTERNAL;
-}
-
-// The message travels in metadata, of which clients take only 8 KB.
-grpc::Status status_of(const Error& error) {
-  return {code_of(error.code), std::string(shortened(error.message, 1024))};
-}
-
-grpc::Status status_of(const Status& status) {
-  return status ? grpc::Status::OK : status_of(status.error());
-}
-
-// One Generate or Chat call. Every event hops to the relay thread, so it needs no lock, and the
-// cluster's threads never serialise or send.
-class Stream final : public InferenceService::StreamReactor {
+// One Generate or Chat call.
+template <class In>
+class AnswerStream final : public Responder {
  public:
-  // It keeps itself until gRPC is done with it.
-  static Stream* create(TaskPool& relay) {
-    auto stream = std::make_shared<Stream>(relay);
-    stream->self_ = stream;
-    return stream.get();
+  static RpcMethod method(std::string name, Generator& generator) {
+    return {std::move(name), &In::default_instance(), [&generator](Wake wake) {
+              return std::make_unique<AnswerStream>(generator, std::move(wake));
+            }};
   }
 
-  explicit Stream(TaskPool& relay) : relay_(relay) {}
+  AnswerStream(Generator& generator, Wake wake) : generator_(generator), wake_(std::move(wake)) {}
 
-  void start(Generator& generator, size_t bytes, Generator::Reader read) {
-    relay_.post([this, &generator, bytes, read = std::move(read)]() mutable {
-      generation_ =
-          generator.start(bytes, std::move(read), [&relay = relay_, weak = std::weak_ptr(self_)] {
-            relay.post([weak] {
-              if (const auto self = weak.lock()) self->advance();
-            });
-          });
-    });
+  void add(RpcRequest request) override {
+    continuous_usage_ = request.as<In>().options().continuous_usage_stats();
+    generation_ = generator_.start(
+        request.bytes, [request] { return read_message(request.as<In>()); }, wake_);
   }
 
-  void refuse(const Error& error) {
-    relay_.post([this, error] { finish(status_of(error)); });
-  }
-
-  // OnDone() is the last of these, and the relay keeps their order, so `this` is alive in each.
-  void OnWriteDone(bool ok) override {
-    relay_.post([this, ok] {
-      writing_ = false;
-      if (!ok) abandon();
-      advance();
-    });
-  }
-
-  void OnCancel() override {
-    relay_.post([this] {
-      abandon();
-      advance();
-    });
-  }
-
-  void OnDone() override {
-    relay_.post([this] { const auto last_owner = std::move(self_); });
-  }
-
- private:
-  void abandon() {
-    abandoned_ = true;
-    generation_.reset();
-  }
-
-  void advance() {
-    if (finished_ || writing_) return;
-    if (abandoned_) return finish(grpc::Status::CANCELLED);
+  Result<const ProtoMessage*> next() override {
     while (!cutter_ || cutter_->done()) {
-      if (cutter_ && cutter_->progress().last) {
-        const std::optional<Error>& error = cutter_->progress().error;
-        return finish(error ? status_of(*error) : grpc::Status::OK);
-      }
+      if (idle() && cutter_->progress().error) return Failure(*cutter_->progress().error);
+      if (idle() || !generation_) return nullptr;
       std::optional<AnswerProgress> progress = generation_->take();
-      if (!progress) return;
+      if (!progress) return nullptr;
       const bool opens_stream = !cutter_;
-      cutter_.emplace(std::move(*progress), opens_stream);
+      cutter_.emplace(std::move(*progress), opens_stream, continuous_usage_);
     }
     cutter_->next(message_);
-    writing_ = true;
-    StartWrite(&message_);
+    return &message_;
   }
 
-  void finish(const grpc::Status& status) {
-    finished_ = true;
-    Finish(status);
-  }
+  bool idle() const override { return cutter_ && cutter_->done() && cutter_->progress().last; }
 
-  TaskPool& relay_;
-  std::shared_ptr<Stream> self_;
+ private:
+  Generator& generator_;
+  const Wake wake_;
+  bool continuous_usage_ = false;
   std::shared_ptr<Generation> generation_;
   std::optional<ResponseCutter> cutter_;
   v1::GenerateResponse message_;
-  bool writing_ = false;
-  bool abandoned_ = false;  // the client is gone
-  bool finished_ = false;
 };
 
-}  // namespace
-
-InferenceService::InferenceService(Generator& generator, ApiKeys api_keys)
-    : generator_(generator), api_keys_(std::move(api_keys)) {}
-
-template <class Message>
-InferenceService::StreamReactor* InferenceService::stream(const Context& context,
-                                                          const Message& request) {
-  Stream* stream = Stream::create(relay_);
-  if (const Status admitted = authorize(context); !admitted) {
-    stream->refuse(admitted.error());
-    return stream;
-  }
-  // A copy, since a cancelled call's message may be gone before the pool reads it.
-  stream->start(generator_, request.ByteSizeLong(),
-                [copy = std::make_shared<const Message>(request)] { return read_message(*copy); });
-  return stream;
-}
-
-InferenceService::StreamReactor* InferenceService::Generate(Context* context,
-                                                            const v1::GenerateRequest* request) {
-  return stream(*context, *request);
-}
-
-InferenceService::StreamReactor* InferenceService::Chat(Context* context,
-                                                        const v1::ChatRequest* request) {
-  return stream(*context, *request);
-}
-
-grpc::ServerUnaryReactor* InferenceService::Tokenize(Context* context,
-                                                     const v1::TokenizeRequest* request,
-                                                     v1::TokenizeResponse* response) {
-  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  Status queued = authorize(*context);
-  if (queued) {
-    queued = generator_.enqueue(request->text().size(), [=, this] {
-      reactor->Finish(context->IsCancelled() ? grpc::Status::CANCELLED
-                                             : status_of(tokenize(*request, *response)));
-    });
-  }
-  if (!queued) reactor->Finish(status_of(queued));
-  return reactor;
-}
-
-grpc::ServerUnaryReactor* InferenceService::ModelInfo(Context* context,
-                                                      const v1::ModelInfoRequest* request,
-                                                      v1::ModelInfoResponse* response) {
-  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  const Status admitted = authorize(*context);
-  reactor->Finish(status_of(admitted ? describe(*request, *response) : admitted));
-  return reactor;
-}
-
-Status InferenceService::authorize(const Context& context) const {
-  const auto& metadata = context.client_metadata();
-  const auto found = metadata.find("authorization");
-  if (found == metadata.end()) return check_api_key(api_keys_, {});
-  return check_api_key(api_keys_, {found->second.data(), found->second.size()});
-}
-
-Status InferenceService::tokenize(const v1::TokenizeRequest& request,
-                                  v1::TokenizeResponse& response) const {
-  LS_ASSIGN(const Serving serving, generator_.serving(request.model()));
-  const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
-  LS_ASSIGN(const auto ids, serving.model->encode(request.text(), add_special));
-  response.mutable_token_ids()->Add(ids.begin(), ids.end());
+Status tokenize(const Generator& generator, const v1::TokenizeRequest& request,
+                v1::TokenizeResponse& response) {
+  LS_ASSIGN(const Serving serving, generator.serving(request.model()));
+  LS_ASSIGN(const GenerationRequest asked, read_message(request));
+  LS_ASSIGN(const TokenizedPrompt prompt,
+            serving.model->tokenize(asked.prompts.front(), asked.options.add_special_tokens));
+  response.mutable_token_ids()->Add(prompt.ids.begin(), prompt.ids.end());
   return {};
 }
 
-Status InferenceService::describe(const v1::ModelInfoRequest& request,
-                                  v1::ModelInfoResponse& response) const {
-  LS_ASSIGN(const Serving serving, generator_.serving(request.model()));
+Status detokenize(const Generator& generator, const v1::DetokenizeRequest& request,
+                  v1::DetokenizeResponse& response) {
+  LS_ASSIGN(const Serving serving, generator.serving(request.model()));
+  const std::span<const TokenId> ids(request.token_ids().data(), request.token_ids().size());
+  LS_TRY(serving.model->check_ids(ids, "token_ids"));
+  LS_ASSIGN(*response.mutable_text(),
+            serving.model->detokenize(ids, request.skip_special_tokens()));
+  return {};
+}
+
+void write_defaults(const SamplingDefaults& defaults, v1::GenerationOptions& out) {
+  out.set_temperature(static_cast<float>(defaults.temperature));
+  out.set_top_k(std::max(defaults.top_k, 0));
+  out.set_top_p(static_cast<float>(defaults.top_p));
+  out.set_min_p(static_cast<float>(defaults.min_p));
+  out.set_repetition_penalty(static_cast<float>(defaults.repetition_penalty));
+  if (defaults.max_tokens > 0) out.set_max_tokens(defaults.max_tokens);
+}
+
+Status describe(const Generator& generator, const v1::ModelInfoRequest& request,
+                v1::ModelInfoResponse& response) {
+  LS_ASSIGN(const Serving serving, generator.serving(request.model()));
   const ServedModel& model = *serving.model;
-  response.set_model(generator_.model_name());
+  response.set_model(generator.model_name());
   response.set_model_type(model.type());
   response.set_vocab_size(model.vocab_size());
   response.set_max_model_len(serving.max_model_len);
@@ -206,7 +93,22 @@ Status InferenceService::describe(const v1::ModelInfoRequest& request,
   response.set_has_tokenizer(model.tokenizer() != nullptr);
   response.set_has_chat_template(model.has_chat_template());
   response.set_system_fingerprint(serving.fingerprint);
+  write_defaults(model.sampling_defaults(), *response.mutable_defaults());
   return {};
+}
+
+}  // namespace
+
+RpcService inference_service(Generator& generator) {
+  return {"lockstep.v1.Inference",
+          {AnswerStream<v1::GenerateRequest>::method("Generate", generator),
+           AnswerStream<v1::ChatRequest>::method("Chat", generator),
+           unary_method<v1::TokenizeRequest, v1::TokenizeResponse>(
+               "Tokenize", std::bind_front(tokenize, std::cref(generator)), &generator),
+           unary_method<v1::DetokenizeRequest, v1::DetokenizeResponse>(
+               "Detokenize", std::bind_front(detokenize, std::cref(generator)), &generator),
+           unary_method<v1::ModelInfoRequest, v1::ModelInfoResponse>(
+               "ModelInfo", std::bind_front(describe, std::cref(generator)))}};
 }
 
 }  // namespace lockstep

@@ -1,8 +1,8 @@
-#include "coordinator/api/grpc/status_service.h"
-
 #include <utility>
 
-#include "coordinator/api/generate/api_key.h"
+#include "coordinator/api/grpc/services.h"
+#include "coordinator/api/grpc/unary.h"
+#include "lockstep/v1/cluster_status.pb.h"
 
 namespace lockstep {
 namespace {
@@ -65,27 +65,16 @@ void write(const ClusterStatus& status, v1::StatusResponse& out) {
   }
 }
 
-std::string_view authorization_of(const grpc::CallbackServerContext& context) {
-  const auto found = context.client_metadata().find("authorization");
-  if (found == context.client_metadata().end()) return {};
-  return {found->second.data(), found->second.size()};
-}
-
 }  // namespace
 
-StatusService::StatusService(std::function<ClusterStatus()> source, ApiKeys api_keys)
-    : source_(std::move(source)), api_keys_(std::move(api_keys)) {}
-
-grpc::ServerUnaryReactor* StatusService::Status(grpc::CallbackServerContext* context,
-                                                const v1::StatusRequest*,
-                                                v1::StatusResponse* response) {
-  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  const auto admitted = check_api_key(api_keys_, authorization_of(*context));
-  if (admitted) write(source_(), *response);
-  reactor->Finish(admitted
-                      ? grpc::Status::OK
-                      : grpc::Status(grpc::StatusCode::UNAUTHENTICATED, admitted.error().message));
-  return reactor;
+RpcService status_service(std::function<ClusterStatus()> source) {
+  const auto answer = [source = std::move(source)](const v1::StatusRequest&,
+                                                   v1::StatusResponse& out) {
+    write(source(), out);
+    return Status();
+  };
+  return {"lockstep.v1.Cluster",
+          {unary_method<v1::StatusRequest, v1::StatusResponse>("Status", answer)}};
 }
 
 }  // namespace lockstep

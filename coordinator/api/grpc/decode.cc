@@ -1,0 +1,79 @@
+#include "coordinator/api/grpc/decode.h"
+
+#include <google/protobuf/descriptor.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/gzip_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include <google/protobuf/wire_format_lite.h>
+
+#include "coordinator/api/generate/limits.h"
+
+namespace lockstep {
+namespace {
+
+namespace pb = google::protobuf;
+using Wire = pb::internal::WireFormatLite;
+
+// gRPC does not pass on its flag. No plain request begins like these: as a tag, gzip's first byte
+// is invalid, and zlib's would be a number in field 15.
+bool is_compressed(std::string_view bytes) {
+  return bytes.starts_with('\x1f') || bytes.starts_with('\x78');
+}
+
+Result<std::string> decompress(std::string_view bytes) {
+  pb::io::ArrayInputStream source(bytes.data(), static_cast<int>(bytes.size()));
+  pb::io::GzipInputStream stream(&source);
+  std::string plain;
+  const void* data = nullptr;
+  for (int size = 0; stream.Next(&data, &size);) {
+    if (plain.size() + size > kMaxRequestBytes) {
+      return exhausted("uncompressed, the request is larger than {} bytes", kMaxRequestBytes);
+    }
+    plain.append(static_cast<const char*>(data), size);
+  }
+  if (stream.ZlibErrorCode() != Z_STREAM_END) return invalid("the request does not decompress");
+  return plain;
+}
+
+// False if the message is malformed, or `fields` has passed its limit. No request's type holds
+// itself, which bounds the depth.
+bool count_fields(pb::io::CodedInputStream& input, const pb::Descriptor& type, int& fields) {
+  while (const uint32_t tag = input.ReadTag()) {
+    const Wire::WireType wire = Wire::GetTagWireType(tag);
+    if (++fields > kMaxMessageFields || wire == Wire::WIRETYPE_START_GROUP) return false;
+    const pb::FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
+    if (field && field->message_type() && wire == Wire::WIRETYPE_LENGTH_DELIMITED) {
+      const auto outer = input.ReadLengthAndPushLimit();
+      if (!count_fields(input, *field->message_type(), fields)) return false;
+      input.PopLimit(outer);
+    } else if (!Wire::SkipField(&input, tag)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+Result<RpcRequest> parse(std::string_view bytes, const ProtoMessage& type) {
+  const auto size = static_cast<int>(bytes.size());
+  pb::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()), size);
+  int fields = 0;
+  const bool counted = count_fields(input, *type.GetDescriptor(), fields);
+  if (fields > kMaxMessageFields) {
+    return exhausted("the request has more than {} fields", kMaxMessageFields);
+  }
+  const std::shared_ptr<ProtoMessage> message(type.New());
+  if (!counted || !message->ParseFromArray(bytes.data(), size)) {
+    return invalid("the request is not a {} with its strings in UTF-8", type.GetTypeName());
+  }
+  return RpcRequest{message, bytes.size()};
+}
+
+}  // namespace
+
+Result<RpcRequest> decode_request(std::string_view bytes, const ProtoMessage& type) {
+  if (!is_compressed(bytes)) return parse(bytes, type);
+  LS_ASSIGN(const std::string plain, decompress(bytes));
+  return parse(plain, type);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "coordinator/api/grpc/responder.h"
+
+namespace lockstep {
+
+// Two bytes on the wire can become a hundred in memory. A packed list of numbers is one field.
+inline constexpr int kMaxMessageFields = 1 << 20;
+
+// Parses a message like `type`, which may be compressed by gzip or deflate.
+Result<RpcRequest> decode_request(std::string_view bytes, const ProtoMessage& type);
+
+}  // namespace lockstep

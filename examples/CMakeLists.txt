@@ -1,0 +1,2 @@
+add_executable(chat_example chat.cc)
+target_link_libraries(chat_example PRIVATE lockstep_options proto_inference)
