@@ -4,6 +4,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Protobuf MODULE REQUIRED)
 find_package(CURL MODULE REQUIRED)
 find_package(OpenSSL MODULE REQUIRED)
+find_package(ZLIB REQUIRED)
 
 find_package(Boost 1.81 CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)

@@ -2,9 +2,11 @@
 
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/io/gzip_stream.h>
-#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include <array>
 
 #include "coordinator/api/generate/limits.h"
 
@@ -21,17 +23,26 @@ bool is_compressed(std::string_view bytes) {
 }
 
 Result<std::string> decompress(std::string_view bytes) {
-  pb::io::ArrayInputStream source(bytes.data(), static_cast<int>(bytes.size()));
-  pb::io::GzipInputStream stream(&source);
+  constexpr int kEitherHeader = 32;
+  z_stream stream{.next_in = reinterpret_cast<const Bytef*>(bytes.data()),
+                  .avail_in = static_cast<uInt>(bytes.size())};
+  if (inflateInit2(&stream, MAX_WBITS + kEitherHeader) != Z_OK) return exhausted("out of memory");
   std::string plain;
-  const void* data = nullptr;
-  for (int size = 0; stream.Next(&data, &size);) {
-    if (plain.size() + size > kMaxRequestBytes) {
-      return exhausted("uncompressed, the request is larger than {} bytes", kMaxRequestBytes);
-    }
-    plain.append(static_cast<const char*>(data), size);
+  int state = Z_OK;
+  while (state == Z_OK && plain.size() <= kMaxRequestBytes) {
+    std::array<char, 16384> piece;
+    stream.next_out = reinterpret_cast<Bytef*>(piece.data());
+    stream.avail_out = piece.size();
+    state = inflate(&stream, Z_NO_FLUSH);
+    plain.append(piece.data(), piece.size() - stream.avail_out);
   }
-  if (stream.ZlibErrorCode() != Z_STREAM_END) return invalid("the request does not decompress");
+  inflateEnd(&stream);
+  if (plain.size() > kMaxRequestBytes) {
+    return exhausted("uncompressed, the request is larger than {} bytes", kMaxRequestBytes);
+  }
+  if (state != Z_STREAM_END || stream.avail_in > 0) {
+    return invalid("the request does not decompress");
+  }
   return plain;
 }
 
