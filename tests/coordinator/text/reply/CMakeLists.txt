@@ -1,0 +1,1 @@
+lockstep_test(reply_parser_test coordinator_text nlohmann_json::nlohmann_json)
