@@ -28,8 +28,9 @@ std::optional<CharSet> named_class(char32_t letter) {
                      {0x3000, 0x3000}, {0xFEFF, 0xFEFF}};
     case 'D':
     case 'W':
-    case 'S':
       return ~*named_class(letter - 'A' + 'a');
+    case 'S':  // less what only Python counts as a space
+      return ~(*named_class('s') | CharSet{{0x1C, 0x1F}, {0x85, 0x85}});
     default:
       return std::nullopt;
   }
@@ -194,6 +195,8 @@ Result<std::optional<Count>> Scanner::quantifier() {
   if (std::max(least, most) > kMaxCount) {
     return fail(fmt::format("a count is over the limit of {}", kMaxCount));
   }
+  turns_ += std::min(std::max(least, most).value_or(0), kUnrolledTurns);
+  if (turns_ > kMaxTurns) return fail(fmt::format("counts add up to over {}", kMaxTurns));
   if (most && most < least) return fail("a count's bounds are out of order");
   return Count{least.value_or(0), most};
 }

@@ -76,6 +76,7 @@ class Scanner {
 
   std::u32string text_;
   size_t position_ = 0;
+  int turns_ = 0;
 };
 
 }  // namespace lockstep::grammar

@@ -24,10 +24,16 @@ struct Compiled {
 
 namespace {
 
+// Accepting takes few steps unless the grammar is ambiguous, and then they are slow ones.
+constexpr int kAcceptStepPrice = 10;
+
 // It is told of no stop ids, since each request has its own.
 xgrammar::TokenizerInfo describe(const TokenBytes& tokens, int vocab_size) {
   TokenBytes fitted = tokens;
   fitted.resize(vocab_size);
+  for (std::string& token : fitted) {
+    if (token.find(kEndByte) != std::string::npos) token.clear();
+  }
   return {fitted, xgrammar::VocabType::RAW, vocab_size, std::vector<int32_t>{}};
 }
 
@@ -105,8 +111,20 @@ std::shared_ptr<const Compiled> Compiler::find(const std::string& grammar) {
 }
 
 struct Matcher::State {
-  void follow(const std::function<void()>& work) {
-    if (health) health = run_within(budget, "follow", work);
+  void follow(const std::function<void()>& work, int step_price = 1) {
+    if (!health) return;
+    int64_t steps = budget / step_price;
+    health = run_within(steps, "follow", work);
+    budget = steps * step_price;
+  }
+
+  void look_for_end() {
+    complete = false;
+    follow([&] {
+      if (!matcher->AcceptString({kEndByte})) return;
+      complete = matcher->IsCompleted();
+      matcher->Rollback(1);
+    });
   }
 
   // Brings `next` up to date, at most once for each token, so that asking costs no more steps.
@@ -128,6 +146,7 @@ struct Matcher::State {
   std::optional<xgrammar::GrammarMatcher> matcher;
   std::vector<uint32_t> next;  // the tokens that may follow, but for stop ids
   bool looked = false;
+  bool complete = false;
   bool stopped = false;
   int64_t budget = kMaxMatchSteps;
   Status health;
@@ -141,6 +160,7 @@ Matcher::Matcher(std::shared_ptr<const Compiled> grammar, std::vector<TokenId> s
   std::erase_if(s.stop_ids, [&](TokenId id) { return id < 0 || id >= s.vocab_size; });
   s.next.resize(mask_words(s.vocab_size));
   s.follow([&] { s.matcher.emplace(grammar->grammar); });
+  s.look_for_end();
 }
 
 Matcher::Matcher(Matcher&&) noexcept = default;
@@ -155,10 +175,11 @@ bool Matcher::accept(TokenId token) {
     return s.stopped;
   }
   bool accepted = false;
-  s.follow([&] { accepted = s.matcher->AcceptToken(token); });
+  s.follow([&] { accepted = s.matcher->AcceptToken(token); }, kAcceptStepPrice);
   if (accepted) {
     s.looked = false;
     s.budget = std::min(s.budget + kMatchStepsPerToken, kMaxMatchSteps);
+    s.look_for_end();
   }
   // A token that spent the budget was not refused. The next mask gives the true cause.
   return accepted || !s.health;
@@ -179,7 +200,7 @@ Status Matcher::fill(std::span<uint32_t> mask) {
   return {};
 }
 
-bool Matcher::may_end() const { return state_->health && state_->matcher->IsCompleted(); }
+bool Matcher::may_end() const { return state_->health && state_->complete; }
 
 bool Matcher::finished() {
   if (state_->stopped) return true;

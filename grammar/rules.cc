@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "grammar/library.h"
 #include "grammar/limits.h"
 
 namespace lockstep::grammar {
@@ -64,6 +65,7 @@ Term Rules::one_of(std::vector<Term> alternatives) {
   if (alternatives.size() == 1) return std::move(alternatives.front());
   std::string key;
   for (const Term& term : alternatives) key += term.ebnf + "|";
+  drafted_bytes_ += key.size();
   const auto [entry, added] = shared_.try_emplace(std::move(key));
   if (added) {
     entry->second = declare();
@@ -89,7 +91,8 @@ Term Rules::repeat(const Term& term, Count count) {
   return once;
 }
 
-Term Rules::repeat(const CharSet& set, Count count) {
+Term Rules::repeat(const CharSet& characters, Count count) {
+  const CharSet set = characters - CharSet::of(kEndByte);
   if (set.empty()) return repeat(one_of({}), count);
   if (count.most == 0) return {};
   if (set.single() && count.least == 1 && count.most == 1)
@@ -98,8 +101,8 @@ Term Rules::repeat(const CharSet& set, Count count) {
   if (count.least == 1 && !count.most) return {listed + " " + listed + "*"};
   // XGrammar unrolls a count, at a pass over the tokens for each turn, unless the class is negated
   // and a literal follows that it excludes.
-  constexpr int kFewTurns = 4;
-  if (count.most.value_or(count.least) <= kFewTurns) return {listed + spell(count)};
+  const int few_turns = set.runs().back().last < 128 ? 4 : 1;
+  if (count.most.value_or(count.least) <= few_turns) return {listed + spell(count)};
   return {"[^" + spell(~set) + "\\ud800-\\udfff]" + spell(count)};
 }
 
@@ -120,6 +123,9 @@ Term Rules::text_without(const std::vector<std::string>& markers) {
 Status Rules::check_size() const {
   if (rules_.size() > kMaxRules) return invalid("the grammar has over {} rules", kMaxRules);
   if (bytes_ > kMaxGrammarBytes) return invalid("the grammar has over {} bytes", kMaxGrammarBytes);
+  if (drafted_bytes_ > kMaxDraftedBytes) {
+    return invalid("the grammar has over {} bytes before its parts are shared", kMaxDraftedBytes);
+  }
   return {};
 }
 
@@ -154,7 +160,7 @@ std::vector<bool> Rules::completable() const {
 Result<std::string> Rules::print(const Term& root) const {
   Rules whole = *this;
   const Term start = whole.declare();
-  whole.define(start, {root});
+  whole.define(start, {root + exactly({&kEndByte, 1})});
   LS_TRY(whole.check_size());
   const std::vector<bool> live = whole.completable();
   if (!live.back()) return invalid("no output can satisfy it");

@@ -30,7 +30,7 @@ class Rules {
 
   Term one_of(std::vector<Term> alternatives);
   Term repeat(const Term& term, Count count);
-  Term repeat(const CharSet& set, Count count);
+  Term repeat(const CharSet& characters, Count count);
   Term character(const CharSet& set) { return repeat(set, {1, 1}); }
   Term text_without(const std::vector<std::string>& markers);
 
@@ -45,6 +45,7 @@ class Rules {
   std::vector<std::vector<Term>> rules_;  // the alternatives of each
   std::map<std::string, Term> shared_;    // by their text: each rule costs a pass over the tokens
   size_t bytes_ = 0;
+  size_t drafted_bytes_ = 0;
 };
 
 }  // namespace lockstep::grammar

@@ -142,10 +142,12 @@ Result<Term> Scalars::string(const StringLimits& limits) {
   return shared(quote + write_pattern(rules_, *pattern, {needs_escape(), true}) + quote);
 }
 
-Result<Term> Scalars::bare_string(const StringLimits& limits, const std::string& marker) {
+Result<Term> Scalars::bare_string(const StringLimits& limits, const std::string& closing) {
   LS_ASSIGN(const std::optional<Pattern> pattern, pattern_of(limits));
-  LS_ASSIGN(const std::u32string characters, decode_utf8(marker));
-  const CharSet opening = CharSet::of(characters.front());
+  const size_t start = closing.find_first_not_of(" \n");
+  const std::string marker = closing.substr(start, closing.find_last_not_of(" \n") + 1 - start);
+  const CharSet opening =
+      CharSet::of(decode_utf8(closing)->front()) | CharSet::of(decode_utf8(marker)->front());
   const Count length = limits.length;
   if (pattern) return write_pattern(rules_, *pattern, {opening});
   if (length.most && length.least > *length.most) return rules_.one_of({});

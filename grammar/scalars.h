@@ -29,8 +29,8 @@ class Scalars {
   explicit Scalars(Rules& rules);
 
   Result<Term> string(const StringLimits& limits);
-  // With no quotes or escapes. It does not hold `marker`, which will follow it.
-  Result<Term> bare_string(const StringLimits& limits, const std::string& marker);
+  // With no quotes or escapes. `closing` will follow it: a marker, perhaps between spaces.
+  Result<Term> bare_string(const StringLimits& limits, const std::string& closing);
   Result<Term> number(const NumberLimits& limits);
 
  private:

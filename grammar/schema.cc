@@ -260,7 +260,7 @@ class SchemaWriter {
                     count.least == 0);
   }
 
-  Result<Term> tagged_value(const Schemas& schemas, const std::string& marker) {
+  Result<Term> tagged_value(const Schemas& schemas, const std::string& closing) {
     LS_ASSIGN(const std::vector<Clause> clauses, reader_.clauses(schemas));
     std::vector<Term> ways;
     for (const Clause& clause : clauses) {
@@ -273,27 +273,25 @@ class SchemaWriter {
       LS_TRY(add_ways(clause, types & ~kString, ways));
       if (!(types & kString)) continue;
       LS_ASSIGN(const StringLimits limits, clause.string_limits());
-      LS_ASSIGN(Term bare, scalars_.bare_string(limits, marker));
+      LS_ASSIGN(Term bare, scalars_.bare_string(limits, closing));
       ways.push_back(std::move(bare));
     }
     return rules_.one_of(std::move(ways));
   }
 
   Result<Term> tagged_object(const Clause& clause, const ArgumentTags& tags) {
-    const std::string marker =
-        tags.after_value.substr(0, tags.after_value.find_last_not_of(" \n") + 1);
     LS_ASSIGN(const std::vector<Member> members, members_of(clause));
     LS_TRY(check_members(clause, members));
     std::vector<Term> written;
     for (const Member& member : members) {
       property_ = member.name;
-      LS_ASSIGN(const Term its_value, tagged_value(clause.property(member.name), marker));
+      LS_ASSIGN(const Term its_value, tagged_value(clause.property(member.name), tags.after_value));
       written.push_back(exactly(tags.before_key + member.name + tags.before_value) + its_value +
                         exactly(tags.after_value));
     }
     Term some = in_order(members, written, {});
     if (is_map(clause, members) && !clause.has("propertyNames")) {
-      LS_ASSIGN(const Term any, tagged_value(clause.all("additionalProperties"), marker));
+      LS_ASSIGN(const Term any, tagged_value(clause.all("additionalProperties"), tags.after_value));
       const Term key = rules_.repeat(CharSet{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}, {1});
       const Term member = exactly(tags.before_key) + key + exactly(tags.before_value) + any +
                           exactly(tags.after_value);

@@ -171,8 +171,8 @@ Result<size_t> SchemaReader::weigh(const Json& schema) {
     if (!keyword.accepts) return invalid("'{}' is not supported", name);
     if (!keyword.accepts(value)) return invalid("'{}' must be {}", name, keyword.wanted);
     if (!keyword.plain) continue;
-    const bool literal =
-        name == "enum" || name == "const" || name == "pattern" || name == "required";
+    const bool literal = name == "enum" || name == "const" || name == "required";
+    if (name == "pattern") weight += value.get_ref<const std::string&>().size();
     // Each listed value is checked against the schema's other members.
     weight += literal ? size_of(value) * (1 + schema.size() / 8) : 1 + value.size();
   }

@@ -1,6 +1,8 @@
 #include "grammar/shape.h"
 
 #include <algorithm>
+#include <map>
+#include <tuple>
 #include <utility>
 
 #include "grammar/ebnf.h"
@@ -29,6 +31,16 @@ class ShapeWriter {
  private:
   Result<Term> write(const Shape& shape) {
     LS_TRY(rules_.check_size());
+    if (shape.source.empty()) return write_new(shape);
+    // Parallel calls name each tool twice.
+    const auto [entry, added] = written_.try_emplace({shape.kind, shape.source, shape.markers});
+    if (added) {
+      LS_ASSIGN(entry->second, write_new(shape));
+    }
+    return entry->second;
+  }
+
+  Result<Term> write_new(const Shape& shape) {
     LS_TRY(check_texts(shape));
     switch (shape.kind) {
       case Kind::kLiteral:
@@ -92,6 +104,7 @@ class ShapeWriter {
 
   Rules rules_;
   Scalars scalars_{rules_};
+  std::map<std::tuple<Kind, std::string_view, std::vector<std::string>>, Term> written_;
   size_t source_bytes_ = 0;
 };
 

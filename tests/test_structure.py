@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PRODUCT = ["base", "checkpoint", "cli", "coordinator", "kernels", "proto", "system", "worker"]
+PRODUCT = "base checkpoint cli coordinator grammar kernels proto system worker".split()
 PURE = ["base", "coordinator/core", "kernels/plan", "worker/member", "worker/schedule"]
 
 
@@ -29,6 +29,7 @@ def includers(folders, pattern):
     [
         (["coordinator"], "worker/"),
         (["worker", "kernels", "checkpoint"], "coordinator/"),
+        (["grammar"], "coordinator/|worker/"),
         (["kernels"], "worker/|checkpoint/"),
         (PURE, "system/|thread>|mutex>|fstream>|unistd|sys/"),
     ],
@@ -41,6 +42,12 @@ def test_cuda_headers_stay_with_kernels_and_transports():
     files = includers(PRODUCT, r"cuda[._]|cublas|nccl\.h|cub/")
     assert files
     assert [file for file in files if not file.startswith(("kernels/cuda/", "worker/comm/"))] == []
+
+
+def test_xgrammar_stays_in_its_folder():
+    files = includers(PRODUCT, "xgrammar/|dlpack/")
+    assert files
+    assert [file for file in files if not re.fullmatch(r"grammar/\w+\.cc", file)] == []
 
 
 def defined_types(text):

@@ -1,0 +1,1 @@
+lockstep_test(grammar_test grammar nlohmann_json::nlohmann_json)
