@@ -59,7 +59,7 @@ Result<VerifyAnswer> ask(InferenceClient& client, const VerifyQuestion& question
 
 Result<std::vector<VerifyAnswer>> ask_together(const std::string& address,
                                                std::span<const VerifyQuestion> questions) {
-  LS_ASSIGN(const auto client, InferenceClient::create(address, ""));
+  LS_ASSIGN(const auto client, InferenceClient::create({.address = address}));
   std::vector<std::future<Result<VerifyAnswer>>> calls;
   for (const VerifyQuestion& question : questions) {
     calls.push_back(std::async(std::launch::async, [&] { return ask(*client, question); }));
