@@ -19,6 +19,10 @@ inline int logit_rows(const EngineOptions& options, bool gpu) {
   return std::min(step_tokens(options, gpu), std::max(options.max_num_seqs, 128));
 }
 
+// The most running sequences of an attention group that may have penalties. Each takes as much
+// memory for its tallies as a row of logits.
+inline constexpr int kMaxTallySeats = 256;
+
 // Of an attention group, or of those that share experts. At most one of the two is neither one rank
 // nor the whole replica, and then this is its size.
 inline int inner_ranks(Parallelism parallelism) {

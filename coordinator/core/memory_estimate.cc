@@ -157,10 +157,10 @@ int64_t MemoryEstimate::scratch_bytes(const Part& part) const {
                              spec_.experts ? spec_.experts->shared_intermediate_size : 0);
   const int64_t columns = 2 * hidden + int64_t{spec_.heads} * spec_.head_dim + part.queries +
                           2 * part.keys + inner + 2 * part.widest_mlp();
-  // A row of logits has beside it the row as rules adjust it, and a sequence's tallies.
-  const int64_t dense =
-      step_tokens_ * columns * activation_size_ +
-      logit_rows(options_, gpu_) * (hidden * activation_size_ + 3 * kFloat * spec_.vocab_size);
+  const int rows = logit_rows(options_, gpu_);
+  const int64_t tallies = kFloat * std::min(rows, kMaxTallySeats) * spec_.vocab_size;
+  const int64_t dense = step_tokens_ * columns * activation_size_ +
+                        rows * (hidden * activation_size_ + spec_.vocab_size * kFloat) + tallies;
   if (!spec_.experts) return dense;
   const DType activations = gpu_ ? DType::kBF16 : DType::kF32;
   return dense +

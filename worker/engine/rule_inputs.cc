@@ -35,13 +35,13 @@ RuleInputs::RuleInputs(Backend& backend, Tallies tallies, StepLimits limits)
     : backend_(backend), tallies_(tallies), limits_(limits) {}
 
 Status RuleInputs::allocate(Arena& device, Arena& host) {
-  const int64_t seats = rule_seats(limits_.sequences, limits_.tokens);
-  LS_TRY(history_runs_.allocate(seats, device, host));
-  LS_TRY(drawn_runs_.allocate(seats, device, host));
+  const int64_t draws = most_ruled_draws(limits_.sequences, limits_.tokens);
+  LS_TRY(history_runs_.allocate(draws, device, host));
+  LS_TRY(drawn_runs_.allocate(draws, device, host));
   LS_TRY(history_tokens_.allocate(history_capacity(limits_.context, limits_.tokens), device, host));
   LS_TRY(rows_.allocate(limits_.tokens, device, host));
-  LS_TRY(biases_.allocate(seats * (kMaxBiases + kMaxHeldStops), device, host));
-  return masks_.allocate(seats * mask_size(tallies_.vocab), device, host);
+  LS_TRY(biases_.allocate(draws * (kMaxBiases + kMaxHeldStops), device, host));
+  return masks_.allocate(draws * mask_size(tallies_.vocab), device, host);
 }
 
 void RuleInputs::upload(const StepPlan& plan, int turn) {

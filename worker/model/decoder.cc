@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/engine_sizes.h"
 #include "worker/model/mixture.h"
 
 namespace lockstep {
@@ -61,10 +62,13 @@ Status Decoder::reserve(int max_tokens, int max_rows, Arena& arena) {
   LS_ASSIGN(gate_up_, arena.aligned(type, max_tokens, gate_up));
   LS_ASSIGN(activated_, arena.aligned(type, max_tokens, activated));
   LS_ASSIGN(last_, arena.aligned(type, max_rows, hidden));
-  LS_ASSIGN(logits_, arena.aligned(DType::kF32, max_rows, weights_.embedding.rows));
-  LS_ASSIGN(adjusted_, arena.aligned(DType::kF32, max_rows, logits_.columns));
-  tallies_.vocab = logits_.columns;
-  LS_ASSIGN(tallies_.data, arena.array<uint32_t>(int64_t{max_rows} * tallies_.vocab));
+  const int vocab = weights_.embedding.rows;
+  LS_ASSIGN(const Tensor halves, arena.aligned(DType::kF32, round_up(max_rows, 2), vocab));
+  logits_ = halves.first_rows(max_rows);
+  adjusted_ = halves.slice_rows({halves.rows / 2, halves.rows});
+  const int64_t seats = std::min(max_rows, kMaxTallySeats);
+  LS_ASSIGN(tallies_.data, arena.array<uint32_t>(seats * vocab));
+  tallies_.vocab = vocab;
   LS_ASSIGN(nominations_, arena.aligned(DType::kF32, max_rows, width_of(nomination_columns_)));
   return spec_.experts ? reserve_mixture(max_tokens, arena) : Status();
 }
@@ -132,45 +136,46 @@ RoutedLayer Decoder::routed_layer(int layer) const {
 
 void Decoder::draw(const Step& step, TokenId* ids, DrawScores* scores) const {
   for (int first = 0; first < step.draws; first += logits_.rows) {
+    const int count = std::min(logits_.rows, step.draws - first);
     if (step.plain_greedy) {
-      elect(gather_for_head(step, first), ids + first);
+      elect(gather_for_head(step, first, count), ids + first);
     } else {
-      project(step, first);
-      backend_.run(Sample{logits_.first_rows(turn_rows(step, first)), step.draw_rules + first,
-                          ids + first, scores + first});
+      project(step, first, count);
+      backend_.run(
+          Sample{logits_.first_rows(count), step.draw_rules + first, ids + first, scores + first});
     }
   }
 }
 
+void Decoder::project(const Step& step) const {
+  project(step, 0, std::min(adjusted_.rows, step.draws));
+}
+
 void Decoder::draw(const Step& step, const AdjustLogits& rules, TokenId* ids,
                    DrawScores* scores) const {
-  for (int first = 0; first < step.draws; first += logits_.rows) {
-    if (first > 0) project(step, first);
+  for (int first = 0; first < step.draws; first += adjusted_.rows) {
+    const int count = std::min(adjusted_.rows, step.draws - first);
+    if (first > 0) project(step, first, count);
     AdjustLogits turn = rules;
     turn.rules += first;
-    turn.logits = logits_.first_rows(turn_rows(step, first));
-    turn.out = adjusted_.first_rows(turn.logits.rows);
+    turn.logits = logits_.first_rows(count);
+    turn.out = adjusted_.first_rows(count);
     backend_.run(turn);
     backend_.run(
         Sample{turn.logits, step.draw_rules + first, ids + first, scores + first, turn.out});
   }
 }
 
-int Decoder::turn_rows(const Step& step, int first) const {
-  return std::min(logits_.rows, step.draws - first);
-}
-
-Matmul Decoder::gather_for_head(const Step& step, int first) const {
-  const Tensor last = last_.first_rows(turn_rows(step, first));
-  const Tensor own = logits_.first_rows(last.rows).slice_columns(slice_.layout.vocab[slice_.rank]);
+Matmul Decoder::gather_for_head(const Step& step, int first, int count) const {
+  const Tensor last = last_.first_rows(count);
+  const Tensor own = logits_.first_rows(count).slice_columns(slice_.layout.vocab[slice_.rank]);
   backend_.run(GatherRows{.x = x_, .rows = step.draw_rows + first, .out = last});
   return pair_from(weights_.head, 0, MatmulRole::kHead, last, own);
 }
 
-void Decoder::project(const Step& step, int first) const {
-  const Matmul head = gather_for_head(step, first);
-  backend_.run(head);
-  communicators_.attention.all_gather(logits_.first_rows(head.x.rows), slice_.layout.vocab);
+void Decoder::project(const Step& step, int first, int count) const {
+  backend_.run(gather_for_head(step, first, count));
+  communicators_.attention.all_gather(logits_.first_rows(count), slice_.layout.vocab);
 }
 
 void Decoder::elect(const Matmul& head, TokenId* ids) const {

@@ -37,7 +37,7 @@ class Decoder {
 
   // draw() in two halves, for a step with rules. project() makes the first turn's logits, and needs
   // no masks. The logits and the output of `rules` are filled in for each turn.
-  void project(const Step& step) const { project(step, 0); }
+  void project(const Step& step) const;
   void draw(const Step& step, const AdjustLogits& rules, TokenId* ids, DrawScores* scores) const;
 
   // Whether Backend::record() can hold a Step that is marked as recorded, whatever its sizes. All
@@ -46,7 +46,7 @@ class Decoder {
 
   // After reserve().
   const ExpertCounters& expert_counters() const { return counters_; }
-  Tallies tallies() const { return tallies_; }  // with a seat for each of `max_rows`
+  Tallies tallies() const { return tallies_; }  // `max_rows` seats, up to kMaxTallySeats
 
  private:
   // These two rewrite x.
@@ -64,10 +64,9 @@ class Decoder {
   // Rank r has made columns[r] of `x`. Every rank gets the whole product.
   void close(const LinearWeights& weights, MatmulRole role, Tensor x,
              std::span<const Range> columns, Tensor out) const;
-  // These three are for the turn that begins with draw `first`.
-  int turn_rows(const Step& step, int first) const;
-  Matmul gather_for_head(const Step& step, int first) const;
-  void project(const Step& step, int first) const;
+  // These two are for a turn of `count` draws from `first`.
+  Matmul gather_for_head(const Step& step, int first, int count) const;
+  void project(const Step& step, int first, int count) const;
   void elect(const Matmul& head, TokenId* ids) const;
   Status reserve_mixture(int max_tokens, Arena& arena);
 
@@ -81,7 +80,9 @@ class Decoder {
   ExpertCounters counters_;
 
   Tensor x_, residual_, qkv_, attended_, gate_up_, activated_, shared_;
-  Tensor last_, logits_, adjusted_, nominations_;
+  Tensor last_, logits_, nominations_;
+  Tensor
+      adjusted_;  // the second half of logits_, so a step with rules takes turns of half the size
   Tallies tallies_;
 };
 

@@ -11,8 +11,8 @@ inline constexpr int kMaxBiases = 1024;
 // Of a request with min_tokens, which bans each with one more bias.
 inline constexpr int kMaxHeldStops = 1024;
 
-// How many running sequences may have penalties, and how many draws of a step may have rules.
-constexpr int rule_seats(int max_sequences, int max_step_tokens) {
+// How many draws of a step may have rules, and how many histories it may have.
+constexpr int most_ruled_draws(int max_sequences, int max_step_tokens) {
   return std::min(max_sequences, max_step_tokens);
 }
 

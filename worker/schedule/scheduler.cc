@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/check.h"
+#include "base/engine_sizes.h"
 #include "base/range.h"
 #include "worker/schedule/page_pool.h"
 #include "worker/schedule/prefix_match.h"
@@ -109,9 +110,8 @@ Scheduler::State::State(SchedulerOptions options) : options_(std::move(options))
              pages_to_serve(group.window, options_.max_model_len, options_.max_tokens));
     pools_.emplace_back(group);
   }
-  for (int seat = rule_seats(options_.max_sequences, options_.max_tokens); seat > 0; --seat) {
-    free_seats_.push_back(seat - 1);
-  }
+  const int most = most_ruled_draws(options_.max_sequences, options_.max_tokens);
+  for (int seat = std::min(most, kMaxTallySeats); seat > 0; --seat) free_seats_.push_back(seat - 1);
 }
 
 Status Scheduler::State::submit(Request request, std::unique_ptr<TokenFilter> filter) {

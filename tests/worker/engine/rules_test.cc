@@ -49,6 +49,7 @@ std::vector<Request> mixed_crowd() {
   std::vector<Request> requests = crowd(12, 42);
   for (size_t i = 0; i < requests.size(); ++i) {
     Request& request = requests[i];
+    request.prompt.resize(1 + i);  // they start together, and then outgrow a small cache
     if (i % 3 == 1) request = following(kCode, request);
     if (i % 4 == 3) request = greedy({request}).front();
     if (i % 2 == 1) request.rules = {{{7, 2}, {40, -100}, {900, 3}}, 1.3f, 0.4f, -0.6f};
@@ -224,7 +225,8 @@ TEST_P(Rules, SaltsKeepPrefixesApartInEveryAttentionGroup) {
 
 TEST(QueuedRules, SameBitsWithGraphsAndTwoStepsInFlight) {
   EngineOptions options = small_options();
-  options.max_num_seqs = 4;  // so that seats change hands
+  options.max_num_seqs = 4;            // so that seats change hands
+  options.max_num_batched_tokens = 5;  // and a graph's draws take two turns
   for (const Parallelism layout : {Parallelism{1, 1}, {2, 4}}) {
     QueuedReplica replica(softmax_experts_spec(), options, layout);
     const std::vector<Request> requests = mixed_crowd();
@@ -233,7 +235,7 @@ TEST(QueuedRules, SameBitsWithGraphsAndTwoStepsInFlight) {
     EXPECT_EQ(replica.audience.await(requests.size()), alone_on("cpu")) << layout.tensor;
     replica.stop();
     const int replays = replica.ranks.front().device.replays();
-    EXPECT_GT(replays, replica.audience.stats().steps / 2);
+    EXPECT_GT(replays, 40);
   }
 }
 
