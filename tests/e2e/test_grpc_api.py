@@ -4,22 +4,15 @@ import json
 import os
 import pty
 import socket
-import subprocess
 import tty
 import unicodedata
 
 import grpc
 import pytest
-from google.protobuf.descriptor_pool import DescriptorPool
-from google.protobuf.message_factory import GetMessageClass
+from grpc_calls import KEY, SERVICE, caller, over_http, run
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
-from server import Server, lockstep_binary
+from server import Server
 
-KEY = "sesame"
-SERVICE = "lockstep.v1.Inference"
 Code = grpc.StatusCode
 ENDLESS = {"text": "hi", "options": {"max_tokens": 2000, "n": 32, "ignore_eos": True}}
 
@@ -40,34 +33,6 @@ def channel(server):
 @pytest.fixture(scope="module")
 def call(channel):
     return caller(channel)
-
-
-def caller(channel):
-    """caller(channel)("Generate", text="hi") is a response, or an iterator of them."""
-    pool = DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
-
-    def call(name, key=KEY, timeout=120, **fields):
-        method = pool.FindServiceByName(SERVICE).FindMethodByName(name)
-        request = GetMessageClass(method.input_type)
-        stub = (channel.unary_stream if method.server_streaming else channel.unary_unary)(
-            f"/{SERVICE}/{name}",
-            request.SerializeToString,
-            GetMessageClass(method.output_type).FromString,
-        )
-        metadata = [("authorization", f"Bearer {key}")]
-        return stub(request(**fields), metadata=metadata, timeout=timeout)
-
-    return call
-
-
-def over_http(server, route, **body):
-    return server.post(f"/v1/{route}", body, headers={"Authorization": f"Bearer {KEY}"}).json()
-
-
-def run(server, *words, **options):
-    command = [lockstep_binary(), *map(str, words), "--address", server.grpc, "--api-key", KEY]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-    return subprocess.run(command, timeout=120, **options)
 
 
 def test_health_needs_no_key(channel):

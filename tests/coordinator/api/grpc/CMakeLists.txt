@@ -1,0 +1,1 @@
+lockstep_test(coordinator_api_grpc_test api_grpc proto_inference)
