@@ -1,7 +1,10 @@
 import functools
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -19,6 +22,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "xdist_group(name): for pytest-xdist's --dist loadgroup")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: "after_idling" in item.fixturenames)
 
 
 @pytest.fixture(scope="session")
@@ -99,6 +107,41 @@ def start(tmp_path):
         process.popen.kill()
         process.popen.wait()
         print(process.log())
+
+
+@pytest.fixture(scope="session")
+def after_idling(bare_model, tmp_path_factory):
+    """A future of the statuses of two connections, one used and one not, after 95 idle seconds.
+
+    They idle from the start of the session, and their test runs last, so only a short run waits.
+    """
+
+    def status(connection):
+        connection.request("GET", "/livez")
+        with connection.getresponse() as response:
+            return response.read() and response.status
+
+    def idle(address):
+        used, unused = (HTTPConnection(address, timeout=120) for _ in range(2))
+        for connection in (used, unused):
+            connection.connect()
+            connection.auto_open = False
+        status(used)
+        return None if ended.wait(95) else [status(used), status(unused)]
+
+    ended = threading.Event()
+    flags = ["--port=0", "--grpc-port=0", "--cluster-port=0"]
+    process = Process(tmp_path_factory.mktemp("idle") / "log", "coordinator", bare_model, *flags)
+    with process.popen, ThreadPoolExecutor(1) as pool:
+        yield pool.submit(lambda: idle(process.addresses()["http"]))
+        ended.set()
+        process.popen.kill()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def idle_from_the_start(request):
+    if any("after_idling" in item.fixturenames for item in request.session.items):
+        request.getfixturevalue("after_idling")
 
 
 def pytest_terminal_summary(terminalreporter):
