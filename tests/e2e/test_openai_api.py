@@ -2,14 +2,18 @@
 
 import http.client
 import json
+import random
 import shutil
 import socket
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import openai
 import pytest
+from odd_requests import odd_requests
 from server import Server
+from tokenizers import Tokenizer
 
 KEY = "sesame"
 AUTHORIZED = {"Authorization": f"Bearer {KEY}"}
@@ -23,6 +27,7 @@ ENDLESS = {"prompt": [5, 6], "max_tokens": 2000, "n": 32, "ignore_eos": True}
 @pytest.fixture(scope="module")
 def server(bare_model, device):
     flags = ["--load-format", "dummy", "--api-key", KEY, "--served-model-name", "org/model"]
+    flags += ["--tool-call-parser", "hermes", "--log-level", "debug"]
     with Server(bare_model, *flags, device=device) as server:
         yield server
 
@@ -158,11 +163,88 @@ def test_stops(client):
     assert cut.stop_reason == token
 
 
+def tokens_of(client, **fields):
+    return complete(client, **{"max_tokens": 40, **fields}).choices[0].token_ids
+
+
+def test_biases_penalties_and_min_p_shape_the_answer(client):
+    greedy = tokens_of(client, temperature=0)
+    assert tokens_of(client, min_p=1) == greedy != tokens_of(client)
+    assert greedy[0] not in tokens_of(client, temperature=0, logit_bias={greedy[0]: -1e9})
+    (forced,) = complete(client, logit_bias={"9": 100}, logprobs=0).choices
+    assert set(forced.token_ids) == {9} and max(forced.logprobs.token_logprobs) < -1
+    # With these biases, each count of 8 costs it 2 of its lead of 31, and a presence only once.
+    race = {"temperature": 0, "logit_bias": {"8": 100, "9": 69}}
+    assert tokens_of(client, **race, frequency_penalty=2)[:8] == [8] * 8
+    assert set(tokens_of(client, **race, frequency_penalty=2)) == {8, 9}
+    assert set(tokens_of(client, **race, presence_penalty=2)) == {8}
+    for penalty in [{"presence_penalty": 2}, {"repetition_penalty": 100}]:
+        assert len(set(tokens_of(client, temperature=0, **penalty))) > len(set(greedy))
+
+
+def test_min_tokens_puts_off_every_stop(client):
+    eager = {"ignore_eos": False, "logit_bias": {"2": 100}}
+    assert [len(tokens_of(client, **eager, min_tokens=least)) for least in (0, 5)] == [1, 6]
+    letter = {"logit_bias": {"67": 100}, "stop": "a"}
+    assert complete(client, **letter, min_tokens=3).choices[0].text == "aaa"
+
+
+def test_a_cache_salt_keeps_prefixes_apart(client):
+    prompt = list(range(200, 300))
+    replies = [complete(client, prompt, cache_salt=salt) for salt in ["a", "b", None, "a"]]
+    assert [r.usage.prompt_tokens_details.cached_tokens for r in replies] == [0, 0, 0, 96]
+    assert all(reply.choices == replies[0].choices for reply in replies)
+
+
+def test_tokenize_and_detokenize(server, client, bare_model):
+    def post(path, **body):
+        return server.post(path, body, headers=AUTHORIZED).json()
+
+    ids = Tokenizer.from_file(str(bare_model / "tokenizer.json")).encode(PROMPT).ids
+    expected = {"count": len(ids), "max_model_len": CONTEXT, "tokens": ids, "token_strs": None}
+    assert post("/tokenize", prompt=PROMPT) == expected
+    assert post("/detokenize", tokens=[*ids, 2]) == {"prompt": PROMPT + "<|end|>"}
+    named = post("/tokenize", messages=HELLO, return_token_strs=True)
+    assert named["tokens"] == chat(client, return_token_ids=True).prompt_token_ids
+    assert "".join(named["token_strs"]) == "<|start|>user\nhello<|end|>\n<|start|>assistant\n"
+    assert post("/tokenize", prompt="東" * CONTEXT * 2)["count"] > CONTEXT
+    assert "403" in post("/detokenize", tokens=[403])["error"]["message"]
+    assert "prompt and messages" in post("/tokenize")["error"]["message"]
+    assert [server.post(path, {}).status_code for path in ("/tokenize", "/detokenize")] == [401] * 2
+
+
+def test_no_value_of_any_field_ends_the_server_or_disturbs_a_stream(server, client):
+    def neighbour():
+        chunks = complete(client, stream=True, max_tokens=300, logprobs=0, frequency_penalty=0.1)
+        return [score for chunk in chunks for score in chunk.choices[0].logprobs.token_logprobs]
+
+    def send_all():
+        statuses = []
+        for route, body in odd_requests(random.Random(6), rounds=12):
+            response = server.post(route, body, headers=AUTHORIZED)
+            assert response.status_code in (200, 400, 404), (route, body, response.text)
+            assert response.ok or response.json()["error"]["message"]
+            statuses.append(response.status_code)
+        return statuses
+
+    alone, series = neighbour(), server.metrics().keys()
+    with ThreadPoolExecutor(1) as pool:
+        sending = pool.submit(send_all)
+        while not sending.done():
+            assert neighbour() == alone
+    assert sending.result().count(200) > 80 and sending.result().count(400) > 80
+    server.await_idle()
+    assert server.metrics().keys() == series and server.metric("lockstep_failovers_total") == 0
+    assert not any(text in server.log() for text in ["ferry", "aaaa", "tenant"])
+
+
 def test_variations_of_a_request_give_the_same_answer(client):
     plain = chat(client, [{"role": "user", "content": "a\nb"}]).choices
     parts = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
     nulls = dict.fromkeys(["temperature", "top_p", "n", "stop", "tools", "logprobs", "max_tokens"])
     neutral = {"presence_penalty": 0.0, "logit_bias": {}, "response_format": {"type": "text"}}
+    nulls |= dict.fromkeys(["tool_choice", "min_p", "min_tokens", "cache_salt", "response_format"])
+    neutral |= {"store": False, "metadata": {"a": "b"}, "prompt_cache_key": "k", "priority": 1}
     extras = {**nulls, **neutral, "top_k": -1, "user": "me", "max_completion_tokens": 12.0}
     messages = [{"role": "user", "content": parts, "name": None}]
     assert chat(client, messages, **extras).choices == plain
@@ -178,7 +260,8 @@ def test_variables_and_tool_calls_reach_the_template(serve, bare_model):
     messages = [{"role": "assistant", "content": None, "tool_calls": [sent]}, result]
     body = {"messages": messages, "chat_template_kwargs": {"effort": "low"}}
     response = server.post("/v1/chat/completions", body)
-    seen = {"role": "assistant", "content": "", "tool_calls": [{"id": "1", "function": function}]}
+    call = {"id": "1", "type": "function", "function": function}
+    seen = {"role": "assistant", "content": "", "tool_calls": [call]}
     assert response.status_code == 400
     expected = json.dumps(["low", [seen, result]], ensure_ascii=False)
     assert expected in response.json()["error"]["message"]
@@ -186,6 +269,7 @@ def test_variables_and_tool_calls_reach_the_template(serve, bare_model):
 
 WIDE = dict.fromkeys(map(str, range(1024)), 0)
 WIDE_CALLS = [{"function": {"arguments": json.dumps(WIDE)}}] * 70
+TOOL = {"type": "function", "function": {"name": "f"}}
 
 REFUSED = [
     ("completions", {"prompt": None}, "prompt is required"),
@@ -207,8 +291,18 @@ REFUSED = [
     ("completions", {"stop": ["x"] * 65}, "stop"),
     ("completions", {"stop": "\ud800"}, "not valid JSON"),
     ("completions", {"stop_token_ids": [403]}, "stop_token_ids"),
-    ("completions", {"frequency_penalty": 0.5}, "frequency_penalty"),
-    ("completions", {"logit_bias": {"1": 2}}, "logit_bias"),
+    ("completions", {"frequency_penalty": 2.5}, "frequency_penalty"),
+    ("completions", {"repetition_penalty": 0}, "repetition_penalty"),
+    ("completions", {"min_p": 2}, "min_p"),
+    ("completions", {"min_tokens": 5, "max_tokens": 4}, "min_tokens"),
+    ("completions", {"logit_bias": {"403": 2}}, "logit_bias has the token id 403"),
+    ("completions", {"logit_bias": {"one": 2}}, "logit_bias must"),
+    ("completions", {"logit_bias": {"1": 2, "01": 3}}, "twice"),
+    ("completions", {"cache_salt": "s" * 1025}, "cache_salt"),
+    ("completions", {"tools": [TOOL]}, "only by /v1/chat"),
+    ("completions", {"guided_regex": "a", "guided_choice": ["a"]}, "only one format"),
+    ("completions", {"structured_outputs": {"regex": "("}}, "output format"),
+    ("completions", {"structured_outputs": {"structural_tag": "{}"}}, "structural_tag"),
     ("completions", {"best_of": 2}, "best_of"),
     ("completions", {"extra": json.loads("[" * 99 + "]" * 99)}, "deeper"),
     ("completions", {"extra": {**WIDE, "more": 0}}, "1024 keys"),
@@ -220,8 +314,13 @@ REFUSED = [
     ("chat/completions", {"messages": [{"content": "hi"}]}, "messages[0].role"),
     ("chat/completions", {"messages": [{"role": "user", "content": [{"type": "file"}]}]}, "file"),
     ("chat/completions", {"top_logprobs": 2}, "top_logprobs"),
-    ("chat/completions", {"tools": [{"type": "function"}]}, "tools"),
-    ("chat/completions", {"response_format": {"type": "json_object"}}, "response_format"),
+    ("chat/completions", {"tools": [{"type": "function"}]}, "tools[0].function"),
+    ("chat/completions", {"tools": [{"type": "custom"}]}, "custom"),
+    ("chat/completions", {"tools": [TOOL] * 1025}, "1025 tools"),
+    ("chat/completions", {"tool_choice": "required"}, "needs tools"),
+    ("chat/completions", {"tools": [TOOL], "tool_choice": {"function": {"name": "g"}}}, "among"),
+    ("chat/completions", {"response_format": {"type": "yaml"}}, "response_format.type"),
+    ("chat/completions", {"functions": [{"name": "f"}]}, "functions"),
 ]
 
 

@@ -37,12 +37,14 @@ struct FakeDispatcher final : Dispatcher {
     sinks.push_back(std::move(sink));
     return requests.size() - 1;
   }
+  void use_vocabulary(std::shared_ptr<const TokenBytes> tokens) override { vocabulary = *tokens; }
   void cancel(RequestId id) override { cancelled.push_back(id); }
   ClusterView view() const override {
     return {.ready = true, .phase = "serving", .max_model_len = 1 << 20};
   }
   std::vector<LayerTotals> expert_totals() const override { return experts; }
 
+  TokenBytes vocabulary;
   size_t capacity = 100;
   std::vector<Request> requests;
   std::vector<Sink> sinks;
@@ -63,7 +65,8 @@ class Replies : public testing::Test {
   }
 
   void post(std::string body, const char* path = "/v1/completions") {
-    reply_ = routes_.answer({"POST", path, "", std::move(body)}, [this] { ++wakes_; });
+    reply_ = routes_.answer({.method = "POST", .path = path, .body = std::move(body)},
+                            [this] { ++wakes_; });
     generator_.pool().wait_until_idle();
   }
 
@@ -82,7 +85,7 @@ class Replies : public testing::Test {
 
   FakeDispatcher cluster_;
   Generator generator_{cluster_, "model"};
-  HttpRoutes routes_{generator_, ""};
+  HttpRoutes routes_{generator_, {}};
   std::unique_ptr<HttpReply> reply_;
   int wakes_ = 0;
 };
@@ -116,6 +119,72 @@ TEST_F(Replies, AConversationGetsTheBosOfItsTemplateUnlessOneIsAskedFor) {
 TEST_F(Replies, ChatWithoutATemplateNamesTheFlag) {
   post(R"({"messages": [{"role": "user", "content": "ab"}]})", "/v1/chat/completions");
   EXPECT_THAT(poll().body, HasSubstr("--chat-template"));
+}
+
+TEST_F(Replies, ToolsWithoutAKnownSyntaxNameTheFlag) {
+  load("{{ messages[0].content }}");
+  post(
+      R"({"messages": [{"role": "user", "content": "a"}], "tools": [{"function": {"name": "f"}}]})",
+      "/v1/chat/completions");
+  EXPECT_THAT(poll().body, HasSubstr("--tool-call-parser"));
+}
+
+TEST_F(Replies, RulesAndTheSaltReachTheClusterAndGrammarsSeeNoSpecialToken) {
+  post(R"({"prompt": "a", "logit_bias": {"4": -1000, "2": 1.5}, "repetition_penalty": 2,
+           "frequency_penalty": 0.5, "presence_penalty": -1, "min_tokens": 20, "min_p": 0.25,
+           "cache_salt": "s"})");
+  ASSERT_EQ(cluster_.requests.size(), 1);
+  const Request& request = cluster_.requests[0];
+  EXPECT_EQ(request.rules, (LogitRules{{{kA, 1.5}, {kAb, -100}}, 2, 0.5, -1, 20}));
+  EXPECT_EQ(request.max_tokens, 20);
+  EXPECT_EQ(request.sampling.min_p, 0.25);
+  EXPECT_EQ(request.cache_salt, "s");
+  EXPECT_THAT(cluster_.vocabulary, ElementsAre("", "", "a", "b", "ab", "\xc3", "\xa9", "a"));
+}
+
+TEST_F(Replies, CallsRebuildHoweverTokensAreGrouped) {
+  const std::vector<std::string> pieces = {"<think>so",
+                                           " so</th",
+                                           "ink>b<tool",
+                                           R"(_call>{\"name\": \"f)",
+                                           R"(\", \"arguments\": {)",
+                                           R"(\"x\": 1)",
+                                           R"(}}</tool_call><tool_call>{\"name\": \"f\",)",
+                                           R"( \"arguments\": {}}</tool_call>)"};
+  std::string vocabulary = R"("a": 0)";
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    vocabulary += fmt::format(R"(, "{}": {})", pieces[i], i + 1);
+  }
+  const TempFolder folder;
+  folder.write("tokenizer.json", R"({"decoder": {"type": "Fuse"}, "model": {"type": "BPE",
+                                     "merges": [], "vocab": {)" +
+                                     vocabulary + "}}}");
+  generator_.set_model(must(
+      ServedModel::load({.vocab_size = 10}, folder.path(), "a{# <think> <tool_call> #}{{ '' }}")));
+  const Conversation chat{.messages = {{.role = "user"}}, .tools = {{.name = "f"}}};
+  const GenerationPlan plan =
+      must(plan_generation({.prompts = {chat}}, must(generator_.serving("")), 0));
+
+  for (unsigned cuts = 0; cuts < 1U << pieces.size(); ++cuts) {
+    Choice choice(plan, 0);
+    std::string reasoning, text, calls;
+    const auto gather = [&] {
+      const ChoiceDelta delta = choice.take();
+      reasoning += delta.reasoning;
+      text += delta.text;
+      for (const ToolCallDelta& call : delta.calls) calls += call.id + call.name + call.arguments;
+      return delta.finished_with_calls;
+    };
+    for (TokenId id = 1; id <= std::ssize(pieces); ++id) {
+      choice.add({.output = {{.id = id}}});
+      if (cuts >> (id - 1) & 1) gather();
+    }
+    choice.add({.finish = Finish::kStop});
+    ASSERT_TRUE(gather());
+    ASSERT_EQ(reasoning, "so so");
+    ASSERT_EQ(text, "b");
+    ASSERT_EQ(calls, plan.call_id(0, 0) + R"(f{"x": 1})" + plan.call_id(0, 1) + "f{}");
+  }
 }
 
 TEST_F(Replies, EndOfSequenceIsTheUnionUnlessIgnored) {
@@ -220,6 +289,35 @@ lockstep_expert_tokens_total{layer="3",expert="1"} 6
 lockstep_expert_reads_total{layer="1"} 7
 lockstep_expert_reads_total{layer="3"} 0
 )"));
+}
+
+template <class T>
+std::string bytes_of(T value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+TEST(SamplingDefaults, ComeFromAConfigOrAGguf) {
+  const TempFolder folder;
+  const auto read = [&](const char* name) { return SamplingDefaults::read(folder.path() / name); };
+  EXPECT_EQ(must(read("")).text(), SamplingDefaults().text());
+  folder.write("generation_config.json", R"({"top_k": 20.0, "top_p": null, "max_new_tokens": 9})");
+  EXPECT_EQ(must(read("")).text(),
+            "temperature=1 top_k=20 top_p=1 min_p=0 repetition_penalty=1 max_tokens=9");
+  folder.write("generation_config.json", R"({"top_p": 2})");
+  ASSERT_FALSE(read(""));
+  EXPECT_THAT(read("").error().message,
+              testing::AllOf(HasSubstr("top_p"), HasSubstr("--generation-config vllm")));
+
+  const auto entry = [](const std::string& name, auto value) {
+    const std::string key = "general.sampling." + name;
+    const uint32_t type = std::is_integral_v<decltype(value)> ? 5 : 6;  // int32 or float32
+    return bytes_of(uint64_t{key.size()}) + key + bytes_of(type) + bytes_of(value);
+  };
+  folder.write("m.gguf", "GGUF" + bytes_of(3) + bytes_of(int64_t{0}) + bytes_of(int64_t{5}) +
+                             entry("temp", 0.6f) + entry("top_k", 20) + entry("top_p", 0.95f) +
+                             entry("min_p", 0.05f) + entry("penalty_repeat", 1.1f));
+  EXPECT_EQ(must(read("m.gguf")).text(),
+            "temperature=0.6 top_k=20 top_p=0.95 min_p=0.05 repetition_penalty=1.1");
 }
 
 TEST(JsonWriter, FloatsReadBackAndTextStaysText) {
