@@ -16,6 +16,8 @@ v1::GenerateRequest encode(const VerifyQuestion& question) {
   options.set_temperature(request.temperature);
   options.set_top_k(request.top_k);
   options.set_top_p(request.top_p);
+  options.set_min_p(0);  // the model's own defaults may not be neutral
+  options.set_repetition_penalty(1);
   options.set_seed(request.seed);
   options.set_ignore_eos(true);
   if (question.logprobs) options.set_logprobs(kVerifyAlternatives);
