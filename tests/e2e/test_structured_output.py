@@ -46,7 +46,7 @@ SCHEMAS = {
     "strict": record(name=TEXT, age={"type": ["integer", "null"]}, ok={"type": "boolean"}),
     "lengths": record(a=TEXT | {"minLength": 3}, b=TEXT | {"minLength": 2, "maxLength": 40}),
     "patterns": record(
-        a=TEXT | {"pattern": r'^\S+ "\\[^a]{2,9}$'},
+        a=TEXT | {"pattern": r'^\S{1,9} "\\[^a]{2,9}.*$'},
         b=TEXT | {"pattern": "^[a-z][a-z0-9-]*$", "minLength": 3, "maxLength": 9},
         c=TEXT | {"pattern": ZOD_EMAIL, "format": "email"},
     ),
@@ -212,8 +212,9 @@ def test_a_crowd_changes_no_token(client, common):
         assert list(pool.map(answer, schemas)) == alone
 
 
-def test_two_ranks_and_a_killed_worker_change_no_token(serve, slow_model, common):
-    schema = {"type": "array", "items": SCHEMAS["strict"], "minItems": 8, "maxItems": 8}
+def test_two_ranks_and_a_killed_worker_change_no_token(serve, slow_model, common, device):
+    count = 8 if device == "cuda" else 2  # enough to be under way when the worker dies
+    schema = {"type": "array", "items": SCHEMAS["strict"], "minItems": count, "maxItems": count}
 
     def stream(server, victim=None):
         tokens, text = [], ""

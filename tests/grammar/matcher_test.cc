@@ -95,7 +95,9 @@ TEST(Matcher, AnEmptyMaskIsAnError) {
 }
 
 TEST(Matcher, AnAmbiguousGrammarRunsOutOfSteps) {
-  Matcher matcher = matcher_of(ebnf(R"(root ::= root root root root | [a-z] | "")"));
+  std::string rules = R"(root ::= "")";
+  for (int i = 0; i < 30; ++i) rules += fmt::format(R"( | root root root . "{}"?)", i);
+  Matcher matcher = matcher_of(ebnf(rules));
   std::vector<uint32_t> mask(mask_words(kVocabSize));
   for (int i = 0; i < 10'000 && matcher.fill(mask); ++i) ASSERT_TRUE(matcher.accept('a'));
   EXPECT_THAT(error_of(matcher.fill(mask)), HasSubstr("too costly to follow"));
