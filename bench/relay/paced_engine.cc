@@ -1,10 +1,14 @@
 #include "bench/relay/paced_engine.h"
 
 #include <algorithm>
+#include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <random>
 #include <set>
 #include <thread>
+#include <utility>
+#include <vector>
 
 #include "checkpoint/config.h"
 
@@ -12,6 +16,8 @@ namespace lockstep {
 namespace {
 
 using Step = std::atomic<std::chrono::microseconds>;
+
+constexpr int kLeastContext = 1 << 16;  // for the longest prompts that are timed
 
 class PacedRank final : public Rank {
  public:
@@ -22,14 +28,19 @@ class PacedRank final : public Rank {
 
   Result<EngineInfo> start(std::span<const std::string>, Listener listener) override {
     thread_ = std::jthread([this, listener] { run(listener); });
-    return EngineInfo{.max_model_len = spec_.max_positions};
+    return EngineInfo{.max_model_len = std::max(spec_.max_positions, kLeastContext)};
   }
 
   void abort() override { aborted_ = true; }
 
   void submit(Request request, std::shared_ptr<const TokenBytes>) override {
     const std::lock_guard lock(mutex_);
-    requests_.insert(request.id);
+    if (request.max_tokens > 1) {
+      requests_.insert(request.id);
+    } else {
+      brief_.push_back(request.id);
+      has_brief_.notify_one();
+    }
   }
 
   void cancel(RequestId id) override {
@@ -45,17 +56,29 @@ class PacedRank final : public Rank {
     for (auto next = std::chrono::steady_clock::now(); !aborted_;) {
       listener.on_report(take_step());
       next = std::max(next + step_.load(), std::chrono::steady_clock::now());
-      std::this_thread::sleep_until(next);
+      while (auto report = answer_brief(next)) listener.on_report(std::move(*report));
     }
   }
+
+  // Unset once `until` has come.
+  std::optional<EngineReport> answer_brief(std::chrono::steady_clock::time_point until) {
+    std::unique_lock lock(mutex_);
+    if (!has_brief_.wait_until(lock, until, [&] { return !brief_.empty(); })) return std::nullopt;
+    EngineReport report{.stats = {.running = static_cast<int>(requests_.size()), .steps = steps_}};
+    for (const RequestId id : std::exchange(brief_, {})) {
+      report.updates.push_back({.id = id, .output = {{.id = draw()}}, .finish = Finish::kLength});
+    }
+    return report;
+  }
+
+  TokenId draw() { return static_cast<TokenId>(random_() % spec_.vocab_size); }
 
   EngineReport take_step() {
     const std::lock_guard lock(mutex_);
     EngineReport report{
         .stats = {.running = static_cast<int>(requests_.size()), .steps = ++steps_}};
     for (const RequestId id : requests_) {
-      const auto token = static_cast<TokenId>(random_() % spec_.vocab_size);
-      report.updates.push_back({.id = id, .output = {{.id = token}}});
+      report.updates.push_back({.id = id, .output = {{.id = draw()}}});
     }
     return report;
   }
@@ -65,6 +88,8 @@ class PacedRank final : public Rank {
   std::minstd_rand random_;
   std::mutex mutex_;
   std::set<RequestId> requests_;
+  std::vector<RequestId> brief_;  // those for one token
+  std::condition_variable has_brief_;
   std::atomic<int64_t> steps_ = 0;
   std::atomic<bool> aborted_ = false;
   std::jthread thread_;

@@ -2,19 +2,22 @@
 // as a worker that has no model, and reads the streams, all on loopback.
 //
 //   relay_bench MODEL [--protocol=http|grpc] [--streams=1000] [--rates=25000,100000]
-//               [--seconds=3] [--streams-per-connection=100]
+//               [--seconds=3] [--streams-per-connection=100] [--measure=tokens|requests]
+//               [--chat-template=FILE]
+//
+// With --measure=requests it times chat requests instead: a short one, alone and beside the streams
+// at the first rate, and ones of growing size. The template must then take tools.
 
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <ctime>
 #include <filesystem>
-#include <fstream>
 #include <thread>
 
 #include "bench/relay/clients.h"
 #include "bench/relay/paced_engine.h"
+#include "bench/relay/request_costs.h"
 #include "checkpoint/config.h"
 #include "checkpoint/locate.h"
 #include "cli/exit.h"
@@ -33,10 +36,13 @@ constexpr auto kPatience = 60s;
 constexpr auto kOpeningStep = 200ms;
 
 enum class Protocol { kHttp, kGrpc };
+enum class Subject { kTokens, kRequests };
 
 struct Options {
   std::string model;
+  std::string chat_template;  // empty: the model's
   Protocol protocol = Protocol::kHttp;
+  Subject subject = Subject::kTokens;
   int streams = 1000;
   int streams_per_connection = 100;  // gRPC only
   std::vector<int> rates{25'000, 100'000};
@@ -58,6 +64,8 @@ Result<Options> parse_options(std::span<char*> words) {
       "",
       {{"model", "MODEL", kModelHelp, verbatim(o.model), Flag::Form::kRequired},
        {"protocol", "", "", one_of(o.protocol, {"http", "grpc"})},
+       {"measure", "", "", one_of(o.subject, {"tokens", "requests"})},
+       {"chat-template", "", "", verbatim(o.chat_template)},
        {"streams", "", "", parsed(o.streams, parse_int, 1, 1 << 14)},
        {"streams-per-connection", "", "", parsed(o.streams_per_connection, parse_int, 1, 1 << 14)},
        {"rates", "", "", parsed(o.rates, parse_rates)},
@@ -69,28 +77,14 @@ Result<Options> parse_options(std::span<char*> words) {
         command.flags, [&](const Flag& f) { return word.starts_with("--" + f.name + "="); });
     if (flag == command.flags.end()) {
       return invalid(
-          "expected MODEL, --protocol=, --streams=, --streams-per-connection=, --rates= or "
-          "--seconds=, and got '{}'",
+          "expected MODEL, --protocol=, --streams=, --streams-per-connection=, --rates=, "
+          "--seconds=, --measure= or --chat-template=, and got '{}'",
           word);
     }
     values[flag->name] = word.substr(word.find('=') + 1);
   }
   LS_TRY(set_flags(command, values));
   return o;
-}
-
-// Over all its threads, in user and kernel mode.
-double cpu_seconds(int pid) {
-  clockid_t clock{};
-  timespec time{};
-  if (clock_getcpuclockid(pid, &clock) == 0) clock_gettime(clock, &time);
-  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
-}
-
-int64_t resident_bytes(int pid) {
-  int64_t mapped = 0, resident = 0;
-  std::ifstream(fmt::format("/proc/{}/statm", pid)) >> mapped >> resident;
-  return resident * sysconf(_SC_PAGESIZE);
 }
 
 class StandInWorker {
@@ -158,9 +152,34 @@ Status measure(const Options& options, int rate, const RelayClients& clients, in
   const double seconds = std::chrono::duration<double>(Clock::now() - began).count();
   if (clients.ended > 0) return unavailable("{} streams ended early", clients.ended.load());
   if (tokens == 0) return unavailable("no token came; raise --rates or --seconds");
-  const auto growth = static_cast<double>(resident_bytes(pid) - idle_bytes);
+  const auto growth = static_cast<double>(memory_bytes(pid, "VmRSS") - idle_bytes);
   fmt::print("{:>13}{:>15.0f}{:>16.2f}{:>14.2f}{:>7.2f}{:>12.1f}\n", rate, tokens / seconds,
              tokens / messages, cpu / tokens * 1e6, cpu / seconds, growth / options.streams / 1e3);
+  return {};
+}
+
+void set_rate(StandInWorker& worker, int streams, int rate) {
+  const std::chrono::microseconds step(int64_t{1'000'000} * streams / rate);
+  std::this_thread::sleep_for(worker.step.exchange(step) + 200ms);  // until the pace has changed
+}
+
+Status measure_requests(const Options& options, WatchedProcess& coordinator,
+                        StandInWorker& worker) {
+  LS_ASSIGN(const HostPort http, port_of(coordinator, "http"));
+  const auto print_peak = [&](std::string_view label) {
+    fmt::print("peak memory of the coordinator, {}: {} MB\n", label,
+               memory_bytes(coordinator.pid(), "VmHWM") / 1'000'000);
+  };
+  LS_TRY(print_first_token_time(http.port, "alone"));
+  print_peak("alone");
+  LS_TRY(print_cost_by_size(http.port, coordinator.pid()));
+  LS_ASSIGN(const auto clients, open_streams(options, coordinator));
+  set_rate(worker, options.streams, options.rates[0]);
+  const std::string load = fmt::format("{} streams at {} tok/s", options.streams, options.rates[0]);
+  LS_TRY(print_first_token_time(http.port, load));
+  std::this_thread::sleep_for(options.duration);
+  if (clients->ended > 0) return unavailable("{} streams ended early", clients->ended.load());
+  print_peak(load);
   return {};
 }
 
@@ -168,7 +187,8 @@ Status relay(const Options& options, WatchedProcess& coordinator, const std::str
   LS_ASSIGN(const HostPort cluster, port_of(coordinator, "cluster"));
   StandInWorker worker(cluster, build);
   LS_TRY(coordinator.await("ready: serving", kPatience));
-  const int64_t idle_bytes = resident_bytes(coordinator.pid());
+  if (options.subject == Subject::kRequests) return measure_requests(options, coordinator, worker);
+  const int64_t idle_bytes = memory_bytes(coordinator.pid(), "VmRSS");
   LS_ASSIGN(const auto clients, open_streams(options, coordinator));
   const bool text = coordinator.output().find("has no tokenizer") == std::string::npos;
   fmt::print("{} {} streams of {}; CPU and memory are the coordinator's\n", options.streams,
@@ -176,8 +196,7 @@ Status relay(const Options& options, WatchedProcess& coordinator, const std::str
              text ? "text and ids" : "ids alone (MODEL has no tokenizer)");
   fmt::print("offered tok/s  relayed tok/s  tokens/message  CPU us/token  cores   kB/stream\n");
   for (const int rate : options.rates) {
-    const std::chrono::microseconds step(int64_t{1'000'000} * options.streams / rate);
-    std::this_thread::sleep_for(worker.step.exchange(step) + 200ms);  // until the pace has changed
+    set_rate(worker, options.streams, rate);
     LS_TRY(measure(options, rate, *clients, coordinator.pid(), idle_bytes));
   }
   return {};
@@ -196,7 +215,8 @@ Status run(std::span<char*> words) {
   WatchedProcess coordinator;
   LS_TRY(coordinator.start(
       {"coordinator", "--port=0", "--grpc-port=0", "--cluster-port=0", "--cluster-token", "",
-       "--served-model-name=relay", fmt::format("--max-num-seqs={}", options.streams),
+       "--chat-template", options.chat_template, "--served-model-name=relay",
+       fmt::format("--max-num-seqs={}", options.streams + 1),
        fmt::format("--max-queued-requests={}", options.streams), options.model},
       program.c_str()));
   const Status status = relay(options, coordinator, *build);
