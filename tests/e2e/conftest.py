@@ -69,11 +69,28 @@ def model(request, tiny_model):
     return tiny_model(request.param)
 
 
+@pytest.fixture(scope="module")
+def one_torch_thread():
+    """Tiny models gain nothing from more, and the servers need the processors."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture
 def serve(device):
     """serve(model, *flags) starts a server on the chosen device, until the test ends."""
     with ExitStack() as stack:
-        yield lambda model, *flags: stack.enter_context(Server(model, *flags, device=device))
+
+        def start_server(model, *flags):
+            server = stack.enter_context(Server(model, *flags, device=device))
+            stack.callback(lambda: print(server.log()))  # shown if the test fails
+            return server
+
+        yield start_server
 
 
 @pytest.fixture(scope="session")

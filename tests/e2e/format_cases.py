@@ -6,6 +6,7 @@ from pathlib import Path
 import gguf
 import tiny_models
 import torch
+from expert_models import is_router
 from fp8_models import layer_matrices, quantise, write_fp8
 from gguf_models import Type, write_gguf
 from references import Reference
@@ -73,7 +74,8 @@ def as_fp8(folder, scaling, cache_scales=()):
 
 def loaded_as_q8_0(folder):
     model = load(folder)
-    for weight in (p.detach().numpy() for p in model.parameters() if p.ndim == 2):
+    matrices = (p for name, p in model.named_parameters() if p.ndim > 1 and not is_router(name))
+    for weight in (matrix.detach().numpy() for matrix in matrices):
         weight[:] = gguf.dequantize(gguf.quantize(weight, Type.Q8_0), Type.Q8_0)
     stored = value_count(model) // 32 * 34
     return Case(folder, folder, Reference(model), stored, ("--quantization", "q8_0"))

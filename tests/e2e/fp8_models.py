@@ -3,6 +3,7 @@
 import json
 
 import torch
+from expert_models import is_router, name_of_expert, unfused_parameters
 from references import LARGEST_E4M3, to_e4m3
 from safetensors.torch import load_file, save_file
 
@@ -33,13 +34,20 @@ CONFIGS = {
 
 
 def layer_matrices(model):
-    parameters = model.named_parameters()
-    return {name: p.data for name, p in parameters if ".layers." in name and p.ndim == 2}
+    """Views of those that are quantised, by their names in the file."""
+    matrices = {}
+    for name, weight in unfused_parameters(model):
+        if weight.ndim == 3:
+            matrices |= {name_of_expert(model.config, name, i): w for i, w in enumerate(weight)}
+        elif ".layers." in name and weight.ndim == 2 and not is_router(name):
+            matrices[name] = weight
+    return matrices
 
 
 def quantise(weight, tile, headroom=1):
     """Returns codes and a scale for each tile, and leaves in `weight` what they stand for."""
     scales = torch.nn.functional.max_pool2d(weight.abs()[None], tile, ceil_mode=True)[0]
+    scales[scales == 0] = 1
     scales = scales / LARGEST_E4M3 * (1 + (headroom - 1) * torch.rand(scales.shape))
     each = scales.repeat_interleave(tile[0], 0).repeat_interleave(tile[1], 1)
     each = each[: weight.shape[0], : weight.shape[1]]
@@ -54,6 +62,7 @@ def write_fp8(folder, model, scaling, cache_scales):
     torch.manual_seed(0)
     for name, weight in layer_matrices(model).items():
         tile = {"tensor": weight.shape, "channel": (1, weight.shape[1]), "block": (128, 128)}
+        assert name in tensors
         # Without headroom all the scales are alike, and a wrong one would hardly show.
         tensors[name], scales = quantise(weight, tile[scaling], headroom=4)
         if scaling == "tensor":

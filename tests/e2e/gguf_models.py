@@ -5,23 +5,27 @@ import json
 import gguf
 import numpy as np
 import torch
+from expert_models import is_router, routed_layers, unfused_parameters
 from gguf import GGMLQuantizationType as Type
 from transformers import AutoConfig, AutoModelForCausalLM
 
 # Where a block's float16 scales are, and their sizes next to each other. The gguf package cannot
 # quantise to these types, but with finite scales any bytes are a valid block.
 K_SCALES = {Type.Q4_K: (0, [1, 7.5]), Type.Q5_K: (0, [1, 15.5]), Type.Q6_K: (208, [1])}
+ARCHITECTURES = {"mixtral": "llama", "qwen3_moe": "qwen3moe"}  # where GGUF's name differs
 
 
 def random_blocks(like, kind, random):
-    """Blocks with the shape and about the spread of the matrix `like`."""
+    """Blocks with the shape and about the spread of `like`, and its rows of zeros."""
     values, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = random.integers(0, 256, (like.size // values, size), np.uint8)
     start, sizes = K_SCALES[kind]
     scales = blocks[:, start : start + 2 * len(sizes)].view(np.float16)
     scales[:] = random.uniform(0.5, 1.5, (len(blocks), 1)) * sizes
     scales *= like.std() / gguf.dequantize(blocks, kind).std()
-    return blocks.reshape(len(like), -1)
+    rows = blocks.reshape(*like.shape[:-1], -1)
+    rows[~like.any(-1)] = 0
+    return rows
 
 
 def pair_neighbours(rows, heads):
@@ -43,6 +47,25 @@ def add_config(writer, config):
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
     writer.add_rope_dimension_count(head_dim)
     writer.add_vocab_size(config.vocab_size)
+
+
+def add_experts(writer, model):
+    """All but their matrices and routers."""
+    config = model.config
+    writer.add_expert_count(config.num_local_experts)
+    writer.add_expert_used_count(config.num_experts_per_tok)
+    if config.model_type != "mixtral":
+        writer.add_expert_feed_forward_length(config.moe_intermediate_size)
+    if config.model_type == "dots1":
+        writer.add_leading_dense_block_count(config.first_k_dense_replace)
+        writer.add_expert_shared_count(config.n_shared_experts)
+        writer.add_expert_weights_norm(config.norm_topk_prob)
+        writer.add_expert_weights_scale(config.routed_scaling_factor)
+        writer.add_expert_group_count(config.n_group)
+        writer.add_expert_group_used_count(config.topk_group)
+        for index, layer in routed_layers(model).items():
+            bias = layer.mlp.gate.e_score_correction_bias
+            writer.add_tensor(f"blk.{index}.exp_probs_b.bias", bias.numpy())
 
 
 def add_tokenizer(writer, folder, config, pre_tokenizer):
@@ -76,21 +99,24 @@ def write_gguf(folder, path, type_of, pre_tokenizer="gpt-2", tensors_a_file=0):
     """
     config = AutoConfig.from_pretrained(folder)
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    writer = gguf.GGUFWriter(path, config.model_type, split_max_tensors=tensors_a_file)
+    architecture = ARCHITECTURES.get(config.model_type, config.model_type)
+    writer = gguf.GGUFWriter(path, architecture, split_max_tensors=tensors_a_file)
     add_config(writer, config)
     add_tokenizer(writer, folder, config, pre_tokenizer)
     if config.rope_parameters["rope_type"] == "llama3":
         add_rope_factors(writer, model)
+    if routed_layers(model):
+        add_experts(writer, model)
 
     names = gguf.get_tensor_name_map(
-        gguf.MODEL_ARCH[config.model_type.upper()], config.num_hidden_layers
+        gguf.MODEL_ARCH[architecture.upper()], config.num_hidden_layers
     )
     rotated = {"q_proj": config.num_attention_heads, "k_proj": config.num_key_value_heads}
     random = np.random.default_rng(0)
-    for own_name, parameter in model.named_parameters():
-        name, weight = names.get_name(own_name, (".weight", ".bias")), parameter.detach().numpy()
-        kind = type_of(name) if weight.ndim == 2 else Type.F32
-        heads = config.model_type == "llama" and rotated.get(own_name.split(".")[-2])
+    for own_name, parameter in unfused_parameters(model):
+        name, weight = names.get_name(own_name, (".weight", ".bias")), parameter.numpy()
+        kind = type_of(name) if weight.ndim > 1 and not is_router(own_name) else Type.F32
+        heads = architecture == "llama" and rotated.get(own_name.split(".")[-2])
         order = pair_neighbours(len(weight), heads) if heads else np.arange(len(weight))
         if kind in K_SCALES:
             stored = random_blocks(weight, kind, random)

@@ -1,7 +1,6 @@
 """Runs any `lockstep` command for a test, without waiting for it to be ready."""
 
 import ctypes
-import json
 import os
 import re
 import signal
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import requests
-from server import LISTENING, REQUEST_SECONDS, START_SECONDS, lockstep_binary
+from server import LISTENING, REQUEST_SECONDS, START_SECONDS, chunks_of, lockstep_binary, status_at
 
 
 def wait_until(probe, describe):
@@ -116,17 +115,9 @@ class Process:
         return self.request("GET", "/health")
 
     def status(self, *flags):
-        """What `lockstep status --json` prints."""
-        words = [lockstep_binary(), "status", "--json", "--address", self.addresses()["grpc"]]
-        return json.loads(subprocess.check_output([*words, *flags]))
+        return status_at(self.addresses()["grpc"], *flags)
 
     def stream(self, body):
-        """Yields the chunks of a streamed completion."""
-        response = self.request(
-            "POST", "/v1/completions", json=body | {"stream": True}, stream=True
-        )
-        with response:
-            assert response.status_code == 200, response.text
-            for line in response.iter_lines(chunk_size=None):
-                if line.startswith(b"data: {"):
-                    yield json.loads(line.removeprefix(b"data: "))
+        """Sends the request when its first chunk is asked for."""
+        body = body | {"stream": True}
+        yield from chunks_of(self.request("POST", "/v1/completions", json=body, stream=True))

@@ -83,7 +83,10 @@ def describe(error):
 
 def compare(server, prompt, reference, device):
     """Whether the server is within bounds, and a line that gives the errors."""
-    ids, served = served_logprobs(server, prompt)
+    return judge(*served_logprobs(server, prompt), reference, device)
+
+
+def judge(ids, served, reference, device):
     exact = reference.exact(ids)
     error = (served - exact).abs()
     report = f"error on {device}: {describe(error)}"

@@ -1,5 +1,6 @@
 """Runs `lockstep serve` for a test, and talks to it over HTTP."""
 
+import json
 import os
 import re
 import subprocess
@@ -25,6 +26,21 @@ DEFAULT_FLAGS = {
 
 def lockstep_binary():
     return Path(os.environ.get("LOCKSTEP_BIN", "build/bin")).resolve() / "lockstep"
+
+
+def status_at(grpc, *flags):
+    """What `lockstep status --json` prints."""
+    words = [lockstep_binary(), "status", "--json", "--address", grpc, *flags]
+    return json.loads(subprocess.check_output(words))
+
+
+def chunks_of(response):
+    """Yields the chunks of a streamed completion."""
+    with response:
+        assert response.status_code == 200, response.text
+        for line in response.iter_lines(chunk_size=None):
+            if line.startswith(b"data: {"):
+                yield json.loads(line.removeprefix(b"data: "))
 
 
 class Server:
@@ -58,7 +74,7 @@ class Server:
         return self
 
     def __exit__(self, failure, *_):
-        if failure and not self._log.closed:
+        if failure:
             print(self.log())
         self.stop()
 
@@ -69,10 +85,14 @@ class Server:
             self.process.wait(30)
         except subprocess.TimeoutExpired:
             self.process.kill()
-        self._log.close()
+        if not self._log.closed:
+            self._last_log = self.log()
+            self._log.close()
         return self.process.wait()
 
     def log(self):
+        if self._log.closed:
+            return self._last_log
         return Path(self._log.name).read_text(errors="replace")
 
     def get(self, path, **options):
@@ -91,6 +111,17 @@ class Server:
             messages = [{"role": "user", "content": messages}]
         return self._answer("/v1/chat/completions", messages=messages, **fields)
 
+    def stream(self, body):
+        return chunks_of(self.post("/v1/completions", body | {"stream": True}, stream=True))
+
+    def status(self):
+        return status_at(self.grpc)
+
+    def weight_bytes(self):
+        """Of the first worker, to the two decimals of its log."""
+        size, unit = re.search(r"(\S+) (.)iB of weights", self.log()).groups()
+        return float(size) * 1024 ** " KMG".index(unit)
+
     def metrics(self):
         """Each series by its name and labels, as /metrics spells them."""
         lines = self.get("/metrics").text.splitlines()
@@ -103,8 +134,8 @@ class Server:
         assert values, f"/metrics has no {name}"
         return sum(values)
 
-    def await_metric(self, name, wanted):
-        deadline = time.monotonic() + REQUEST_SECONDS
+    def await_metric(self, name, wanted, seconds=REQUEST_SECONDS):
+        deadline = time.monotonic() + seconds
         while not wanted(value := self.metric(name)):
             assert time.monotonic() < deadline, f"{name} stays at {value}"
             time.sleep(0.01)

@@ -1,20 +1,24 @@
-"""The single-GPU benchmark's arithmetic and files, and one small run of it."""
+"""The single-GPU benchmark's arithmetic and files, and small runs of it."""
 
 import json
 import subprocess
 import sys
+from collections import Counter
 from xml.etree import ElementTree
 
 import gguf
 import numpy as np
 import pytest
 import tiny_models
+from expert_models import QWEN3_MOE
 
 from bench import chart
 from bench.ceilings import Card, Work
 from bench.random_gguf import write_random_gguf
+from bench.routing import Routing
 from bench.server import MODELS
 from bench.shape import MAIN_TYPES, Shape
+from bench.targets import EXPERT_TARGETS
 
 
 @pytest.fixture
@@ -54,18 +58,62 @@ def test_ceilings_count_each_formats_bytes():
     assert bf16.prefill_rate(card, 2048) == q8_0.prefill_rate(card, 2048)
 
 
-def test_a_run_outlives_a_failed_step_and_can_be_drawn(config, device):
+def run_benchmark(config, device, *flags):
     figures = config / "figures.json"
     command = [sys.executable, "-m", "bench.single_gpu", "--model", config, "--device", device]
-    command += ["--rows", "decode-q4_k_m", "start", "--json", figures, "--llama-cpp", config]
-    command += ["--kv-cache-memory-bytes", "128M"]
+    command += ["--json", figures, "--kv-cache-memory-bytes", "128M", *flags]
     result = subprocess.run(
         command, capture_output=True, text=True, timeout=600, cwd=MODELS.parent.parent
     )
+    return result, json.loads(figures.read_text())
+
+
+def test_a_run_outlives_a_failed_step_and_can_be_drawn(config, device):
+    flags = ("--rows", "decode-q4_k_m", "start", "--llama-cpp", config)
+    result, report = run_benchmark(config, device, *flags)
     assert result.returncode == 1, result.stdout + result.stderr
-    report = json.loads(figures.read_text())
     assert report["failures"] == {"finding llama.cpp": f"there is no llama-bench at {config}"}
     decode, start = report["rows"].values()
     assert decode["ours"] > 0 and decode["ceiling"] > 0 and start["ours"] > 0
     assert decode["floor_holds"] is None, "its floor is a multiple of the missing peer"
     assert decode["target"]["work"] in ElementTree.fromstring(chart.draw(report)).itertext()
+
+
+def test_ceilings_count_only_the_experts_that_are_read():
+    shape = Shape.read(MODELS / "qwen3-30b-a3b")
+    values = sum(weight.rows * weight.columns for weight in shape.matrices("bf16"))
+    assert values + sum(shape.norms().values()) == 30_532_122_624
+    always, expert = 48 * (9216 + 128) * 2048 + 151_936 * 2048, 48 * 3 * 768 * 2048
+    card, work = Card("", bytes_per_second=3e12, flops_per_second=7e14), Work(shape, "bf16")
+    assert work.decode_rate(card, 1, 512, 8) == 3e12 / (2 * (always + 8 * expert) + 512 * 98_304)
+    assert work.block_weights + work.head_weights == always + 8 * expert
+
+
+def test_routing_is_measured_without_the_steps_that_hold_prompts():
+    shape = Shape.read(MODELS / "qwen3-30b-a3b")
+
+    def routing(used):
+        grown = Counter({"lockstep_steps_total": 110})
+        for layer in range(48):
+            grown[f'lockstep_expert_reads_total{{layer="{layer}"}}'] = 10 * 128 + 100 * used
+            for expert in range(128):
+                series = f'lockstep_expert_tokens_total{{layer="{layer}",expert="{expert}"}}'
+                grown[series] = 500 * (expert < used)
+        return Routing.of(grown, shape, batch=64, timed_steps=100)
+
+    assert (routing(124).reads, routing(32).evenness) == (124, pytest.approx(0.25))
+    assert routing(124).is_spread() and not routing(100).is_spread()
+
+
+def test_a_mixture_of_experts_has_rows_of_its_own(tmp_path, device):
+    sizes = {"hidden_size": 64, "moe_intermediate_size": 64, "max_position_embeddings": 2304}
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1}
+    tiny_models.write_config(tmp_path, tiny_models.Recipe(QWEN3_MOE | sizes | heads))
+    result, report = run_benchmark(tmp_path, device)
+    assert result.returncode == 0, result.stdout + result.stderr
+    rows = report["rows"]
+    assert rows.keys() == EXPERT_TARGETS.keys()
+    assert all(row["ours"] > 0 and row["ceiling"] > 0 for row in rows.values())
+    assert "read 2.0 experts" in rows["decode-q8_0"]["note"]
+    drawn = set(ElementTree.fromstring(chart.draw(report)).itertext())
+    assert {target.work for target in EXPERT_TARGETS.values()} <= drawn

@@ -4,12 +4,10 @@ With pytest-xdist, `--dist loadgroup` lets a format's tests share one server.
 """
 
 import random
-import re
 from dataclasses import dataclass
 
 import pytest
 import tiny_models
-import torch
 from format_cases import CASES, RAGGED, Case, make_case
 from gguf_models import Type, write_gguf
 from references import compare
@@ -29,6 +27,8 @@ from seeded_requests import (
 from server import Server
 from transformers import AutoTokenizer
 
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
+
 PLAIN = (NO_CACHE, "--max-num-seqs", 32, "--max-num-batched-tokens", 256)
 GREEDY = {"temperature": 0, "seed": 7, "ignore_eos": True, "return_token_ids": True}
 
@@ -39,15 +39,6 @@ class Served:
     case: Case
     plain: Server  # takes each of PROMPTS in one step, and reuses nothing
     alone: list  # its answers to them
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_torch_thread():
-    """Tiny models gain nothing from more, and the servers need the processors."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 @pytest.fixture(
@@ -64,15 +55,10 @@ def choices(server, prompts, **fields):
     return sorted(server.complete(prompts, **fields)["choices"], key=lambda choice: choice["index"])
 
 
-def weight_bytes(server):
-    size, unit = re.search(r"(\S+) (.)iB of weights", server.log()).groups()
-    return float(size) * 1024 ** " KMG".index(unit)
-
-
 def test_it_matches_transformers(served, device, record_property):
     prompt = random.Random(0).choices(range(tiny_models.VOCAB_SIZE), k=330)
     within, report = compare(served.plain, prompt, served.case.reference, device)
-    held = weight_bytes(served.plain) / served.case.weight_bytes
+    held = served.plain.weight_bytes() / served.case.weight_bytes
     record_property("measured", f"{report}; weights take {held:.2f} of their format's size")
     assert within, report
     # Ragged rows are padded to whole blocks and tiles, and a GPU narrows float32.

@@ -131,10 +131,11 @@ def randomise(name, weight):
         weight.normal_(0, 0.3)
     else:
         gain = 1 if any(part in name for part in ("v_proj", "o_proj", "mlp")) else 1.5
-        weight.normal_(0, gain / weight.shape[1] ** 0.5)
+        weight.normal_(0, gain / weight.shape[-1] ** 0.5)
 
 
-def write_checkpoint(folder, recipe):
+def write_checkpoint(folder, recipe, adjust=None):
+    """`adjust(model)` may change the random weights before they are saved."""
     # Imported here, since it takes seconds and tests with dummy weights need neither.
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
@@ -144,6 +145,11 @@ def write_checkpoint(folder, recipe):
     torch.manual_seed(0)
     for name, weight in model.named_parameters():
         randomise(name, weight.data)
+    for name, buffer in model.named_buffers():
+        if name.endswith("correction_bias"):
+            buffer.copy_(0.1 * torch.randn(buffer.shape).bfloat16())
+    if adjust:
+        adjust(model)
     model.save_pretrained(folder, max_shard_size="300KB" if recipe.sharded else "1GB")
     assert (folder / "model.safetensors.index.json").exists() == recipe.sharded
     if not recipe.new_spelling:

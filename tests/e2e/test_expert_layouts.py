@@ -1,0 +1,211 @@
+"""Every layout of a mixture of experts gives the bits of one rank that serves each prompt alone.
+
+Ranks that share a GPU take turns at every exchange, so answers are short.
+"""
+
+import functools
+import os
+import signal
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass
+
+import pytest
+from expert_cases import make_case
+from expert_counters import READS, TOKENS, await_tokens, series_of
+from expert_models import FAVOURITES, routed_layers, steer_clear_of_ties, steer_to_favourites
+from format_cases import Case
+from processes import bits_of
+from seeded_requests import NO_CACHE, PROMPTS, SAMPLING, SCORES, random_prompts
+from server import Server
+
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
+
+# A case, and how its routers are steered. Near ties make a stray rounding all the plainer.
+MODELS = {
+    "plain": ("qwen3-moe", None),
+    "skewed": ("qwen3-moe", steer_to_favourites),
+    "dots1": ("dots1", None),
+    "gguf": ("qwen3-moe-gguf-mixed", None),
+    "fp8": ("qwen3-moe-fp8-block-ragged", None),
+    "mixtral": ("mixtral", steer_clear_of_ties),
+}
+FLAGS = (NO_CACHE, "--max-num-seqs", 8, "--kv-cache-memory-bytes", "32M")
+
+ANSWER = 3
+SCORED = SAMPLING | SCORES | {"max_tokens": ANSWER}
+GREEDY = {"temperature": 0, "ignore_eos": True, "return_token_ids": True, "max_tokens": ANSWER}
+# Alone, which leaves attention groups idle; in a crowd that fills every group's chunk; and without
+# logprobs, when ranks exchange only their best tokens.
+REQUESTS = [
+    (PROMPTS[:1], SCORED),
+    (PROMPTS + random_prompts([1, 2, 5, 9, 17, 64, 70]), SCORED),
+    (random_prompts([3, 4]), GREEDY),
+]
+STREAMED = random_prompts([6, 11, 20])
+LONGEST_STREAM = 2000
+STEPS = "lockstep_steps_total"
+
+
+@dataclass(frozen=True)
+class Layout:
+    model: str
+    tensor: int
+    expert: int
+    transport: str  # on a GPU
+    victim: int | None = None  # the rank to kill
+    chunk: int = 64  # the longest chunks reach the GPU's grouped kernel, and the rest do not
+
+    def __str__(self):
+        return f"{self.model}-t{self.tensor}-e{self.expert}-{self.transport}-chunk{self.chunk}"
+
+
+# Rank 0 leads the replica, and each multiple of `tensor` is the first of an attention group.
+LAYOUTS = [
+    Layout("plain", 1, 1, "ucx", victim=0, chunk=7),
+    Layout("plain", 2, 2, "peer", victim=0),
+    Layout("plain", 1, 3, "nccl", victim=1),
+    Layout("plain", 2, 4, "peer", victim=3),
+    Layout("plain", 2, 1, "ucx", victim=1),
+    Layout("plain", 4, 2, "nccl"),
+    Layout("skewed", 1, 1, "ucx"),
+    Layout("skewed", 2, 2, "nccl"),
+    Layout("skewed", 1, 3, "peer"),
+    Layout("skewed", 2, 4, "ucx"),
+    Layout("skewed", 2, 1, "peer"),
+    Layout("dots1", 2, 4, "ucx", victim=2),
+    Layout("gguf", 4, 2, "ucx"),
+    Layout("fp8", 2, 1, "nccl"),
+    Layout("mixtral", 1, 3, "ucx", chunk=13),
+]
+# What the other transports would otherwise miss.
+GPU_LAYOUTS = [
+    Layout("plain", 2, 2, "ucx", victim=1),
+    Layout("plain", 1, 3, "peer-bounce", victim=0),
+    Layout("plain", 2, 4, "nccl", victim=2),
+    Layout("skewed", 1, 3, "nccl"),
+    Layout("gguf", 1, 2, "peer", chunk=24),
+]
+
+
+def pytest_generate_tests(metafunc):
+    on_gpu = metafunc.config.getoption("--device") == "cuda"
+    metafunc.parametrize("layout", LAYOUTS + GPU_LAYOUTS * on_gpu, ids=str)
+
+
+def answers(server, prompts, fields):
+    choices = sorted(server.complete(prompts, **fields)["choices"], key=lambda one: one["index"])
+    return [(choice["token_ids"], choice.get("logprobs")) for choice in choices]
+
+
+def streamed_body(prompts, length):
+    return SAMPLING | SCORES | {"model": "model", "prompt": prompts, "max_tokens": length}
+
+
+@dataclass(frozen=True)
+class Baseline:
+    case: Case
+    server: Server  # takes each prompt in one step
+    answers: list  # to REQUESTS
+    loads: Counter  # that they left
+
+
+@pytest.fixture(scope="module")
+def baseline_of(tmp_path_factory, device):
+    servers = []
+
+    @functools.cache
+    def make(model):
+        name, steer = MODELS[model]
+        case = make_case(name, tmp_path_factory.mktemp(model), steer)
+        server = Server(case.model, *FLAGS, "--max-num-batched-tokens", 256, device=device)
+        servers.append(server)
+        alone = [
+            [answers(server, [prompt], fields)[0] for prompt in prompts]
+            for prompts, fields in REQUESTS
+        ]
+        tokens = sum(len(prompt) + ANSWER - 1 for prompts, _ in REQUESTS for prompt in prompts)
+        layers = routed_layers(case.reference.model)
+        each = tokens * case.reference.model.config.num_experts_per_tok
+        loads = await_tokens(server, each * len(layers))
+        for layer in layers:
+            assert sum(count for key, count in loads.items() if key[0] == layer) == each
+        return Baseline(case, server, alone, loads)
+
+    yield make
+    for server in servers:
+        server.stop()
+
+
+def check_counters_start_at_zero(server, model):
+    layers, experts = routed_layers(model), range(model.config.num_local_experts)
+    assert dict(series_of(server, TOKENS)) == {(i, e): 0 for i in layers for e in experts}
+    assert dict(series_of(server, READS)) == {(i,): 0 for i in layers}
+
+
+def check_loads(server, layout, baseline):
+    loads = await_tokens(server, baseline.loads.total())
+    assert loads == baseline.loads
+    skewed = layout.model == "skewed"
+    if skewed:
+        assert set(+loads) == {(i, expert) for i in FAVOURITES for expert in FAVOURITES[i]}
+    # A full step reads the experts once for each attention group.
+    steps, groups = server.metric(STEPS), max(layout.expert // layout.tensor, 1)
+    for (layer,), reads in series_of(server, READS).items():
+        used = sum(key[0] == layer for key in +loads)
+        assert used * (steps if skewed else 1) <= reads <= used * steps * groups
+
+
+def streams_through_a_kill(server, victim):
+    """Their bits, until a few tokens after any that the first replica can have made. They ask for
+    far more, so as to be under way at the kill at any replica's pace."""
+    steps = server.metric(STEPS)
+    streams = [[] for _ in STREAMED]
+    with closing(server.stream(streamed_body(STREAMED, LONGEST_STREAM))) as chunks:
+
+        def read_to(length):
+            while min(map(len, streams)) < length:
+                chunk = next(chunks)
+                assert "error" not in chunk, chunk
+                streams[chunk["choices"][0]["index"]] += bits_of([chunk])
+
+        read_to(1)
+        os.kill(victim, signal.SIGKILL)
+        server.await_metric("lockstep_failovers_total", lambda count: count == 1, seconds=60)
+        length = int(server.metric(STEPS) - steps) + 6
+        assert 6 < length <= LONGEST_STREAM, "the fault missed the streams"
+        read_to(length)
+    assert server.status()["replays"] == len(STREAMED)
+    return [stream[:length] for stream in streams]
+
+
+def check_streams_outlive_a_worker(server, layout, baseline):
+    (victim,) = (w["pid"] for w in server.status()["workers"] if w.get("rank") == layout.victim)
+    before = series_of(server, TOKENS), series_of(server, READS)
+    streams = streams_through_a_kill(server, victim)
+    length = len(streams[0])
+    assert streams == [
+        bits_of([baseline.server.post("/v1/completions", streamed_body(prompt, length)).json()])
+        for prompt in STREAMED
+    ]
+
+    assert series_of(server, TOKENS) >= before[0] and series_of(server, READS) >= before[1]
+    # What the lost replica had not reported is lost, but the replays compute it all again.
+    model = baseline.case.reference.model
+    tokens = sum(len(prompt) + length - 1 for prompt in STREAMED)
+    added = tokens * model.config.num_experts_per_tok * len(routed_layers(model))
+    assert await_tokens(server, before[0].total() + added) >= before[0]
+
+
+def test_same_bits_and_loads(layout, baseline_of, serve, device):
+    baseline = baseline_of(layout.model)
+    flags = ["--tensor-parallel-size", layout.tensor, "--expert-parallel-size", layout.expert]
+    flags += ["--transport", "ucx" if device == "cpu" else layout.transport]
+    server = serve(baseline.case.model, *FLAGS, *flags, "--max-num-batched-tokens", layout.chunk)
+    assert len(server.status()["workers"]) == max(layout.tensor, layout.expert)
+
+    check_counters_start_at_zero(server, baseline.case.reference.model)
+    assert [answers(server, *request) for request in REQUESTS] == baseline.answers
+    check_loads(server, layout, baseline)
+    if layout.victim is not None:
+        check_streams_outlive_a_worker(server, layout, baseline)

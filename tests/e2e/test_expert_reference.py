@@ -1,0 +1,65 @@
+"""Mixtures of experts match transformers, from every kind of file."""
+
+import random
+from collections import Counter
+from contextlib import ExitStack
+
+import pytest
+import tiny_models
+from expert_cases import CASES, make_case
+from expert_counters import await_tokens
+from expert_models import routed_layers
+from references import compare, judge, served_logprobs
+
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
+
+# A chunk with many rows for each expert, one with few, and then single tokens.
+PROMPT = random.Random(0).choices(range(tiny_models.VOCAB_SIZE), k=210)
+FLAGS = ("--max-num-batched-tokens", 200, "--max-num-seqs", 2)
+COUNTED = ("qwen3-moe-dense-between", "mixtral", "dots1")  # counters lag, so not all wait for them
+
+
+def choices_in(model, run):
+    """For each routed layer, the experts of each token while `run()` runs the model or a copy."""
+    choices = {}
+    with ExitStack() as hooks:
+        for index, layer in routed_layers(model).items():
+
+            def keep(_router, _inputs, outputs, index=index):
+                choices[index] = outputs[2].sort().values.tolist()
+
+            hooks.enter_context(layer.mlp.gate.register_forward_hook(keep))
+        run()
+    return choices
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_matches_transformers(name, tmp_path, serve, device, record_property):
+    case = make_case(name, tmp_path)
+    server, reference = serve(case.model, *case.flags, *FLAGS), case.reference
+    ids, served = served_logprobs(server, PROMPT)
+
+    choices = choices_in(reference.model, lambda: reference.exact(ids))
+    loads = Counter((i, e) for i, tokens in choices.items() for chosen in tokens for e in chosen)
+    assert len(loads) > 0.8 * len(choices) * reference.model.config.num_local_experts
+    if device != "cpu":
+        rounded = choices_in(reference.model, lambda: reference.rounded(ids, device))
+        assert rounded == choices, "a changed choice would widen the tolerance"
+
+    within, report = judge(ids, served, reference, device)
+    record_property("measured", report)
+    assert within, report
+    if name in COUNTED:
+        assert await_tokens(server, loads.total()) == loads
+    if "ragged" not in name and (device == "cpu" or "f32" not in name):
+        held = server.weight_bytes() / case.weight_bytes
+        assert 0.99 < held < 1.12, "the weights are not held in their format"
+
+
+@pytest.mark.parametrize("name", ["qwen3-moe", "dots1"])
+def test_a_wholly_random_router_matches_transformers(name, tmp_path, serve, device):
+    if device != "cpu":
+        pytest.skip("bf16 breaks near ties either way")
+    case = make_case(name, tmp_path, steer=None)
+    within, report = compare(serve(case.model, *FLAGS), PROMPT, case.reference, device)
+    assert within, report
