@@ -1,13 +1,17 @@
 #pragma once
 
-// routing_rule.h, for one token in one warp. Lane l has experts l, l + 32 and so on, kEach of them,
-// and the bits do not depend on kEach.
+// routing_rule.h, for one token in one warp. Lane l has kEach experts from l * kEach. That shapes
+// the softmax's sum, so kEach must be experts_of_lane().
 
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/expert_ops.h"
 #include "kernels/routing_rule.h"
 
 namespace lockstep {
+
+constexpr int experts_of_lane(int experts) {
+  return experts <= 4 * kWarp ? 4 : experts <= 8 * kWarp ? 8 : kMaxExperts / kWarp;
+}
 
 // Atomic only so that the thread need not wait for the old totals.
 __device__ inline void add_batch(ExpertLoad& load, int tokens) {
@@ -30,26 +34,26 @@ class WarpChooser {
     float own[kEach];
 #pragma unroll
     for (int i = 0; i < kEach; ++i) own[i] = exists(i) ? logits[expert(i)] : -INFINITY;
-    const Scorer score = scorer(own);
     Keys keys;
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      keys[i] = exists(i) ? merit_key(by_logit_ ? own[i] : score(own[i]) + bias_[i]) : 0;
+    for (int i = 0; i < kEach; ++i) keys[i] = exists(i) ? merit_key(own[i]) : 0;
+    const Scorer score = scorer(own, keys);
+    if (!by_logit_) {
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) keys[i] = exists(i) ? merit_key(score(own[i]) + bias_[i]) : 0;
+      if (rule_.groups > 1) keep_best_groups(keys);
     }
-    if (rule_.groups > 1) keep_best_groups(keys);
 
     int chosen = 0;
+#pragma unroll 2
     for (int i = 0; i < rule_.chosen; ++i) {
       const int best = take_best(keys).expert;
       if (i == lane()) chosen = best;
     }
-    const float own_score = score(logits[chosen]);
+    const float own_score = lane() < rule_.chosen ? score(logits[chosen]) : 0;
     float sum = 0;
 #pragma unroll
-    for (int i = 0; i < kMaxChosenExperts; ++i) {
-      const float each = __shfl_sync(kAllLanes, own_score, i);
-      if (i < rule_.chosen) sum += each;
-    }
+    for (int i = 0; i < kMaxChosenExperts; ++i) sum += __shfl_sync(kAllLanes, own_score, i);
     return {chosen, routing_weight(rule_, own_score, sum)};
   }
 
@@ -58,10 +62,10 @@ class WarpChooser {
 
   struct Scorer {
     bool softmax;
-    float largest, total;
+    float largest, factor;
 
     __device__ float operator()(float logit) const {
-      return softmax ? expf(logit - largest) / total : 1.0f / (1.0f + expf(-logit));
+      return softmax ? expf(logit - largest) * factor : 1.0f / (1.0f + expf(-logit));
     }
   };
 
@@ -71,37 +75,43 @@ class WarpChooser {
   };
 
   __device__ static int lane() { return threadIdx.x % kWarp; }
-  __device__ static int expert(int i) { return i * kWarp + lane(); }
+  __device__ static int expert(int i) { return lane() * kEach + i; }
   __device__ bool exists(int i) const { return expert(i) < rule_.experts; }
 
   __device__ static float merit_of(uint32_t key) {
     return __uint_as_float(key >> 31 ? key & 0x7fffffffu : ~key);
   }
 
-  __device__ Scorer scorer(const float (&logits)[kEach]) const {
-    if (rule_.scoring != Scoring::kSoftmax) return {};
-    float largest = -INFINITY;
+  __device__ static uint32_t own_best(const Keys& keys) {
+    uint32_t best = keys[0];
 #pragma unroll
-    for (const float logit : logits) largest = fmaxf(largest, logit);
-    largest = merit_of(__reduce_max_sync(kAllLanes, merit_key(largest)));
+    for (const uint32_t key : keys) best = max(best, key);
+    return best;
+  }
+
+  // `keys` are the logits'. Where only the ratios of the scores matter, the softmax needs no sum.
+  __device__ Scorer scorer(const float (&logits)[kEach], const Keys& keys) const {
+    if (rule_.scoring != Scoring::kSoftmax) return {};
+    const float largest = merit_of(__reduce_max_sync(kAllLanes, own_best(keys)));
+    if (by_logit_ && rule_.normalize) return {true, largest, 1};
     float total = 0;
 #pragma unroll
     for (const float logit : logits) total += expf(logit - largest);
-    return {true, largest, reduce_lanes(total, Sum{})};
+    return {true, largest, 1 / reduce_lanes(total, Sum{})};
   }
 
   // It also clears that expert's key.
   __device__ static Best take_best(Keys& keys) {
-    Best own{keys[0], expert(0)};
+    const uint32_t own = own_best(keys);
+    const uint32_t best = __reduce_max_sync(kAllLanes, own);
+    int place = 0;
 #pragma unroll
-    for (int i = 1; i < kEach; ++i) {
-      if (keys[i] > own.key) own = {keys[i], expert(i)};
-    }
-    const uint32_t key = __reduce_max_sync(kAllLanes, own.key);
-    const int best = __reduce_min_sync(kAllLanes, own.key == key ? own.expert : kMaxExperts);
+    for (int i = kEach - 1; i >= 0; --i) place = keys[i] == own ? i : place;
+    const uint32_t holders = __ballot_sync(kAllLanes, own == best);
+    const bool wins = (holders & ((2u << lane()) - 1)) == 1u << lane();
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) keys[i] = expert(i) == best ? 0 : keys[i];
-    return {key, best};
+    for (int i = 0; i < kEach; ++i) keys[i] = wins && i == place ? 0 : keys[i];
+    return {best, __shfl_sync(kAllLanes, expert(place), __ffs(holders) - 1)};
   }
 
   // Lane g ranks group g.

@@ -6,12 +6,15 @@
 // those weights in registers, loaded while earlier kernels run. The first block gets all the sums,
 // and chooses and groups. The last writes the norm's results.
 
-#include <cooperative_groups.h>
+#include <algorithm>
 
 #include "kernels/cuda/expert_choice.cuh"
 #include "kernels/cuda/expert_kernels.h"
 #include "kernels/cuda/norm.cuh"
+#include "kernels/cuda/ptx/async_copy.cuh"
+#include "kernels/cuda/ptx/barrier.cuh"
 #include "kernels/cuda/ptx/mma.cuh"
+#include "kernels/cuda/ptx/remote_store.cuh"
 
 namespace lockstep {
 namespace {
@@ -62,43 +65,56 @@ __device__ auto* own_octet(const BasicTensor<Byte>& tensor, int token) {
   return reinterpret_cast<Piece*>(tensor.template row<bf16>(token)) + threadIdx.x;
 }
 
+// kAtOnce tokens have no branch between them, so that their latencies overlap. Slots past the last
+// token repeat it.
+template <int kAtOnce>
 __device__ void normalize(const AddNorm& op, Octet weight, uint4* shared, RouterMemory at) {
-  constexpr int kAtOnce = 2;
-  __shared__ float squares[kMaxTokens][kWarp];
+  __shared__ float squares[kAtOnce == 1 ? 1 : kMaxTokens][kWarp];
   const int lane = threadIdx.x % kWarp;
-  const int tokens = op.out.rows;
+  const int tokens = kAtOnce == 1 ? 1 : op.out.rows;
   const bool inside = threadIdx.x * Octet::kSize < op.out.columns;
+#pragma unroll 1
   for (int first = 0; first < tokens; first += kAtOnce) {
-    uint4 residual[kAtOnce] = {};
-    uint4 x[kAtOnce] = {};
+    uint4 residual[kAtOnce];
+    uint4 x[kAtOnce];
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
-      if (!inside || first + i >= tokens) continue;
-      residual[i] = *own_octet(op.residual, first + i);
-      if (op.x) x[i] = *own_octet(op.x, first + i);
+      const int token = min(first + i, tokens - 1);
+      residual[i] = inside ? *own_octet(op.residual, token) : uint4{};
+      x[i] = inside && op.x ? *own_octet(op.x, token) : uint4{};
     }
 #pragma unroll
     for (int i = 0; i < kAtOnce; ++i) {
-      if (first + i >= tokens) break;
+      const int token = min(first + i, tokens - 1);
       const Octet sum = op.x ? rounded_sum(widen(residual[i]), widen(x[i])) : widen(residual[i]);
-      shared[(first + i) * at.pitch + threadIdx.x] = narrow(sum);
+      shared[token * at.pitch + threadIdx.x] = narrow(sum);
       const float of_warp = reduce_lanes(add_squares(0, sum), Sum{});
-      if (lane == 0) squares[first + i][threadIdx.x / kWarp] = of_warp;
+      if (lane == 0) squares[token][threadIdx.x / kWarp] = of_warp;
     }
   }
   __syncthreads();
-  for (int token = 0; token < tokens; ++token) {
-    const int own = token * at.pitch + threadIdx.x;
-    const float total = reduce_lanes(lane < blockDim.x / kWarp ? squares[token][lane] : 0, Sum{});
-    const Octet result = normalized(widen(shared[own]), weight, norm_scale(op, total));
-    shared[at.normalized + own] = inside ? narrow(result) : uint4{};
+#pragma unroll 1
+  for (int first = 0; first < tokens; first += kAtOnce) {
+    uint4 results[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int token = min(first + i, tokens - 1);
+      const float total = reduce_lanes(lane < blockDim.x / kWarp ? squares[token][lane] : 0, Sum{});
+      const Octet sum = widen(shared[token * at.pitch + threadIdx.x]);
+      results[i] = narrow(normalized(sum, weight, norm_scale(op, total)));
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int own = min(first + i, tokens - 1) * at.pitch + threadIdx.x;
+      shared[at.normalized + own] = inside ? results[i] : uint4{};
+    }
   }
   __syncwarp();
 }
 
 // Token slots past the last token repeat it.
 __device__ void multiply(const SegmentWeights& weights, const uint4* normalized, int pitch,
-                         int tokens, float* all_sums) {
+                         int tokens, uint32_t all_sums, uint32_t barrier) {
   const int lane = threadIdx.x % kWarp;
   const int segment = threadIdx.x / kWarp;
   const uint32_t row = ptx::shared_address(normalized + min(lane % 8, tokens - 1) * pitch +
@@ -115,17 +131,20 @@ __device__ void multiply(const SegmentWeights& weights, const uint4* normalized,
   for (int i = 0; i < 4; ++i) {
     const int token = lane % 4 * 2 + i % 2;
     const int expert = blockIdx.x * kBlockExperts + i / 2 * 8 + lane / 4;
-    if (token < tokens) all_sums[(segment * tokens + token) * kMostExperts + expert] = sums[i];
+    const int place = (segment * tokens + token) * kMostExperts + expert;
+    if (token < tokens) ptx::store_remotely(all_sums + place * 4, sums[i], barrier);
   }
 }
 
-// Adds a token's segments in order, into the first.
+// Adds a token's segments in order, into the first. Zeros for absent ones change no choice.
+template <int kSegments>
 __device__ void add_segments(float* logits, int tokens) {
   float4* const own = reinterpret_cast<float4*>(logits) + threadIdx.x % kWarp;
   float4 total = *own;
-#pragma unroll 8
-  for (int segment = 1; segment < blockDim.x / kWarp; ++segment) {
-    const float4 more = own[segment * tokens * kMostExperts / 4];
+#pragma unroll
+  for (int segment = 1; segment < kSegments; ++segment) {
+    const bool exists = segment < blockDim.x / kWarp;
+    const float4 more = exists ? own[segment * tokens * kMostExperts / 4] : float4{};
     total = {total.x + more.x, total.y + more.y, total.z + more.z, total.w + more.w};
   }
   *own = total;
@@ -170,8 +189,10 @@ __global__ void __launch_bounds__(kMaxSegments* kWarp)
   extern __shared__ uint4 router_shared[];
   __shared__ uint32_t takers[kMostExperts / 4];
   __shared__ int held_experts[kMaxTokens][kWarp];
-  const auto cluster = cooperative_groups::this_cluster();
+  __shared__ uint64_t all_summed;
+  const uint32_t barrier = ptx::shared_address(&all_summed);
   const int lane = threadIdx.x % kWarp;
+  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
   const int warps = blockDim.x / kWarp;
   const int tokens = op.norm.out.rows;
   const int column = threadIdx.x * Octet::kSize;
@@ -182,19 +203,27 @@ __global__ void __launch_bounds__(kMaxSegments* kWarp)
   SegmentWeights weights;
   load_weights(op.router.weight, weights);
   const Octet norm_weight = load_octet(op.norm.weight + column, op.norm.out.columns - column);
-  const WarpChooser<kMostExperts / kWarp> chooser(op.choose);
+  const WarpChooser<experts_of_lane(kMostExperts)> chooser(op.choose);
   const uint32_t padding =
       __ballot_sync(kAllLanes, op.choose.slots && lane < tokens && op.choose.slots[lane] < 0);
   if (threadIdx.x < kWarp) takers[lane] = 0;
-  cluster.sync();  // the first block's memory exists
+  if (threadIdx.x == 0) {
+    ptx::init_barrier(barrier, 1);
+    ptx::arrive_expecting(barrier, gridDim.x * kBlockExperts * warps * tokens * sizeof(float));
+  }
+  ptx::arrive_in_cluster<true>();
+  ptx::await_cluster();
   ptx::await_earlier_kernels();
 
-  normalize(op.norm, norm_weight, router_shared, at);
+  tokens == 1 ? normalize<1>(op.norm, norm_weight, router_shared, at)
+              : normalize<4>(op.norm, norm_weight, router_shared, at);
+  ptx::arrive_in_cluster();
   multiply(weights, router_shared + at.normalized, at.pitch, tokens,
-           cluster.map_shared_rank(sums, 0));
-  cluster.sync();  // and no block has yet to read what the norm overwrites
+           ptx::in_first_block(ptx::shared_address(sums)), ptx::in_first_block(barrier));
+  ptx::await_cluster();  // no block has yet to read what the norm overwrites
 
   if (blockIdx.x == gridDim.x - 1 && column < op.norm.out.columns) {
+#pragma unroll 1
     for (int token = 0; token < tokens; ++token) {
       const int own = token * at.pitch + threadIdx.x;
       *own_octet(op.norm.residual, token) = router_shared[own];
@@ -204,9 +233,12 @@ __global__ void __launch_bounds__(kMaxSegments* kWarp)
   if (blockIdx.x != 0) return;
 
   const Range held = op.group.batch.held;
-  for (int token = threadIdx.x / kWarp; token < tokens; token += warps) {
-    add_segments(sums + token * kMostExperts, tokens);
-    ExpertChoice choice = chooser.choose(sums + token * kMostExperts);
+  ptx::await(barrier, 0);
+  for (int token = warp; token < tokens; token += warps) {
+    float* const logits = sums + token * kMostExperts;
+    warps <= kMaxSegments / 2 ? add_segments<kMaxSegments / 2>(logits, tokens)
+                              : add_segments<kMaxSegments>(logits, tokens);
+    ExpertChoice choice = chooser.choose(logits);
     if (lane >= op.choose.rule.chosen || padding >> token & 1) choice = {};
     if (lane < op.choose.rule.chosen) op.choose.out.of(token)[lane] = choice;
     const bool is_held = choice.expert >= held.begin && choice.expert < held.end;
@@ -215,7 +247,7 @@ __global__ void __launch_bounds__(kMaxSegments* kWarp)
     held_experts[token][lane] = expert;
   }
   __syncthreads();
-  for (int token = threadIdx.x / kWarp; token < tokens; token += warps) {
+  for (int token = warp; token < tokens; token += warps) {
     place(op.group, takers, token, held_experts[token][lane]);
   }
 #endif
@@ -249,7 +281,7 @@ bool fuses(const Queue& queue, const RouteTokens& op) {
 
 cudaError_t enqueue(const Queue& queue, const RouteTokens& op) {
   const ConstTensor& router = op.router.weight;
-  const int blocks = ceil_div(router.rows, kBlockExperts);
+  const int blocks = std::max(ceil_div(router.rows, kBlockExperts), 2);
   const Grid grid{dim3(blocks), norm_threads(router.columns),
                   shared_bytes(op.norm.out.rows, router.columns), blocks};
   return launch(queue, route_tokens, grid, op);

@@ -107,9 +107,10 @@ __global__ void __launch_bounds__(kMaxGroupingThreads)
 }  // namespace
 
 cudaError_t enqueue(const Queue& queue, const ChooseExperts& op) {
-  const auto kernel = op.rule.experts <= 4 * kWarp   ? choose_experts<4>
-                      : op.rule.experts <= 8 * kWarp ? choose_experts<8>
-                                                     : choose_experts<kMaxExperts / kWarp>;
+  const int each = experts_of_lane(op.rule.experts);
+  const auto kernel = each == 4   ? choose_experts<4>
+                      : each == 8 ? choose_experts<8>
+                                  : choose_experts<16>;
   const dim3 blocks(ceil_div(op.out.tokens, kChoosingWarps));
   return launch(queue, kernel, {blocks, kChoosingWarps * kWarp}, op);
 }

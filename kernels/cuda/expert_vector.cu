@@ -6,8 +6,10 @@
 
 #include "kernels/cuda/expert_kernels.h"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/ptx/settle.cuh"
 #include "kernels/cuda/swiglu.cuh"
 #include "kernels/cuda/vector_product.cuh"
+#include "kernels/plan/shared_memory.h"
 
 namespace lockstep {
 namespace {
@@ -38,16 +40,24 @@ template <class Visit>
 __device__ void for_each_job(const ExpertOperands& in, Visit visit) {
   const auto tile_of = [&](int job) {
     const ExpertTile* const tile = in.order.tiles() + min(job / in.tile_jobs, in.most_tiles - 1);
-    return __ldcg(reinterpret_cast<const int4*>(tile));
+    return ptx::settled(reinterpret_cast<const int4*>(tile));
   };
-  int4 next = tile_of(blockIdx.x);
-  const int jobs = __ldcg(&in.order.tile_count()) * in.tile_jobs;
+  const int4* const first_tile = tile_of(blockIdx.x);
+  const int32_t* const tile_count = ptx::settled(&in.order.tile_count());
+  const int4* next_tile = tile_of(blockIdx.x + gridDim.x);
+  uint32_t first_output = ptx::settled(blockIdx.x % in.tile_jobs * in.job_outputs);
+  if (!in.down) ptx::await_earlier_kernels();
+  int4 next = __ldcg(first_tile);
+  const int jobs = __ldcg(tile_count) * in.tile_jobs;
 #pragma unroll 1
-  for (int job = blockIdx.x; job < jobs; job += gridDim.x) {
+  for (int job = blockIdx.x; job < jobs;) {
     // Only choices that were never made by a router can have more rows than there are tokens.
     const ExpertTile tile{next.x, next.y, min(next.z, in.stage_rows), next.w};
-    next = tile_of(job + gridDim.x);
-    visit(tile, job % in.tile_jobs * in.job_outputs);
+    next = __ldcg(next_tile);
+    visit(tile, first_output);
+    job += gridDim.x;
+    first_output = job % in.tile_jobs * in.job_outputs;
+    next_tile = tile_of(job + gridDim.x);
   }
 }
 
@@ -130,15 +140,13 @@ __device__ void multiply(const ExpertOperands& in, const Ring& ring, int warp) {
 }
 
 template <int kTokens>
-__global__ void __launch_bounds__((VectorTiling::kMaxWarps + kCopyingWarps) * kWarp,
-                                  kTokens == 8 ? 2 : 1)
+__global__ void __launch_bounds__((VectorTiling::kMaxWarps + kCopyingWarps) * kWarp, 1)
     vector_experts(const __grid_constant__ ExpertOperands in) {
   extern __shared__ __align__(Ring::kAlignment) std::byte shared[];
-  const int warps = blockDim.x / kWarp - kCopyingWarps;
+  const int warps = in.weights[0].rows / kUnitRows;
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
-  if (warp >= warps) Ring::expect_use(in.weights[warp - warps]);
+  if (warp < 2) Ring::expect_use(in.weights[warp]);
   const Ring ring(ptx::shared_address(shared), in.stages, in.stage.bytes, 1, warps, 1);
-  if (!in.down) ptx::await_earlier_kernels();
   if (warp == warps) {
     send_weights(in, ring);
   } else if (warp > warps) {
@@ -189,10 +197,13 @@ cudaError_t start(const Queue& queue, ExpertOperands in, const ExpertBatch& batc
       return error;
     }
   }
-  const int64_t blocks = std::min<int64_t>(int64_t{in.most_tiles} * in.tile_jobs,
-                                           tiling.resident * queue.gpu.multiprocessors);
+  const int64_t blocks =
+      std::min<int64_t>(int64_t{in.most_tiles} * in.tile_jobs, queue.gpu.multiprocessors);
+  // Over half, or two blocks would share a multiprocessor while another has none.
+  const int shared_bytes = std::max(vector_shared_bytes(in.stage, in.stages),
+                                    shared_bytes_each(queue.gpu, 2) + Ring::kAlignment);
   const Grid grid{dim3(static_cast<unsigned>(blocks)), (tiling.warps + kCopyingWarps) * kWarp,
-                  vector_shared_bytes(in.stage, in.stages)};
+                  shared_bytes};
   return launch(queue, kernel_for(tile_rows), grid, in);
 }
 

@@ -18,15 +18,16 @@ bool takes(const MatmulShape& shape) {
          (shape.out == DType::kBF16 && shape.outputs % (2 * kUnitRows) == 0);
 }
 
+int fitting_stages(const VectorStage& stage, int blocks, const GpuFacts& gpu) {
+  return (shared_bytes_each(gpu, blocks) - vector_shared_bytes(stage, 0)) / stage.bytes;
+}
+
 // As many stages as are wanted and fit. Two blocks of one launch on a multiprocessor, while another
 // has none, halve its speed, so a block that should be alone takes over half of the memory. It
 // takes little more, so that it can start loading while the small kernels before it still run.
 int choose_stages(const VectorStage& stage, const VectorTiling& tiling, const GpuFacts& gpu) {
-  const auto fitting = [&](int blocks) {
-    return (shared_bytes_each(gpu, blocks) - vector_shared_bytes(stage, 0)) / stage.bytes;
-  };
-  const int wanted = std::max(fitting(2) + 1, tiling.tokens > 8 ? 8 : 4);
-  return std::min({wanted, fitting(tiling.resident), VectorTiling::kMaxStages});
+  const int wanted = std::max(fitting_stages(stage, 2, gpu) + 1, tiling.tokens > 8 ? 8 : 4);
+  return std::min({wanted, fitting_stages(stage, tiling.resident, gpu), VectorTiling::kMaxStages});
 }
 
 }  // namespace
@@ -80,29 +81,27 @@ std::vector<VectorTiling> vector_tilings(const MatmulShape& shape, int tokens,
 
 VectorTiling expert_vector_tiling(const MatmulShape& shape, int tokens, int tiles, int tile_rows,
                                   const GpuFacts& gpu) {
-  const bool blocked = is_blocked(shape.weight);
-  const auto turns = [&](int warps) {
-    return ceil_div(int64_t{tiles} * ceil_div(shape.outputs, 2 * kUnitRows * warps),
-                    gpu.multiprocessors);
+  // Experts cannot be fetched ahead, and the more is asked for at once, the later the first chunk
+  // comes. That matters where dequantising has to catch up.
+  constexpr int kPromptBytes = 80 << 10;
+  const bool prompt = is_blocked(shape.weight) && tile_rows == 8;
+  // In warps' worth, for the busiest multiprocessor.
+  const auto work = [&](int warps) {
+    const int64_t jobs = int64_t{tiles} * ceil_div(shape.outputs, 2 * kUnitRows * warps);
+    return ceil_div(jobs, gpu.multiprocessors) * warps;
   };
-  const auto with_warps = [&](int warps) {
+  VectorTiling best;
+  int64_t least = work(1);
+  for (int warps = 1; warps <= VectorTiling::kMaxWarps; ++warps) {
     VectorTiling tiling{tile_rows, 2, warps};
-    // Dequantising many tiles takes more warps than one block has.
-    if (blocked && tile_rows == 8 && turns(warps) > 1) tiling.resident = 2;
     const VectorStage stage = vector_stage(shape, tokens, tiling);
-    const int64_t chunks = turns(warps) * ceil_div(shape.inputs, kChunkColumns);
-    tiling.stages = static_cast<int>(std::min<int64_t>(choose_stages(stage, tiling, gpu), chunks));
-    return tiling;
-  };
-  // The least work for the busiest multiprocessor. Ties go to many warps if they dequantise, and
-  // else to short stages.
-  VectorTiling best = with_warps(1);
-  for (int warps = 2; warps <= VectorTiling::kMaxWarps; ++warps) {
-    const VectorTiling tiling = with_warps(warps);
-    if (tiling.stages < std::min(3, best.stages)) break;
-    const int64_t extra = turns(warps) * warps - turns(best.warps) * best.warps;
-    const bool wanted = turns(best.warps) > 1 && (blocked || warps <= 4);
-    if (extra < 0 || (wanted && extra * 16 <= turns(warps) * warps)) best = tiling;
+    const int fitting = std::min(fitting_stages(stage, 1, gpu), VectorTiling::kMaxStages);
+    if (warps > 1 && fitting < 3) break;
+    tiling.stages =
+        prompt ? std::min(std::max(3, ceil_div(kPromptBytes, stage.bytes)), fitting) : fitting;
+    // More warps hide more latency, which is worth a sixteenth more work.
+    least = std::min(least, work(warps));
+    if (16 * work(warps) <= 17 * least) best = tiling;
   }
   return best;
 }

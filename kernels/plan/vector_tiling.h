@@ -56,8 +56,8 @@ constexpr int vector_shared_bytes(const VectorStage& stage, int stages) {
 // fastest first. None if the kernel cannot. Rows of x and of the weights must start on 16 bytes.
 std::vector<VectorTiling> vector_tilings(const MatmulShape& shape, int tokens, const GpuFacts& gpu);
 
-// What the same kernel does for the matrices of up to `tiles` experts, in tiles of `tile_rows`.
-// `shape` is one expert's. Its warps always have two units.
+// For experts of that `shape`, in about `tiles` tiles of `tile_rows`. Warps always have two units,
+// and a block is alone on its multiprocessor.
 VectorTiling expert_vector_tiling(const MatmulShape& shape, int tokens, int tiles, int tile_rows,
                                   const GpuFacts& gpu);
 
