@@ -37,7 +37,6 @@ inline int transports_of(Parallelism parallelism) {
 inline int64_t gpu_runtime_bytes(Parallelism parallelism) {
   return int64_t{1088 + 512 * transports_of(parallelism)} << 20;
 }
-constexpr int64_t gpu_runtime_bytes(int ranks) { return int64_t{ranks > 1 ? 1600 : 1088} << 20; }
 
 // What cuBLASLt asks for on Hopper.
 inline constexpr int64_t kVendorWorkspaceBytes = 32 << 20;

@@ -70,7 +70,7 @@ MemoryEstimate::MemoryEstimate(const ModelSpec& spec, const EngineOptions& optio
 RankMemory MemoryEstimate::rank(const ReplicaLayout& layout, int rank) const {
   const Part part(spec_, layout, rank);
   RankMemory memory{.scratch = scratch_bytes(part) + workspace_bytes(part),
-                    .reserve = gpu_ ? gpu_runtime_bytes(part.parallelism.ranks()) : 0,
+                    .reserve = gpu_ ? gpu_runtime_bytes(part.parallelism) : 0,
                     .token = 2 * part.keys * cached_size_};
   add_weights(part, memory);
   memory.least_cache = options_.kv_cache_memory_bytes.value_or(

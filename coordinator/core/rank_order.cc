@@ -4,6 +4,8 @@
 #include <map>
 #include <optional>
 
+#include "base/engine_sizes.h"
+
 namespace lockstep {
 namespace {
 
@@ -74,8 +76,7 @@ int fewest_split_cliques(std::span<const Seat> seats, int clique) {
 }  // namespace
 
 int clique_size(Parallelism parallelism) {
-  if (parallelism.expert == 1) return 1;
-  return parallelism.attention_groups() > 1 ? parallelism.tensor : parallelism.expert_sharers();
+  return parallelism.expert == 1 ? 1 : inner_ranks(parallelism);
 }
 
 std::vector<Seat> in_rank_order(std::vector<Seat> seats, int clique) {

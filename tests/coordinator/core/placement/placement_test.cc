@@ -164,6 +164,19 @@ TEST(MemoryEstimate, ARankHoldsItsShareOfTheExpertsAndEveryRouter) {
   }
 }
 
+TEST(MemoryEstimate, ReservesRoomForEachTransport) {
+  const EngineOptions options;
+  const MemoryEstimate estimate(k30B, options, true);
+  for (const auto& [sizes, mebibytes] : {std::pair<Parallelism, int>{{1, 1}, 1088},
+                                         {{2, 1}, 1600},
+                                         {{2, 2}, 1600},
+                                         {{1, 4}, 1600},
+                                         {{2, 4}, 2112},
+                                         {{4, 2}, 2112}}) {
+    EXPECT_EQ(estimate.rank(must(split_replica(k30B, sizes)), 0).reserve >> 20, mebibytes);
+  }
+}
+
 TEST(Placement, LargerDevicesTakeMoreExperts) {
   Fleet fleet;
   fleet.add("a", {80, 24});
