@@ -25,11 +25,11 @@ bool has_kernels(const MatmulShape& shape) {
          (shape.out == DType::kBF16 || shape.out == DType::kF32);
 }
 
-// Whatever the policy.
+// Whatever the policy. Each rank tunes for itself, and all must agree on a router's bits.
 bool vendor_can_take(const MatmulRequest& request, const GpuFacts& gpu) {
   const MatmulShape& shape = request.shape;
   return is_plain(shape) && request.inputs_aligned && request.output_aligned &&
-         shape.inputs % 8 == 0 && input_segments(shape) == 1 &&
+         shape.inputs % 8 == 0 && shape.role != MatmulRole::kRouter &&
          !needs_matrix_kernel(shape.weight, shape.role, gpu) &&
          expanded_bytes(shape) <= kMostExpandedBytes;
 }

@@ -54,6 +54,7 @@ TEST(MatmulPlan, ChoosesByCardFormatTokensAndPolicy) {
       {kH100, gated(kQ8_0), 1, {}, kVector, kHeuristic},
       {kH100, gated(kBF16), 2048, {}, kUnfused, kHeuristic},
       {kH100, kRouter, 2048, kForced, kVector, kHeuristic},
+      {kA100, {16, 256, kF32, kBF16, MatmulRole::kRouter}, 2048, kForced, kVector, kHeuristic},
       {kA100, square(kBF16), 33, {}, kVendor, kHeuristic},
       {kA100, gated(kQ8_0), 1, {}, kUnfused, kHeuristic},
       {kA100, gated(kQ8_0), 1, kExperimental, kVector, kHeuristic},
