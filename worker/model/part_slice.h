@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/engine.h"
+#include "checkpoint/input_split.h"
 #include "worker/model/slice.h"
-#include "worker/model/workloads.h"
 
 namespace lockstep {
 
@@ -12,7 +12,7 @@ inline Slice slice_of(const ModelSpec& spec, const ReplicaLayout& layout, Parall
                       int rank, Numerics numerics) {
   return {.layout = layout.groups.at(rank / parallelism.tensor),
           .rank = rank % parallelism.tensor,
-          .split = split_for(spec, numerics),
+          .split = splits_inputs(spec, numerics) ? Split::kInputs : Split::kOutputs,
           .parallelism = parallelism,
           .replica_rank = rank,
           .experts = layout.experts};

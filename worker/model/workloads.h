@@ -9,12 +9,6 @@
 
 namespace lockstep {
 
-// A slice of the inputs could cut a weight's blocks, so blocked models never use it.
-inline Split split_for(const ModelSpec& spec, Numerics numerics) {
-  return numerics == Numerics::kFast && !has_blocked_weights(spec) ? Split::kInputs
-                                                                   : Split::kOutputs;
-}
-
 inline std::vector<MatmulWorkload> workloads_of(const DecoderShapes& shapes, int max_tokens,
                                                 int logit_rows) {
   std::vector<MatmulWorkload> workloads;
