@@ -64,7 +64,7 @@ def test_serve_exits_when_no_replica_can_fit(start, own_model):
 
 def test_more_ranks_than_the_model_splits_into_are_refused(start, bare_model):
     head = start("coordinator", bare_model, *FLAGS, "--tensor-parallel-size", 200)
-    assert head.exit_code() == 1 and "--tensor-parallel-size: " in head.log().splitlines()[-1]
+    assert head.exit_code() == 1 and "--tensor-parallel-size 200: " in head.log().splitlines()[-1]
 
 
 def test_serve_exits_when_its_first_replica_cannot_form(start, bare_model):

@@ -16,7 +16,17 @@ from expert_counters import READS, TOKENS, await_tokens, series_of
 from expert_models import FAVOURITES, routed_layers, steer_clear_of_ties, steer_to_favourites
 from format_cases import Case
 from processes import bits_of
-from seeded_requests import NO_CACHE, PROMPTS, SAMPLING, SCORES, random_prompts
+from seeded_requests import (
+    LIMITS,
+    NO_CACHE,
+    PROMPTS,
+    SAMPLING,
+    SCORES,
+    cached_tokens,
+    generate,
+    random_prompts,
+    tight_cache_bytes,
+)
 from server import Server
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -90,7 +100,8 @@ GPU_LAYOUTS = [
 
 def pytest_generate_tests(metafunc):
     on_gpu = metafunc.config.getoption("--device") == "cuda"
-    metafunc.parametrize("layout", LAYOUTS + GPU_LAYOUTS * on_gpu, ids=str)
+    if "layout" in metafunc.fixturenames:
+        metafunc.parametrize("layout", LAYOUTS + GPU_LAYOUTS * on_gpu, ids=str)
 
 
 def answers(server, prompts, fields):
@@ -209,3 +220,16 @@ def test_same_bits_and_loads(layout, baseline_of, serve, device):
     check_loads(server, layout, baseline)
     if layout.victim is not None:
         check_streams_outlive_a_worker(server, layout, baseline)
+
+
+def test_same_bits_from_a_groups_warm_cache_and_after_preemption(baseline_of, serve, device):
+    baseline = baseline_of("plain")
+    alone = generate(baseline.server, PROMPTS)[0]
+    cache = tight_cache_bytes(baseline.case.folder, device)
+    flags = ("--expert-parallel-size", 2, "--kv-cache-memory-bytes", cache)
+    server = serve(baseline.case.model, *LIMITS, *flags)
+    assert generate(server, PROMPTS[:2])[0] == alone[:2]
+    answer, usage = generate(server, PROMPTS[1:2])
+    assert (answer, cached_tokens(usage)) == (alone[1:2], 32)
+    assert generate(server, PROMPTS[::-1] * 3)[0] == alone[::-1] * 3
+    assert server.metric("lockstep_preemptions_total") > 0

@@ -63,3 +63,12 @@ def test_a_wholly_random_router_matches_transformers(name, tmp_path, serve, devi
     case = make_case(name, tmp_path, steer=None)
     within, report = compare(serve(case.model, *FLAGS), PROMPT, case.reference, device)
     assert within, report
+
+
+@pytest.mark.parametrize("expert", [1, 4])
+def test_fast_numerics_match_transformers_on_several_ranks(expert, tmp_path, serve, device):
+    """Attention and the dense layer are then split by inputs, and the shared experts are not."""
+    case = make_case("dots1", tmp_path)
+    flags = ("--numerics", "fast", "--tensor-parallel-size", 2, "--expert-parallel-size", expert)
+    within, report = compare(serve(case.model, *FLAGS, *flags), PROMPT, case.reference, device)
+    assert within, report
