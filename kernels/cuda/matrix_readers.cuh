@@ -25,10 +25,10 @@ template <DType kType>
 class PackedReader {
  public:
   static constexpr int kStageSlabs = kUnitSlabs;
+  static constexpr bool kOpensWhole = true;  // open() loads all that the warp needs of a stage
 
   __device__ explicit PackedReader(WarpRows rows) : rows_(rows) {}
 
-  // Loads all that the warp needs of the stage.
   __device__ void open(uint32_t stage) {
     units_[0].load(stage + rows_.first);
     units_[1].load(stage + rows_.first + rows_.to_second);
@@ -54,6 +54,7 @@ template <int kSlabs>
 class SlabReader {
  public:
   static constexpr int kStageSlabs = kSlabs;
+  static constexpr bool kOpensWhole = false;
 
   __device__ SlabReader(WarpRows rows, int slab_bytes) : slab_bytes_(slab_bytes) {
     const int lane = threadIdx.x % kWarp;

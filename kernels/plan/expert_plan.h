@@ -27,6 +27,15 @@ ExpertPlan plan_experts(int tokens, int chosen, int experts, const GpuFacts& gpu
 
 std::string_view name_of(ExpertKernel kernel);
 
+// The grouped kernel's warpgroups. They share each copy of a tile's rows, and have the registers
+// for the sums of this many.
+inline constexpr int kGroupedGroups = 3;
+inline constexpr int kLongestGroupedTile = 192;
+
+// How many of them a task gives outputs to, when about `tiles` have the outputs of `tile_groups`
+// warpgroups each. With few tasks, smaller ones fill the card more evenly.
+int grouped_task_groups(int tiles, int tile_groups, const GpuFacts& gpu);
+
 // Both kernels take inputs in multiples of this.
 inline constexpr int kExpertInputStep = 64;
 

@@ -52,6 +52,11 @@ __device__ inline uint64_t wgmma_narrow_descriptor(uint32_t address, uint32_t gr
   return wgmma_descriptor(address, group_bytes) ^ kSwizzleField;
 }
 
+// A descriptor plus `pieces` of 16 bytes, without the carry that no address can cause.
+__device__ inline uint64_t wgmma_advanced(uint64_t descriptor, uint32_t pieces) {
+  return descriptor >> 32 << 32 | (static_cast<uint32_t>(descriptor) + pieces);
+}
+
 // Sets the registers of each of the warpgroup's threads, in a kernel with __launch_bounds__(n, 1).
 template <int kRegisters>
 __device__ inline void lower_registers() {
@@ -79,8 +84,8 @@ __device__ inline void raise_registers() {
 #define LS_WGMMA_TEXT_128 LS_WGMMA_TEXT_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
 #define LS_WGMMA_TEXT_144 LS_WGMMA_TEXT_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
 #define LS_WGMMA_TEXT_160 LS_WGMMA_TEXT_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
-#define LS_WGMMA_TEXT_192 LS_WGMMA_TEXT_160 \
-  ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define LS_WGMMA_TEXT_176 LS_WGMMA_TEXT_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define LS_WGMMA_TEXT_192 LS_WGMMA_TEXT_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
 #define LS_WGMMA_TEXT_224 LS_WGMMA_TEXT_192 \
   ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
 #define LS_WGMMA_TEXT_256 LS_WGMMA_TEXT_224 \
@@ -95,7 +100,8 @@ __device__ inline void raise_registers() {
 #define LS_WGMMA_C_128 LS_WGMMA_C_112, LS_WGMMA_BLOCKS(14)
 #define LS_WGMMA_C_144 LS_WGMMA_C_128, LS_WGMMA_BLOCKS(16)
 #define LS_WGMMA_C_160 LS_WGMMA_C_144, LS_WGMMA_BLOCKS(18)
-#define LS_WGMMA_C_192 LS_WGMMA_C_160, LS_WGMMA_BLOCKS(20), LS_WGMMA_BLOCKS(22)
+#define LS_WGMMA_C_176 LS_WGMMA_C_160, LS_WGMMA_BLOCKS(20)
+#define LS_WGMMA_C_192 LS_WGMMA_C_176, LS_WGMMA_BLOCKS(22)
 #define LS_WGMMA_C_224 LS_WGMMA_C_192, LS_WGMMA_BLOCKS(24), LS_WGMMA_BLOCKS(26)
 #define LS_WGMMA_C_256 LS_WGMMA_C_224, LS_WGMMA_BLOCKS(28), LS_WGMMA_BLOCKS(30)
 
@@ -135,6 +141,7 @@ LS_WGMMA_FORMS(112, 56, 57, 58, 59, 60, 61)
 LS_WGMMA_FORMS(128, 64, 65, 66, 67, 68, 69)
 LS_WGMMA_FORMS(144, 72, 73, 74, 75, 76, 77)
 LS_WGMMA_FORMS(160, 80, 81, 82, 83, 84, 85)
+LS_WGMMA_FORMS(176, 88, 89, 90, 91, 92, 93)
 LS_WGMMA_FORMS(192, 96, 97, 98, 99, 100, 101)
 LS_WGMMA_FORMS(224, 112, 113, 114, 115, 116, 117)
 LS_WGMMA_FORMS(256, 128, 129, 130, 131, 132, 133)
