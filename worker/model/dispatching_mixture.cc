@@ -1,7 +1,7 @@
 #include "worker/model/dispatch_rounds.h"
-#include "worker/model/dispatcher.h"
+#include "worker/model/expert_router.h"
 #include "worker/model/mixture.h"
-#include "worker/model/router.h"
+#include "worker/model/token_dispatcher.h"
 
 namespace lockstep {
 namespace {
@@ -82,8 +82,8 @@ class DispatchingMixture final : public Mixture {
   const Slice& slice_;
   Backend& backend_;
   Communicator& group_;
-  Router router_;
-  Dispatcher dispatcher_;
+  ExpertRouter router_;
+  TokenDispatcher dispatcher_;
   Tensor no_tokens_;
 };
 

@@ -1,6 +1,6 @@
+#include "worker/model/expert_router.h"
 #include "worker/model/held_experts.h"
 #include "worker/model/mixture.h"
-#include "worker/model/router.h"
 
 namespace lockstep {
 namespace {
@@ -55,7 +55,7 @@ class LocalMixture final : public Mixture {
   Backend& backend_;
   Communicator& ranks_;
   std::vector<Range> columns_;  // of each rank
-  Router router_;
+  ExpertRouter router_;
   HeldExperts experts_;
 };
 

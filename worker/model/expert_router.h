@@ -5,9 +5,9 @@
 namespace lockstep {
 
 // The scratch in which tokens choose their experts, and the ops that do so.
-class Router {
+class ExpertRouter {
  public:
-  explicit Router(const RoutingRule& rule) : rule_(rule) {}
+  explicit ExpertRouter(const RoutingRule& rule) : rule_(rule) {}
 
   Status reserve(int max_tokens, Arena& arena) {
     LS_ASSIGN(logits_, arena.aligned(DType::kF32, max_tokens, rule_.experts));

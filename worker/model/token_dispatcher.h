@@ -20,9 +20,9 @@ struct DispatchRound {
 
 // Sends a rank's tokens to the holders of their experts, serves the tokens that it is sent, and
 // sums the replies. kernels/dispatch_ops.h has the terms.
-class Dispatcher {
+class TokenDispatcher {
  public:
-  explicit Dispatcher(const MixtureSetup& setup);
+  explicit TokenDispatcher(const MixtureSetup& setup);
 
   Status reserve(const DecoderWeights& weights, Arena& arena);
 

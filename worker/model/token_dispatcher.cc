@@ -1,4 +1,4 @@
-#include "worker/model/dispatcher.h"
+#include "worker/model/token_dispatcher.h"
 
 #include <algorithm>
 
@@ -24,7 +24,7 @@ bool tighten(Traffic& bound, Traffic size) {
 
 }  // namespace
 
-Dispatcher::Dispatcher(const MixtureSetup& setup)
+TokenDispatcher::TokenDispatcher(const MixtureSetup& setup)
     : backend_(setup.backend),
       replica_(setup.communicators.replica),
       rank_(setup.slice.replica_rank),
@@ -41,7 +41,7 @@ Dispatcher::Dispatcher(const MixtureSetup& setup)
   }
 }
 
-Status Dispatcher::reserve(const DecoderWeights& weights, Arena& arena) {
+Status TokenDispatcher::reserve(const DecoderWeights& weights, Arena& arena) {
   const int64_t choices = int64_t{batch_tokens()} * chosen_;
   LS_TRY(experts_.reserve(weights, arena));
   LS_ASSIGN(inbox_, arena.array<std::byte>(experts_.scratch().inbox));
@@ -54,7 +54,7 @@ Status Dispatcher::reserve(const DecoderWeights& weights, Arena& arena) {
   return {};
 }
 
-void Dispatcher::run(const RoutedLayer& layer, const DispatchRound& round) {
+void TokenDispatcher::run(const RoutedLayer& layer, const DispatchRound& round) {
   backend_.run(CountRecords{dispatch(round)});
   Sizes sizes = bounds(round);
   if (round.counted && !learn_sizes(round, sizes)) return;
@@ -68,7 +68,7 @@ void Dispatcher::run(const RoutedLayer& layer, const DispatchRound& round) {
                               .out = round.x});
 }
 
-Dispatcher::Sizes Dispatcher::bounds(const DispatchRound& round) const {
+TokenDispatcher::Sizes TokenDispatcher::bounds(const DispatchRound& round) const {
   const auto most = [&](int owner, int set) {
     return Traffic{round.tokens[owner], round.tokens[owner] * std::min(chosen_, sets_.size(set))};
   };
@@ -78,7 +78,7 @@ Dispatcher::Sizes Dispatcher::bounds(const DispatchRound& round) const {
   return sizes;
 }
 
-bool Dispatcher::learn_sizes(const DispatchRound& round, Sizes& sizes) {
+bool TokenDispatcher::learn_sizes(const DispatchRound& round, Sizes& sizes) {
   const int sets = sets_.count();
   const auto at = [&](int index) { return reinterpret_cast<std::byte*>(sizes_ + index); };
   std::vector<Send> sends;
@@ -107,7 +107,7 @@ bool Dispatcher::learn_sizes(const DispatchRound& round, Sizes& sizes) {
 
 // The inbox has room for every token even when the sizes are known. The batch then looks as it does
 // on one rank, and the backend's guess at each expert's rows holds.
-Dispatcher::Places Dispatcher::place(const DispatchRound& round, const Sizes& sizes) {
+TokenDispatcher::Places TokenDispatcher::place(const DispatchRound& round, const Sizes& sizes) {
   Places places;
   for (const Traffic sent : sizes.sent) {
     places.outbox.add(std::max(sent.records, 1));
@@ -118,8 +118,8 @@ Dispatcher::Places Dispatcher::place(const DispatchRound& round, const Sizes& si
   return places;
 }
 
-void Dispatcher::send_records(const DispatchRound& round, const Sizes& sizes,
-                              const Places& places) {
+void TokenDispatcher::send_records(const DispatchRound& round, const Sizes& sizes,
+                                   const Places& places) {
   const Records outbox = records(experts_.output_memory(), places.outbox);
   const Records inbox = records(inbox_, places.inbox);
   LS_CHECK(outbox.count * outbox.pitch() <= experts_.scratch().outputs);
@@ -147,7 +147,7 @@ void Dispatcher::send_records(const DispatchRound& round, const Sizes& sizes,
   exchange(sends, receives, sizes.exact);
 }
 
-Tensor Dispatcher::serve(const RoutedLayer& layer, const Places& places) {
+Tensor TokenDispatcher::serve(const RoutedLayer& layer, const Places& places) {
   const Records inbox = records(inbox_, places.inbox);
   const ExpertBatch batch = experts_.batch(inbox.choices());
   const Tensor replies = dense(experts_.input_memory(), places.replies_out, columns_.size(rank_));
@@ -167,7 +167,8 @@ Tensor Dispatcher::serve(const RoutedLayer& layer, const Places& places) {
   return replies;
 }
 
-ConstTensor Dispatcher::return_outputs(Tensor replies, const Sizes& sizes, const Places& places) {
+ConstTensor TokenDispatcher::return_outputs(Tensor replies, const Sizes& sizes,
+                                            const Places& places) {
   const Tensor arrived = dense(experts_.output_memory(), places.replies_in, hidden_);
   LS_CHECK(arrived.rows <= batch_tokens() * chosen_);
   std::vector<PartialSend> sends;
@@ -189,8 +190,8 @@ ConstTensor Dispatcher::return_outputs(Tensor replies, const Sizes& sizes, const
   return joined;
 }
 
-void Dispatcher::exchange(std::span<const PartialSend> sends, std::span<const Receive> receives,
-                          bool exact) {
+void TokenDispatcher::exchange(std::span<const PartialSend> sends,
+                               std::span<const Receive> receives, bool exact) {
   if (exact) {
     replica_.exchange(whole_sends(sends), receives);
   } else {
