@@ -10,8 +10,7 @@ GroupedJob describe(const ExpertBatch& batch, ConstTensor x, Tensor out, bool ga
   LS_CHECK(x.columns % kExpertInputStep == 0 && rows_aligned(x, 16) && out.dtype == DType::kBF16);
   GroupedJob job{};
   job.order = ExpertOrder(batch.order, batch.choices.count());
-  // The third word of the order's header, which GroupChoices leaves alone.
-  job.tickets = reinterpret_cast<uint32_t*>(&job.order.row_count() + 1);
+  job.tickets = reinterpret_cast<uint32_t*>(&job.order.tickets());
   job.x = x;
   job.out = out;
   job.out_row_bytes = static_cast<uint32_t>(out.row_bytes());

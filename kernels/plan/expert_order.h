@@ -32,6 +32,8 @@ class ExpertOrder {
 
   constexpr int32_t& tile_count() const { return words_[0]; }
   constexpr int32_t& row_count() const { return words_[1]; }  // the held choices
+  // With which the grouped kernel hands out its tasks. GroupChoices leaves it alone.
+  constexpr int32_t& tickets() const { return words_[2]; }
   constexpr int32_t* choice_of_row() const { return words_ + kHeaderWords; }
   // By expert, and then by row.
   constexpr ExpertTile* tiles() const {
