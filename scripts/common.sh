@@ -31,3 +31,15 @@ job_count() {
   if ((jobs > $(nproc))); then jobs=$(nproc); fi
   echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((jobs > 0 ? jobs : 1))}"
 }
+
+# build_sanitized KIND TARGET...: builds in build-KIND, as cmake/sanitize.cmake describes.
+build_sanitized() {
+  local folder=$root/build-$1 borrowed
+  "$root/scripts/setup" sanitize
+  cmake -S "$root" -B "$folder" -G Ninja --log-level=WARNING -DLOCKSTEP_SANITIZE="$1" \
+    -DLOCKSTEP_PLAIN_BUILD="$build" -DLOCKSTEP_CUDA=OFF \
+    -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19
+  mapfile -t borrowed <"$folder/borrowed.txt"
+  "$root/scripts/build" "${borrowed[@]}"
+  cmake --build "$folder" --parallel "$(job_count)" --target "${@:2}"
+}
