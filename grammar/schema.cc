@@ -260,23 +260,33 @@ class SchemaWriter {
                     count.least == 0);
   }
 
-  Result<Term> tagged_value(const Schemas& schemas, const std::string& closing) {
+  // With the tags on both sides of it.
+  Result<Term> tagged_value(const Schemas& schemas, const ArgumentTags& tags) {
     LS_ASSIGN(const std::vector<Clause> clauses, reader_.clauses(schemas));
-    std::vector<Term> ways;
+    std::vector<Term> ways, marked;
+    std::vector<Term>& others = tags.before_json.empty() ? ways : marked;
     for (const Clause& clause : clauses) {
       LS_ASSIGN(const std::optional<Schemas> values, clause.values());
       for (const Json* each : values.value_or(Schemas())) {
-        ways.push_back(exactly(each->is_string() ? each->get<std::string>() : each->dump()));
+        if (each->is_string()) {
+          ways.push_back(exactly(each->get<std::string>()));
+        } else {
+          others.push_back(exactly(each->dump()));
+        }
       }
       if (values) continue;
       const unsigned types = intended_types(clause);
-      LS_TRY(add_ways(clause, types & ~kString, ways));
+      LS_TRY(add_ways(clause, types & ~kString, others));
       if (!(types & kString)) continue;
       LS_ASSIGN(const StringLimits limits, clause.string_limits());
-      LS_ASSIGN(Term bare, scalars_.bare_string(limits, closing));
+      LS_ASSIGN(Term bare, scalars_.bare_string(limits, tags.after_value));
       ways.push_back(std::move(bare));
     }
-    return rules_.one_of(std::move(ways));
+    Term any = exactly(tags.before_value) + rules_.one_of(std::move(ways));
+    if (!marked.empty()) {
+      any = rules_.one_of({any, exactly(tags.before_json) + rules_.one_of(std::move(marked))});
+    }
+    return any + exactly(tags.after_value);
   }
 
   Result<Term> tagged_object(const Clause& clause, const ArgumentTags& tags) {
@@ -285,16 +295,14 @@ class SchemaWriter {
     std::vector<Term> written;
     for (const Member& member : members) {
       property_ = member.name;
-      LS_ASSIGN(const Term its_value, tagged_value(clause.property(member.name), tags.after_value));
-      written.push_back(exactly(tags.before_key + member.name + tags.before_value) + its_value +
-                        exactly(tags.after_value));
+      LS_ASSIGN(const Term its_value, tagged_value(clause.property(member.name), tags));
+      written.push_back(exactly(tags.before_key + member.name) + its_value);
     }
     Term some = in_order(members, written, {});
     if (is_map(clause, members) && !clause.has("propertyNames")) {
-      LS_ASSIGN(const Term any, tagged_value(clause.all("additionalProperties"), tags.after_value));
+      LS_ASSIGN(const Term any, tagged_value(clause.all("additionalProperties"), tags));
       const Term key = rules_.repeat(CharSet{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}, {1});
-      const Term member = exactly(tags.before_key) + key + exactly(tags.before_value) + any +
-                          exactly(tags.after_value);
+      const Term member = exactly(tags.before_key) + key + any;
       return rules_.repeat(member, clause.count("minProperties", "maxProperties"));
     }
     return may_be_empty(clause) ? rules_.one_of({{}, some}) : some;

@@ -82,7 +82,7 @@ class ShapeWriter {
   Result<Term> write_parameters(const Shape& shape) {
     if (shape.kind == Kind::kArguments)
       return write_arguments(rules_, scalars_, shape.source, nullptr);
-    const ArgumentTags tags{shape.markers[0], shape.markers[1], shape.markers[2]};
+    const ArgumentTags tags{shape.markers[0], shape.markers[1], shape.markers[2], shape.markers[3]};
     if (tags.after_value.find_first_not_of(" \n") == std::string::npos) {
       return invalid("a marker must end each value");
     }
@@ -133,7 +133,8 @@ Shape arguments(std::string parameters) { return {Kind::kArguments, std::move(pa
 Shape tagged_arguments(std::string parameters, ArgumentTags tags) {
   return {Kind::kTaggedArguments,
           std::move(parameters),
-          {std::move(tags.before_key), std::move(tags.before_value), std::move(tags.after_value)}};
+          {std::move(tags.before_key), std::move(tags.before_value), std::move(tags.after_value),
+           std::move(tags.before_json)}};
 }
 
 Shape regex(std::string pattern) { return {Kind::kRegex, std::move(pattern)}; }

@@ -15,6 +15,7 @@ struct ArgumentTags {
   std::string before_key;    // "<arg_key>"
   std::string before_value;  // "</arg_key>\n<arg_value>"
   std::string after_value;   // "</arg_value>\n"
+  std::string before_json;   // if not empty, it replaces before_value where VALUE is not a string
 };
 
 // What an output must look like, in bytes: a marker token counts as the bytes that TokenBytes gives
@@ -36,7 +37,7 @@ struct Shape {
 
   Kind kind = Kind::kLiteral;
   std::string source;                // a literal, schema, regular expression or EBNF grammar
-  std::vector<std::string> markers;  // what kText may not hold, or the three ArgumentTags
+  std::vector<std::string> markers;  // what kText may not hold, or the four ArgumentTags
   std::vector<Shape> parts;
   int least = 0;
   std::optional<int> most;

@@ -123,6 +123,10 @@ TEST(Shape, FollowsTextsAndCompositions) {
                         tags),
        {"<k>s</k><v>\"<b>\n</v>\n", "<k>s</k><v></v>\n<k>n</k><v>1</v>\n<k>e</k><v>x</v>\n"},
        {"", "<k>s</k><v></v></v>\n", "<k>s</k><v></v>\n<k>n</k><v>a</v>\n"}},
+      {tagged_arguments(R"({"properties":{"o":{"type":["string","null"]},"e":{"enum":["x",1]}}})",
+                        {"<k>", "</k><v>", "</v>\n", "</k><json>"}),
+       {"<k>o</k><v>a</v>\n<k>e</k><v>x</v>\n", "<k>o</k><json>null</v>\n<k>e</k><json>1</v>\n"},
+       {"<k>o</k><json>\"a\"</v>\n", "<k>e</k><v>1</v>\n", "<k>e</k><json>x</v>\n"}},
   });
 }
 

@@ -28,10 +28,11 @@ Shape body_of(const Spelling& spelling, const Tool& tool) {
          grammar::arguments(tool.schema)});
   }
   const size_t key = spelling.key.find('@');
-  return grammar::tagged_arguments(tool.schema,
-                                   {.before_key = spell(spelling.key.substr(0, key)),
-                                    .before_value = spell(spelling.key.substr(key + 1)),
-                                    .after_value = spell(spelling.value_end)});
+  grammar::ArgumentTags tags{.before_key = spell(spelling.key.substr(0, key)),
+                             .before_value = spell(spelling.key.substr(key + 1)),
+                             .after_value = spell(spelling.value_end)};
+  if (!spelling.json_key.empty()) tags.before_json = spell(spelling.json_key.substr(key + 1));
+  return grammar::tagged_arguments(tool.schema, std::move(tags));
 }
 
 Shape calls_of(const Format& format, std::span<const Tool> tools, bool parallel) {

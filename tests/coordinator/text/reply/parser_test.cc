@@ -330,6 +330,16 @@ TEST(ReplyShapes, AllowOnlyWhatTheParserParses) {
   }
 }
 
+TEST(ReplyShapes, MarkWhatIsNotAStringAsDeepSeekDoes) {
+  const Format format = format_of(kDeepSeekV32, Start::kContent);
+  const std::string made = must(grammar::make(must(forced_calls(format, {.name = "f"}))));
+  Sampler sampler;
+  std::string texts;
+  for (int round = 0; round < 30; ++round) texts += sampler.draw(made);
+  EXPECT_THAT(texts, HasSubstr(R"(name="n" string="false")"));
+  EXPECT_THAT(texts, testing::Not(HasSubstr(R"(name="n" string="true")")));
+}
+
 TEST(ReplyShapes, PutStructuredContentOrCallsAfterReasoning) {
   Sampler sampler;
   Format format = format_of(kHermes);
