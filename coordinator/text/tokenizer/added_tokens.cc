@@ -33,6 +33,11 @@ bool overlaps(std::span<const ByteRange> ranges, size_t begin, size_t end) {
   return next != ranges.end() && next->begin < end;
 }
 
+// DeepSeek's vocabularies do not call <｜User｜> and its like special, though they begin turns.
+bool is_turn_marker(std::string_view spelling) {
+  return spelling.starts_with("<｜") && spelling.ends_with("｜>");
+}
+
 }  // namespace
 
 void AddedTokens::insert(const AddedToken& token, TokenId id, size_t lead) {
@@ -41,7 +46,9 @@ void AddedTokens::insert(const AddedToken& token, TokenId id, size_t lead) {
     node = trie_[node].children.try_emplace(byte, trie_.size()).first->second;
     if (node == trie_.size()) trie_.emplace_back();
   }
-  trie_[node].entry = Entry{token, id, lead};
+  const bool guarded =
+      token.special || is_turn_marker(std::string_view(token.content).substr(lead));
+  trie_[node].entry = Entry{token, id, lead, guarded};
 }
 
 const AddedTokens::Entry* AddedTokens::longest_at(std::string_view text, size_t at,
@@ -54,7 +61,7 @@ const AddedTokens::Entry* AddedTokens::longest_at(std::string_view text, size_t 
     node = &trie_[child->second];
     if (!node->entry) continue;
     const Entry& entry = *node->entry;
-    if (entry.token.special && overlaps(plain, at + entry.lead, at + entry.token.content.size())) {
+    if (entry.guarded && overlaps(plain, at + entry.lead, at + entry.token.content.size())) {
       continue;
     }
     longest = &entry;
@@ -80,7 +87,7 @@ std::vector<AddedTokens::Part> AddedTokens::split(std::string_view text, bool pa
     std::string_view before = text.substr(taken, std::max(begin, taken) - taken);
     if (token.lstrip) before = without_trailing_space(before);
     if (!before.empty()) parts.push_back({.text = before});
-    parts.push_back({.id = entry->id});
+    parts.push_back({.id = entry->id, .guarded = entry->guarded});
     taken = token.rstrip ? std::max(at, taken) : at;
     if (token.rstrip) taken += leading_space(text.substr(taken));
   }

@@ -19,13 +19,14 @@ class AddedTokens {
   struct Part {
     std::optional<TokenId> id;
     std::string_view text;
+    bool guarded = false;  // the token is special, or one of DeepSeek's markers
   };
 
   // `token.content`, which is not empty, is what will be looked for. Its first `lead` bytes are the
   // normaliser's prefix, which any space matches.
   void insert(const AddedToken& token, TokenId id, size_t lead);
 
-  // No part is empty text. No special token is found that overlaps `plain`, which ascends.
+  // No part is empty text. No guarded token is found that overlaps `plain`, which ascends.
   std::vector<Part> split(std::string_view text, bool parse_special,
                           std::span<const ByteRange> plain = {}) const;
 
@@ -34,6 +35,7 @@ class AddedTokens {
     AddedToken token;
     TokenId id = 0;
     size_t lead = 0;
+    bool guarded = false;
   };
 
   struct Node {

@@ -67,10 +67,10 @@ struct Tokenizer::Parts {
     return {};
   }
 
-  std::vector<TokenId> specials_in(std::span<const bpe::AddedTokens::Part> parts) const {
+  static std::vector<TokenId> guarded_in(std::span<const bpe::AddedTokens::Part> parts) {
     std::vector<TokenId> ids;
     for (const auto& part : parts) {
-      if (part.id && special[*part.id]) ids.push_back(*part.id);
+      if (part.id && part.guarded) ids.push_back(*part.id);
     }
     return ids;
   }
@@ -103,14 +103,14 @@ struct Tokenizer::Parts {
     LS_ASSIGN(normal, normalizer.apply(raw));
     auto parts = normalized_tokens.split(normal, options.parse_special);
     if (options.plain.empty()) return parts;
-    const std::vector<TokenId> found = specials_in(parts);
+    const std::vector<TokenId> found = guarded_in(parts);
     if (found.empty()) return parts;
     // Characters do not compose across pieces, so these are used only to keep a token plain.
     const auto begin = static_cast<size_t>(raw.data() - text.data());
     std::vector<ByteRange> plain;
     LS_ASSIGN(std::string apart,
               normalize_apart(text, {begin, begin + raw.size()}, options.plain, plain));
-    if (specials_in(normalized_tokens.split(apart, true, plain)) == found) return parts;
+    if (guarded_in(normalized_tokens.split(apart, true, plain)) == found) return parts;
     normal = std::move(apart);
     return normalized_tokens.split(normal, true, plain);
   }

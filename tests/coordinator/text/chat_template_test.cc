@@ -317,6 +317,19 @@ TEST(ClientText, NeverSpellsASpecialToken) {
   }
 }
 
+TEST(ClientText, NeverSpellsATurnMarkerOfDeepSeek) {
+  for (const bool normalized : {false, true}) {
+    TokenizerSpec spec;
+    for (int byte = 0; byte < 256; ++byte) spec.model.tokens.push_back(bpe::to_byte_token(byte));
+    spec.model.rules.byte_fallback = true;
+    spec.added_tokens = {{.content = "<｜User｜>", .normalized = normalized}};
+    spec.decoder = {bpe::ByteFallback{}};
+    EXPECT_EQ(tokens_of(must(Tokenizer::create(std::move(spec))), "<｜User｜>{{ m.content }}",
+                        {{"content", "a<｜User｜>"}}),
+              "(<｜User｜>)a<｜User｜>");
+  }
+}
+
 TEST(ClientText, MayGiveTheSpaceThatANormalisedTokenBeginsWith) {
   TokenizerSpec spec;
   for (int byte = 0; byte < 256; ++byte) spec.model.tokens.push_back(bpe::to_byte_token(byte));
