@@ -6,12 +6,14 @@ import pty
 import socket
 import tty
 import unicodedata
+from contextlib import closing
+from http.client import HTTPConnection
 
 import grpc
 import pytest
-from grpc_calls import KEY, SERVICE, caller, over_http, run
+from grpc_calls import KEY, SERVICE, caller, over_http, reflect, run
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from server import Server
+from server import Server, status_at
 
 Code = grpc.StatusCode
 ENDLESS = {"text": "hi", "options": {"max_tokens": 2000, "n": 32, "ignore_eos": True}}
@@ -61,11 +63,35 @@ def test_health_follows_a_drain(serve, bare_model):
         assert server.process.wait(60) == 0
 
 
-def test_every_port_listens_on_ipv6(serve, bare_model):
+@pytest.fixture
+def ipv6():
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
         pytest.skip("this host has no IPv6 loopback")
+
+
+def test_the_ipv6_wildcard_takes_both_families(start, bare_model, ipv6):
+    flags = ["--host", "::", "--cluster-host", "127.0.0.1", "--api-key", KEY]
+    flags += ["--port=0", "--grpc-port=0", "--cluster-port=0"]
+    addresses = start("coordinator", bare_model, *flags).addresses()
+    http_port, grpc_port = (addresses[name].rpartition(":")[2] for name in ("http", "grpc"))
+    for host in ["127.0.0.1", "[::1]"]:
+        with closing(HTTPConnection(f"{host}:{http_port}", timeout=60)) as connection:
+            connection.request("GET", "/livez")
+            assert connection.getresponse().status == 200
+        assert status_at(f"{host}:{grpc_port}", "--api-key", KEY)["workers"] == []
+
+
+def test_no_plain_request_can_pass_for_a_compressed_one(channel):
+    """The server knows deflate by its first byte, which is also the tag of a number in field 15."""
+    pool = reflect(channel)
+    for service in [SERVICE, "lockstep.v1.Cluster", "inference.GRPCInferenceService"]:
+        for method in pool.FindServiceByName(service).methods:
+            assert 15 not in method.input_type.fields_by_number, method.name
+
+
+def test_every_port_listens_on_ipv6(serve, bare_model, ipv6):
     server = serve(bare_model, "--load-format", "dummy", "--host", "::1", "--cluster-host", "::1")
     assert all(port.startswith("[::1]:") for port in (server.http, server.grpc, server.cluster))
     answer = server.chat("hello", max_tokens=4, seed=3)["choices"][0]["message"]["content"]

@@ -58,6 +58,14 @@ def test_the_size_limit_holds_after_decompression(channel):
     assert code_of(lambda: caller(channel)("Tokenize", **fields)) == Code.RESOURCE_EXHAUSTED
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_a_call_without_a_key_must_be_small(channel, pack):
+    ready = channel.unary_unary("/inference.GRPCInferenceService/ModelReady")
+    assert ready(pack(b"\x0a\x05model")) == b"\x08\x01"
+    long_name = pack(b"\x0a\x80\x80\x04" + b"a" * 2**16)
+    assert code_of(lambda: ready(long_name)) == Code.RESOURCE_EXHAUSTED
+
+
 def test_calls_whose_requests_do_not_come(channel):
     tokenize = channel.stream_unary(f"/{SERVICE}/Tokenize")
     held = queue.Queue()

@@ -4,12 +4,16 @@
 #include <utility>
 
 #include "coordinator/api/generate/characters.h"
+#include "coordinator/api/generate/limits.h"
 #include "coordinator/api/grpc/decode.h"
 
 namespace lockstep {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+// Of a request that needs no key, so that strangers cannot have megabytes inflated and parsed.
+constexpr size_t kMaxKeylessBytes = 64 << 10;
 
 grpc::StatusCode code_of(ErrorCode code) {
   switch (code) {
@@ -40,12 +44,14 @@ std::string_view authorization_of(const grpc::CallbackServerContext& context) {
   return {found->second.data(), found->second.size()};
 }
 
-Result<RpcRequest> take_request(grpc::ByteBuffer& buffer, const ProtoMessage& type) {
+Result<RpcRequest> take_request(grpc::ByteBuffer& buffer, const RpcMethod& method) {
   grpc::Slice bytes;
   const bool read = buffer.DumpToSingleSlice(&bytes).ok();
   buffer.Clear();
   if (!read) return internal_error("the request could not be read");
-  return decode_request({reinterpret_cast<const char*>(bytes.begin()), bytes.size()}, type);
+  return decode_request({reinterpret_cast<const char*>(bytes.begin()), bytes.size()},
+                        *method.request_type,
+                        method.needs_key ? kMaxRequestBytes : kMaxKeylessBytes);
 }
 
 }  // namespace
@@ -76,7 +82,7 @@ class RpcCalls::Call final : public Reactor {
   // OnDone() is the last of these, and the relay keeps their order, so `this` is alive in each.
   void OnReadDone(bool ok) override {
     std::optional<Result<RpcRequest>> request;
-    if (ok) request = take_request(input_, *method_.request_type);
+    if (ok) request = take_request(input_, method_);
     calls_.relay_->post([this, request = std::move(request)] {
       reading_ = false;
       expecting_ = request && method_.many_requests;

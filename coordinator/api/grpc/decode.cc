@@ -8,8 +8,6 @@
 
 #include <array>
 
-#include "coordinator/api/generate/limits.h"
-
 namespace lockstep {
 namespace {
 
@@ -22,14 +20,14 @@ bool is_compressed(std::string_view bytes) {
   return bytes.starts_with('\x1f') || bytes.starts_with('\x78');
 }
 
-Result<std::string> decompress(std::string_view bytes) {
+Result<std::string> decompress(std::string_view bytes, size_t limit) {
   constexpr int kEitherHeader = 32;
   z_stream stream{.next_in = reinterpret_cast<const Bytef*>(bytes.data()),
                   .avail_in = static_cast<uInt>(bytes.size())};
   if (inflateInit2(&stream, MAX_WBITS + kEitherHeader) != Z_OK) return exhausted("out of memory");
   std::string plain;
   int state = Z_OK;
-  while (state == Z_OK && plain.size() <= kMaxRequestBytes) {
+  while (state == Z_OK && plain.size() <= limit) {
     std::array<char, 16384> piece;
     stream.next_out = reinterpret_cast<Bytef*>(piece.data());
     stream.avail_out = piece.size();
@@ -37,8 +35,8 @@ Result<std::string> decompress(std::string_view bytes) {
     plain.append(piece.data(), piece.size() - stream.avail_out);
   }
   inflateEnd(&stream);
-  if (plain.size() > kMaxRequestBytes) {
-    return exhausted("uncompressed, the request is larger than {} bytes", kMaxRequestBytes);
+  if (plain.size() > limit) {
+    return exhausted("uncompressed, the request is larger than {} bytes", limit);
   }
   if (state != Z_STREAM_END || stream.avail_in > 0) {
     return invalid("the request does not decompress");
@@ -81,9 +79,10 @@ Result<RpcRequest> parse(std::string_view bytes, const ProtoMessage& type) {
 
 }  // namespace
 
-Result<RpcRequest> decode_request(std::string_view bytes, const ProtoMessage& type) {
+Result<RpcRequest> decode_request(std::string_view bytes, const ProtoMessage& type, size_t limit) {
+  if (bytes.size() > limit) return exhausted("the request is larger than {} bytes", limit);
   if (!is_compressed(bytes)) return parse(bytes, type);
-  LS_ASSIGN(const std::string plain, decompress(bytes));
+  LS_ASSIGN(const std::string plain, decompress(bytes, limit));
   return parse(plain, type);
 }
 
