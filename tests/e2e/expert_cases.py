@@ -14,6 +14,8 @@ UNNORMALISED = QWEN3_MOE | {"norm_topk_prob": False, "num_experts_per_tok": 3}
 DENSE_BETWEEN = QWEN3_MOE | {"num_hidden_layers": 3, "mlp_only_layers": [1]}
 # An expert's width ends inside an FP8 block and inside a tile.
 RAGGED = QWEN3_MOE | {"moe_intermediate_size": 192, "num_experts": 7}
+# A GPU pads quantised rows to whole tiles, which would hide the size of their format.
+WHOLE_DOTS1 = DOTS1 | {"moe_intermediate_size": 256}
 
 
 def as_stored(folder):
@@ -72,8 +74,8 @@ CASES = {
     "mixtral-gguf-q5_k": (MIXTRAL, as_gguf, types(Type.Q5_K)),
     "mixtral-gguf-q6_k": (MIXTRAL, as_gguf, types(Type.Q6_K)),
     "dots1": (DOTS1, as_stored),
-    "dots1-fp8-block-fused": (DOTS1, as_fused_fp8),
-    "dots1-gguf-q8_0": (DOTS1, as_gguf, types(Type.Q8_0)),
+    "dots1-fp8-block-fused": (WHOLE_DOTS1, as_fused_fp8),
+    "dots1-gguf-q8_0": (WHOLE_DOTS1, as_gguf, types(Type.Q8_0)),
 }
 
 
