@@ -286,7 +286,8 @@ class SchemaWriter {
     if (!marked.empty()) {
       any = rules_.one_of({any, exactly(tags.before_json) + rules_.one_of(std::move(marked))});
     }
-    return any + exactly(tags.after_value);
+    // A rule of its own, which equal parameters share: a bare string costs a pass over the tokens.
+    return rules_.one_of({any + exactly(tags.after_value), rules_.one_of({})});
   }
 
   Result<Term> tagged_object(const Clause& clause, const ArgumentTags& tags) {

@@ -130,6 +130,15 @@ TEST(Shape, FollowsTextsAndCompositions) {
   });
 }
 
+TEST(Shape, EqualTaggedParametersShareTheirRule) {
+  const ArgumentTags tags{"<k>", "</k><v>", "</v>"};
+  const std::string made =
+      must(make(one_of({tagged_arguments(R"({"properties":{"a":{"maxLength":200}}})", tags),
+                        tagged_arguments(R"({"properties":{"b":{"maxLength":200}}})", tags)})));
+  ASSERT_NE(made.find("{0,200}"), made.npos);
+  EXPECT_EQ(made.find("{0,200}"), made.rfind("{0,200}"));
+}
+
 TEST(Shape, RefusalsNameTheirCause) {
   const std::vector<std::pair<Shape, std::string>> cases = {
       {json("{"), "not valid JSON"},
