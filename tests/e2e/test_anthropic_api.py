@@ -1,12 +1,14 @@
 """Anthropic's Messages API, through the anthropic client."""
 
 import json
+import random
 import re
 import socket
 
 import anthropic
 import pydantic
 import pytest
+from odd_requests import spoiled
 from reciting_model import write_reciting_model
 from server import Server
 
@@ -51,6 +53,7 @@ EVENTS = re.compile(
 def server(tmp_path_factory, device):
     folder = tmp_path_factory.mktemp("reciter")
     write_reciting_model(folder, SCRIPTS, TEMPLATE)
+    (folder / "generation_config.json").write_text('{"max_new_tokens": 3}')
     with Server(folder, "--api-key", KEY, device=device) as server:
         yield server
 
@@ -194,6 +197,14 @@ def test_stop_reasons(client):
     assert (calls_of(cut), cut.stop_reason) == ([("clock", {})], "max_tokens")
 
 
+def test_max_tokens_is_neither_lowered_by_the_model_nor_raised_by_min_tokens(server, client):
+    unbounded = post(server, {"messages": HELLO, "ignore_eos": True}, "/v1/chat/completions")
+    assert unbounded.json()["usage"]["completion_tokens"] == 3
+    message = ask(client, extra={"ignore_eos": True}, max_tokens=9)
+    assert (message.usage.output_tokens, message.stop_reason) == (9, "max_tokens")
+    assert post(server, raw_body(extra={"min_tokens": 10}, max_tokens=9)).status_code == 400
+
+
 def test_calls_are_blocks_that_can_be_sent_back(client):
     message = ask(client, "calls", tools=TOOLS, thinking=THINKING)
     assert [block.type for block in message.content] == ["thinking", "text", "tool_use", "tool_use"]
@@ -287,6 +298,34 @@ def test_refusals_name_the_cause(server, change, message):
     assert response.status_code == 400
     error = anthropic.types.ErrorResponse.model_validate(response.json()).error
     assert error.type == "invalid_request_error" and message in error.message
+
+
+def test_no_value_of_any_field_ends_the_server(server):
+    use = {"type": "tool_use", "id": "1", "name": "clock", "input": {"zone": True}}
+    result = {"type": "tool_result", "tool_use_id": "1", "content": text_blocks("9")}
+    turns = [
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "so"}, use]},
+        {"role": "user", "content": [result | {"is_error": True}, *text_blocks("So?")]},
+    ]
+    output = {"type": "json_schema", "schema": TOOLS[1]["input_schema"]}
+    sound = {
+        "system": text_blocks("Be brief."),
+        "messages": HELLO + turns,
+        "tools": TOOLS[1:],
+        "tool_choice": {"type": "tool", "name": "clock", "disable_parallel_tool_use": True},
+        "thinking": THINKING,
+        "output_config": {"effort": "low", "format": output},
+        "stop_sequences": ["x"],
+        "chat_template_kwargs": {"cue": "calls"},
+        "stream": True,
+    }
+    rng, statuses = random.Random(6), []
+    for name in [*sound, "messages"] * 12:
+        body = sound | {"max_tokens": 2, name: spoiled(sound[name], rng)}
+        response = post(server, body, rng.choice(["/v1/messages", "/v1/messages/count_tokens"]))
+        statuses.append(response.status_code)
+        assert response.ok or response.json()["error"]["type"] == "invalid_request_error", body
+    assert set(statuses) == {200, 400} and server.metric("lockstep_failovers_total") == 0
 
 
 def test_errors_reach_the_client_as_its_own(server, client):

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import openai
 import pytest
-from odd_requests import odd_requests
+from odd_requests import SOUND, odd_requests
 from server import Server
 from tokenizers import Tokenizer
 
@@ -100,6 +100,13 @@ def test_a_chat_stream_joins_to_the_unstreamed_reply(client):
     assert "".join(part.delta.content for part in parts) == whole.message.content
     assert [entry for part in parts for entry in part.logprobs.content] == whole.logprobs.content
     assert [len(entry.top_logprobs) for entry in whole.logprobs.content] == [2] * 12
+
+
+@pytest.mark.parametrize("options", [None, {}, {"include_usage": False}], ids=str)
+def test_a_stream_has_no_usage_unless_asked(client, options):
+    for create in (complete, chat):
+        chunks = list(create(client, stream=True, stream_options=options))
+        assert chunks and all(chunk.choices and "usage" not in chunk.to_dict() for chunk in chunks)
 
 
 def test_continuous_usage(client):
@@ -236,6 +243,14 @@ def test_no_value_of_any_field_ends_the_server_or_disturbs_a_stream(server, clie
     server.await_idle()
     assert server.metrics().keys() == series and server.metric("lockstep_failovers_total") == 0
     assert not any(text in server.log() for text in ["ferry", "aaaa", "tenant"])
+
+
+@pytest.mark.parametrize("route", ["/v1/completions", "/v1/chat/completions"])
+def test_null_in_every_field_is_the_same_as_leaving_it_out(server, route):
+    plain = {"prompt": PROMPT, "messages": HELLO, "seed": 1, "max_completion_tokens": 12}
+    nulls = dict.fromkeys([*SOUND, "suffix", "functions", "prompt_logprobs", "guided_choice"])
+    omitted, null = (server.post(route, b, headers=AUTHORIZED) for b in (plain, nulls | plain))
+    assert null.json()["choices"] == omitted.json()["choices"]
 
 
 def test_variations_of_a_request_give_the_same_answer(client):

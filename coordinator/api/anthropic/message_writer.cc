@@ -35,7 +35,7 @@ std::string_view stop_reason_of(const ChoiceDelta& delta, const AnswerProgress& 
   if (delta.finish == Finish::kStop) return delta.stop_string ? "stop_sequence" : "end_turn";
   const int fits = progress.plan->prompts[0].max_tokens;
   const bool full =
-      progress.usage.completion_tokens == fits && fits < progress.plan->options.default_max_tokens;
+      progress.usage.completion_tokens == fits && fits < progress.plan->options.max_tokens;
   return full ? "model_context_window_exceeded" : "max_tokens";
 }
 

@@ -1,7 +1,5 @@
 #include "coordinator/api/anthropic/read_messages.h"
 
-#include <algorithm>
-#include <limits>
 #include <utility>
 #include <vector>
 
@@ -253,10 +251,8 @@ Status read_options(const Json& body, GenerationOptions& options) {
   const Fields fields(body);
   LS_TRY(read_generation_options(body, options));
   if (options.n != 1) return invalid("n is not supported by /v1/messages; leave it out");
-  const int64_t most = std::exchange(options.max_tokens, std::nullopt).value_or(0);
-  if (most < 1) return fields.mismatch("max_tokens", "at least 1");
-  options.default_max_tokens =
-      static_cast<int>(std::min<int64_t>(most, std::numeric_limits<int>::max()));
+  if (options.max_tokens.value_or(0) < 1) return fields.mismatch("max_tokens", "at least 1");
+  options.lower_max_tokens = true;  // Anthropic's clients ask for more than a context may hold
   LS_TRY(fields.read("stop_sequences", options.stop));
   options.stream = false;
   LS_TRY(fields.read("stream", options.stream));

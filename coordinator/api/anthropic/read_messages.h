@@ -7,8 +7,7 @@
 
 namespace lockstep {
 
-// The body of POST /v1/messages. Its max_tokens becomes default_max_tokens, since Anthropic's
-// clients ask for more than a context may hold.
+// The body of POST /v1/messages.
 Result<GenerationRequest> read_messages_request(std::string_view body);
 
 // The body of POST /v1/messages/count_tokens, which has a conversation and no options.

@@ -72,18 +72,19 @@ Result<int> fit_max_tokens(const GenerationOptions& options, int64_t prompt_toke
                            const Serving& serving) {
   const int limit = serving.max_model_len;
   const int64_t room = limit - prompt_tokens;
-  if (room < options.max_tokens.value_or(1)) {
+  const bool must_fit = options.max_tokens && !options.lower_max_tokens;
+  if (room < (must_fit ? *options.max_tokens : 1)) {
     return invalid("this model's maximum context length is {} tokens; the prompt has {}, {}", limit,
                    prompt_tokens,
-                   options.max_tokens ? fmt::format("and max_tokens is {}", *options.max_tokens)
-                                      : std::string("which leaves no room for an answer"));
+                   must_fit ? fmt::format("and max_tokens is {}", *options.max_tokens)
+                            : std::string("which leaves no room for an answer"));
   }
   int64_t usual = options.default_max_tokens;
   if (const int of_model = serving.model->sampling_defaults().max_tokens; of_model > 0) {
     usual = std::min<int64_t>(usual, of_model);
   }
   const int64_t most =
-      options.max_tokens.value_or(std::min(room, std::max(usual, options.min_tokens)));
+      std::min(room, options.max_tokens.value_or(std::max(usual, options.min_tokens)));
   if (options.min_tokens > most) {
     return invalid("min_tokens is {}, and the answer may have only {} tokens", options.min_tokens,
                    most);
@@ -202,6 +203,7 @@ Result<GenerationPlan> plan_generation(GenerationRequest request, Serving servin
 
   int64_t tokens = 0;
   size_t grammar_bytes = 0;
+  size_t echo_bytes = 0;
   std::shared_ptr<const AnswerPlan> continuation;
   for (PromptSource& source : request.prompts) {
     auto prompt = plan_prompt(std::move(source), plan, continuation);
@@ -215,6 +217,10 @@ Result<GenerationPlan> plan_generation(GenerationRequest request, Serving servin
     if (grammar_bytes > kMaxGrammarBytesOfChoices) {
       return invalid("the output format's grammar, times the choices, has more than {} bytes",
                      kMaxGrammarBytesOfChoices);
+    }
+    echo_bytes += prompt->text.size() * plan.options.n;
+    if (echo_bytes > kMaxEchoBytesOfChoices) {
+      return invalid("echo would repeat more than {} bytes of prompts", kMaxEchoBytesOfChoices);
     }
     plan.prompts.push_back(std::move(*prompt));
   }

@@ -82,6 +82,7 @@ struct LogitBias {
 
 struct GenerationOptions {
   std::optional<int64_t> max_tokens;
+  bool lower_max_tokens = false;  // to what fits the context; otherwise more is refused
   int default_max_tokens = std::numeric_limits<int>::max();  // lowered to what fits
   int64_t min_tokens = 0;
   // Where one of these five is unset, the model's SamplingDefaults decide.

@@ -39,6 +39,8 @@ inline constexpr size_t kMaxLogitBiases = 1024;
 inline constexpr size_t kMaxCacheSaltBytes = 1024;
 // Each choice carries a copy of its grammar. This bounds them all together.
 inline constexpr size_t kMaxGrammarBytesOfChoices = size_t{64} << 20;
+// Likewise its echoed prompt, whose tokens may be long.
+inline constexpr size_t kMaxEchoBytesOfChoices = size_t{64} << 20;
 
 // Tokens and listed alternatives that a request may hold for its client.
 inline constexpr int64_t kMaxUnsentEntries = int64_t{1} << 22;

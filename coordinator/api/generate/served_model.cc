@@ -24,6 +24,23 @@ std::optional<TokenId> find_added_bos(const Tokenizer& tokenizer) {
   return framed->front();
 }
 
+// Many templates fail on null content, or print "None". But DeepSeek's first ones write a message's
+// calls only beside it, and would otherwise drop them without a word.
+bool needs_null_beside_calls(const ChatTemplate& chat_template, const Tokenizer& tokenizer) {
+  constexpr const char* kName = "a_probing_call";
+  Conversation conversation;
+  conversation.messages.push_back({.role = "user", .content = "?"});
+  conversation.messages.push_back({.role = "assistant"});
+  conversation.messages.back().tool_calls.push_back({.id = "123456789", .name = kName});
+  const auto writes_call = [&](bool null) {
+    const TemplateInput input = TemplateInput::of(conversation, null).value();
+    const auto chat = chat_template.render_traced(
+        {.messages = input.messages.get(), .special_tokens = tokenizer.named_tokens()});
+    return chat && chat->text.find(kName) != std::string::npos;
+  };
+  return !writes_call(false) && writes_call(true);
+}
+
 }  // namespace
 
 Result<ServedModel> ServedModel::load(const ModelSpec& spec,
@@ -63,6 +80,7 @@ ServedModel::ServedModel(const ModelSpec& spec, std::optional<Tokenizer> tokeniz
     const auto eos = tokenizer_->eos_id();
     if (eos && std::ranges::count(eos_ids_, *eos) == 0) eos_ids_.push_back(*eos);
     added_bos_ = find_added_bos(*tokenizer_);
+    null_beside_calls_ = chat_template_ && needs_null_beside_calls(*chat_template_, *tokenizer_);
     for (TokenId id = 0; id < tokenizer_->vocab_size(); ++id) {
       longest_token_ = std::max(longest_token_, tokenizer_->token_bytes(id).size());
     }
@@ -124,7 +142,7 @@ Result<TokenizedPrompt> ServedModel::tokenize_chat(const Conversation& conversat
   if (!chat_template_) {
     return invalid("this model has no chat template: start the server with --chat-template");
   }
-  LS_ASSIGN(const TemplateInput input, TemplateInput::of(conversation));
+  LS_ASSIGN(const TemplateInput input, TemplateInput::of(conversation, null_beside_calls_));
   TokenizedPrompt prompt;
   if (input.tools) {
     LS_ASSIGN(auto tools, reply::Tools::read(*input.tools));

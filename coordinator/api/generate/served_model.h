@@ -86,6 +86,7 @@ class ServedModel {
   std::optional<ChatTemplate> chat_template_;
   std::optional<TokenId> added_bos_;  // set if the tokenizer puts it before every text
   size_t longest_token_ = 1;          // in bytes
+  bool null_beside_calls_ = false;    // as in TemplateInput
   SamplingDefaults sampling_defaults_;
   reply::Syntax syntax_;
   std::vector<TokenId> markers_;

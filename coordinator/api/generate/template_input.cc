@@ -29,11 +29,12 @@ Json call_json(const PastToolCall& call) {
 }
 
 // Templates ask `'tool_calls' in message`, so what is empty must be absent.
-Result<Json> message_json(const ChatMessage& message, size_t index) {
+Result<Json> message_json(const ChatMessage& message, size_t index, bool null_beside_calls) {
   if (message.role.empty()) return invalid("messages[{}].role is required", index);
   Json::object_t entry = object_with_room(6 + (message.others ? message.others->size() : 0));
   entry["role"] = message.role;
-  entry["content"] = message.content;
+  const bool only_calls = message.content.empty() && !message.tool_calls.empty();
+  entry["content"] = only_calls && null_beside_calls ? Json() : Json(message.content);
   if (!message.reasoning.empty()) {
     entry["reasoning"] = message.reasoning;
     entry["reasoning_content"] = message.reasoning;
@@ -88,7 +89,7 @@ SharedJson variables_json(const Conversation& conversation) {
 
 }  // namespace
 
-Result<TemplateInput> TemplateInput::of(const Conversation& conversation) {
+Result<TemplateInput> TemplateInput::of(const Conversation& conversation, bool null_beside_calls) {
   if (conversation.messages.empty()) return invalid("messages must not be empty");
   if (conversation.messages.size() > kMaxMessages) {
     return invalid("messages lists {} messages; the limit is {}", conversation.messages.size(),
@@ -99,7 +100,7 @@ Result<TemplateInput> TemplateInput::of(const Conversation& conversation) {
   }
   Json::array_t messages;
   for (const ChatMessage& message : conversation.messages) {
-    LS_ASSIGN(Json entry, message_json(message, messages.size()));
+    LS_ASSIGN(Json entry, message_json(message, messages.size(), null_beside_calls));
     messages.push_back(std::move(entry));
   }
   Json::array_t tools;

@@ -11,7 +11,8 @@ struct TemplateInput {
   SharedJson tools;      // null if there are none
   SharedJson variables;  // may be null
 
-  static Result<TemplateInput> of(const Conversation& conversation);
+  // With `null_beside_calls`, a message that has calls and no text has null content, and not "".
+  static Result<TemplateInput> of(const Conversation& conversation, bool null_beside_calls = false);
 };
 
 }  // namespace lockstep

@@ -129,6 +129,35 @@ TEST_F(Replies, ToolsWithoutAKnownSyntaxNameTheFlag) {
   EXPECT_THAT(poll().body, HasSubstr("--tool-call-parser"));
 }
 
+TEST_F(Replies, ContentBesideCallsIsNullOnlyIfTheTemplateWouldOtherwiseDropThem) {
+  const std::string calls = "{% for call in m.tool_calls %}{{ call.function.name }}{% endfor %}";
+  for (const std::string& turn :
+       {"{{ m.content }}" + calls,
+        "{% if m.content is none %}" + calls + "{% else %}{{ m.content }}{% endif %}"}) {
+    load("{% for m in messages %}" + turn + "{% endfor %}");
+    for (const std::string content : {"null", R"("")"}) {
+      post(R"({"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "ab"}}],
+               "content": )" +
+               content + "}]}",
+           "/v1/chat/completions");
+      ASSERT_EQ(cluster_.requests.size(), 1) << turn;
+      EXPECT_THAT(std::exchange(cluster_.requests, {})[0].prompt, ElementsAre(kAb)) << turn;
+    }
+  }
+}
+
+TEST_F(Replies, AnEchoThatWouldFillMemoryIsRefused) {
+  const TempFolder folder;
+  folder.write("tokenizer.json", R"({"decoder": {"type": "Fuse"}, "model": {"type": "BPE",
+                                     "merges": [], "vocab": {"a": 0, ")" +
+                                     std::string(128, 'b') + R"(": 1}}})");
+  generator_.set_model(must(ServedModel::load({.vocab_size = 2}, folder.path(), "")));
+  std::string ids = "1";
+  for (size_t i = 0; i < kMaxEchoBytesOfChoices / 128 / 128; ++i) ids += ",1";
+  post(R"({"echo": true, "n": 128, "prompt": [)" + ids + "]}");
+  EXPECT_THAT(poll().body, HasSubstr("echo would repeat"));
+}
+
 TEST_F(Replies, RulesAndTheSaltReachTheClusterAndGrammarsSeeNoSpecialToken) {
   post(R"({"prompt": "a", "logit_bias": {"4": -1000, "2": 1.5}, "repetition_penalty": 2,
            "frequency_penalty": 0.5, "presence_penalty": -1, "min_tokens": 20, "min_p": 0.25,
