@@ -49,6 +49,13 @@ Result<std::vector<std::string>> parse_origins(std::string_view text) {
 
 }  // namespace
 
+Result<std::string> first_api_key(std::string_view lines) {
+  if (lines.empty()) return std::string();
+  std::vector<std::string> keys;
+  LS_TRY(add_keys(keys, lines, false));
+  return keys.front();
+}
+
 std::vector<Flag> access_flags(ApiOptions& api, TlsFiles& tls_paths) {
   const auto set_keys = [&api](const std::string& text) {
     return text.empty() ? Status() : add_keys(api.api_keys, text, false);

@@ -63,6 +63,10 @@ class Load {
     options.set_max_tokens(options_.output_len);
     options.set_ignore_eos(true);
     options.set_temperature(options_.temperature);
+    options.set_top_k(0);  // a model's own defaults would change the sampler's work
+    options.set_top_p(1);
+    options.set_min_p(0);
+    options.set_repetition_penalty(1);
     options.set_seed(random());
     return request;
   }

@@ -94,7 +94,9 @@ Status ask(InferenceClient& client, v1::ChatRequest& conversation, const std::st
   thoughts.end();
   if (status || !answer.empty()) print("\n");
   if (cut_short && !conversation.options().has_max_tokens()) {
-    log_warning("the answer was cut short, since the model's context is full");
+    log_warning(
+        "the answer was cut short: the context is full, or the model's own limit came "
+        "first, which --max-tokens replaces");
   } else if (cut_short && answer.empty() && !reasoning.empty()) {
     log_warning("--max-tokens ran out before the model had finished reasoning");
   }

@@ -1,5 +1,6 @@
 #include <memory>
 
+#include "cli/access_flags.h"
 #include "cli/bench.h"
 #include "cli/chat.h"
 #include "cli/commands.h"
@@ -25,8 +26,8 @@ std::vector<Flag> with_client_flags(std::vector<Flag> flags, ClientOptions& o) {
   const std::vector<Flag> more{
       {"address", "HOST:PORT", "the server's gRPC port [127.0.0.1:8001]",
        parsed(o.address, parse_address)},
-      {"api-key", "KEY", "the server's key [LOCKSTEP_API_KEY]", verbatim(o.api_key), Form::kValue,
-       kApiKeyVariable},
+      {"api-key", "KEY", "the server's key [LOCKSTEP_API_KEY]", parsed(o.api_key, first_api_key),
+       Form::kValue, kApiKeyVariable},
       {"ssl", "", "speak TLS; each of the next three implies it", parsed(o.ssl, parse_bool),
        Form::kSwitch},
       {"ssl-ca-certs", "FILE", "the authorities to trust [the system's]",

@@ -177,7 +177,7 @@ TEST_F(FlagsTest, ErrorsNameTheCause) {
       {"cache: true\nno-cache: true", ":2: 'cache' is given twice"},
       {"key: a\n---\ncache: true", ":3: a second document"},
       {"key: \"a\ncache: true\n", "EOF in scalar"},
-      {"[a]: b", "expected a map"},
+      {"[a]: b", ":1: expected the name of a flag"},
       {"key: a\n[a]: b", ":2: expected the name of a flag"},
       {",", "expected one map"},
       {"key: " + std::string(2000, '['), "more than 16 deep"},
@@ -233,6 +233,7 @@ TEST(AccessFlags, KeysAddUpAndABlankOneIsRefused) {
                            {"api-key-file", folder.write("keys", "# ours\r\n d \r\n\r\n")},
                            {"allowed-origins", R"(["https://A.org/", "http://[::1]:3000"])"}}));
   EXPECT_THAT(api.api_keys, ElementsAre("a,b", "c", "d"));
+  EXPECT_EQ(must(first_api_key("a,b\r\nc\n")), "a,b");
   EXPECT_THAT(api.allowed_origins, ElementsAre("https://a.org", "http://[::1]:3000"));
   for (const FlagValues& values : {FlagValues{{"api-key", " "}},
                                    FlagValues{{"api-key-file", folder.write("none", "# ours\n")}},

@@ -2,13 +2,18 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
+import grpc
+import grpc_calls
 import httpx
 import jsonschema
 import openai
 import pydantic
 import pytest
+from google.protobuf.message_factory import GetMessageClass
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.pagination import SyncPage
 from reciting_model import write_reciting_model
@@ -243,6 +248,33 @@ def test_the_models_defaults_and_the_flags_that_change_them(server, serve, recit
     assert (ends(server), ends(plain)) == (1, 2)
     (unparsed,) = plain.chat(**body_of("calls", tools=TOOLS))["choices"]
     assert unparsed["message"]["content"] == SCRIPTS["calls"][0]
+
+
+def test_the_bench_command_does_not_inherit_the_models_defaults(server):
+    seen, service = [], grpc_calls.SERVICE
+    with grpc_calls.open_channel(server) as channel, ThreadPoolExecutor(2) as pool:
+
+        def generate(request, _):
+            seen.append(request)
+            return channel.unary_stream(f"/{service}/Generate")(request)
+
+        def model_info(request, _):
+            return channel.unary_unary(f"/{service}/ModelInfo")(request)
+
+        methods = {
+            "Generate": grpc.unary_stream_rpc_method_handler(generate),
+            "ModelInfo": grpc.unary_unary_rpc_method_handler(model_info),
+        }
+        relay = grpc.server(pool, [grpc.method_handlers_generic_handler(service, methods)])
+        through = SimpleNamespace(grpc=f"127.0.0.1:{relay.add_insecure_port('127.0.0.1:0')}")
+        relay.start()
+        bench = grpc_calls.run(through, "bench", "--input-len=4", "--output-len=2", "--requests=1")
+        relay.stop(None).wait()
+        kind = grpc_calls.reflect(channel).FindMessageTypeByName("lockstep.v1.GenerateRequest")
+    assert bench.returncode == 0, bench.stderr
+    options = GetMessageClass(kind).FromString(seen[0]).options
+    sent = {field.name: value for field, value in options.ListFields()}
+    assert sent.items() >= (NEUTRAL | {"temperature": 0}).items()
 
 
 @pytest.fixture(scope="module")
