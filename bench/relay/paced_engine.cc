@@ -17,7 +17,7 @@ namespace {
 
 using Step = std::atomic<std::chrono::microseconds>;
 
-constexpr int kLeastContext = 1 << 16;  // for the longest prompts that are timed
+constexpr int kLeastContext = 1 << 18;  // for the longest prompts that are timed
 
 class PacedRank final : public Rank {
  public:

@@ -75,6 +75,8 @@ class ChatClient {
     const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
     const int on = 1;
     setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    const timeval patience{.tv_sec = 60};
+    setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     if (connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
       return unavailable("cannot connect: {}", std::strerror(errno));
     }
@@ -95,7 +97,8 @@ class ChatClient {
     LS_TRY(receive(response));
     const std::chrono::duration<double, std::milli> waited = Clock::now() - began;
     if (!response.starts_with("HTTP/1.1 200")) return invalid("refused: {}", response);
-    while (!response.ends_with("\r\n0\r\n\r\n")) LS_TRY(receive(response));
+    // A stream of one token is sent whole, and not in chunks.
+    while (!response.ends_with("data: [DONE]\n\n")) LS_TRY(receive(response));
     return waited.count();
   }
 
@@ -103,7 +106,7 @@ class ChatClient {
   Status receive(std::string& response) {
     char buffer[4096];
     const ssize_t count = recv(socket_, buffer, sizeof buffer, 0);
-    if (count <= 0) return unavailable("the coordinator closed the connection");
+    if (count <= 0) return unavailable("the coordinator did not finish its reply");
     response.append(buffer, count);
     return {};
   }
