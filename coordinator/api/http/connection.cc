@@ -29,6 +29,8 @@ constexpr uint32_t kMaxHeadBytes = 64 << 10;
 // Unparsed input: pipelined requests, or a line of chunked framing.
 constexpr size_t kMaxInboxBytes = 2 * kMaxHeadBytes;
 
+constexpr int kStreamsPerTurn = 8;
+
 std::string_view view_of(boost::beast::string_view text) { return {text.data(), text.size()}; }
 
 }  // namespace
@@ -223,7 +225,7 @@ void HttpConnection::on_request() {
   parser_.reset();
   const auto wake = [executor = socket_.get_executor(), weak = weak_from_this()] {
     asio::post(executor, [weak] {
-      if (const auto self = weak.lock()) self->poll();
+      if (const auto self = weak.lock()) self->on_wake();
     });
   };
   exchange_.reply = port_.handler.answer(std::move(exchange_.request), wake);
@@ -255,6 +257,28 @@ void HttpConnection::send_early(HttpPart part) {
   if (!exchange_.keep_alive) inbox_.clear();
   count_held_bytes();
   send(std::move(part));
+}
+
+// A step wakes every stream at once. They are served a few at a time, so that a new request, or a
+// first token, does not wait for a thousand writes.
+void HttpConnection::on_wake() {
+  if (!exchange_.head_sent) return poll();
+  if (std::exchange(woken_, true)) return;
+  port_.woken.push_back(weak_from_this());
+  if (port_.woken.size() == 1) post_turn(port_, socket_.get_executor());
+}
+
+void HttpConnection::post_turn(HttpPort& port, const Socket::executor_type& executor) {
+  asio::post(executor, [&port, executor] {
+    for (int i = 0; i < kStreamsPerTurn && !port.woken.empty(); ++i) {
+      if (const auto connection = port.woken.front().lock()) {
+        connection->woken_ = false;
+        connection->poll();
+      }
+      port.woken.pop_front();
+    }
+    if (!port.woken.empty()) post_turn(port, executor);
+  });
 }
 
 void HttpConnection::poll() {

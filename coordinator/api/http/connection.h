@@ -6,6 +6,7 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <chrono>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -16,6 +17,8 @@
 
 namespace lockstep {
 
+class HttpConnection;
+
 // What the connections of one server share. Only its thread uses this.
 struct HttpPort {
   HttpHandler& handler;
@@ -24,6 +27,7 @@ struct HttpPort {
   std::function<void()> make_room;  // brings held_bytes within its limit
   int admitted = 0;                 // connections that count toward the limit
   size_t held_bytes = 0;
+  std::deque<std::weak_ptr<HttpConnection>> woken;  // streams with news, each at most once
 };
 
 // One client's socket. A read is pending even while a reply is awaited, which is how a client
@@ -83,6 +87,8 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void refuse(int status, std::string_view reason);
   void send_early(HttpPart part);
 
+  void on_wake();
+  static void post_turn(HttpPort& port, const Socket::executor_type& executor);
   void poll();
   void send(HttpPart part);
   void append_head(const HttpPart& part);
@@ -95,6 +101,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   std::optional<TlsSession> tls_;
   Phase phase_ = Phase::kHandshaking;
   bool admitted_ = false;
+  bool woken_ = false;     // it is in the port's list
   size_t held_bytes_ = 0;  // its part of the port's
   Clock::time_point receive_deadline_;
   std::optional<Clock::time_point> send_deadline_;  // set while a write is pending
