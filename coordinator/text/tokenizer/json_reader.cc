@@ -1,6 +1,7 @@
 #include "coordinator/text/tokenizer/json_reader.h"
 
 #include <array>
+#include <climits>
 #include <nlohmann/json.hpp>
 
 #include "coordinator/text/tokenizer/unicode.h"
@@ -76,6 +77,7 @@ Status read_steps(const json& section, const char* list, Result<Step> (*read)(co
 }
 
 Result<TokenId> read_id(const json& value) {
+  if (value.is_number_float()) return invalid("id {} is not an integer", value.get<double>());
   const auto id = value.get<int64_t>();
   if (id < 0 || id >= kMaxTokens) return invalid("id {} is outside 0 to {}", id, kMaxTokens - 1);
   return static_cast<TokenId>(id);
@@ -147,6 +149,14 @@ Result<PreTokenizerStep> read_pre_tokenizer(const json& step) {
   return unsupported(type);
 }
 
+Result<int> read_count(const json& step, const char* name) {
+  const double count = field_or(step, name, 0.0);
+  if (count < 0 || count > INT_MAX) {
+    return invalid("{} {} is outside 0 to {}", name, count, INT_MAX);
+  }
+  return static_cast<int>(count);
+}
+
 Result<DecoderStep> read_decoder(const json& step) {
   const std::string type = text_field(step, "type");
   if (type == "ByteLevel") return ByteLevel{};
@@ -156,7 +166,9 @@ Result<DecoderStep> read_decoder(const json& step) {
   if (type == "Fuse") return Fuse{};
   if (type != "Strip") return unsupported(type);
   LS_ASSIGN(std::string content, read_character(step, "content"));
-  return Strip{std::move(content), field_or(step, "start", 0), field_or(step, "stop", 0)};
+  LS_ASSIGN(const int start, read_count(step, "start"));
+  LS_ASSIGN(const int stop, read_count(step, "stop"));
+  return Strip{std::move(content), start, stop};
 }
 
 // Wraps the sequence, and what earlier steps put around it.
