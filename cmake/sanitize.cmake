@@ -3,10 +3,15 @@ set(LOCKSTEP_SANITIZE "" CACHE STRING "fuzz (libFuzzer, ASan and UBSan) or threa
 set(LOCKSTEP_PLAIN_BUILD "" CACHE PATH "The ordinary build folder that those borrow libraries from")
 
 if(LOCKSTEP_SANITIZE STREQUAL fuzz)
-  set(sanitizers -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+  set(skipped ${CMAKE_CURRENT_LIST_DIR}/sanitize_skips.txt)
+  set(sanitizers -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+    -fsanitize-ignorelist=${skipped} -fsanitize-coverage-ignorelist=${skipped})
+  # The assertions catch an index that is past a view's end but still inside its allocation.
+  set(level "-O1 -D_GLIBCXX_ASSERTIONS")
   set(borrowed xgrammar)
 elseif(LOCKSTEP_SANITIZE STREQUAL thread)
   set(sanitizers -fsanitize=thread)
+  set(level -O0)  # compiling takes far longer than the tests
   # Files and arithmetic are not the control plane. api_grpc is ordered by gRPC's locks, which the
   # sanitizer cannot see.
   set(borrowed xgrammar checkpoint gguf hub text_jinja kernels kernels_cpu kernels_plan worker_model
@@ -18,7 +23,7 @@ else()
   return()
 endif()
 
-set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only -fno-omit-frame-pointer")
+set(CMAKE_CXX_FLAGS_RELEASE "${level} -gline-tables-only -fno-omit-frame-pointer")
 target_compile_options(lockstep_options INTERFACE ${sanitizers})
 target_link_options(lockstep_options INTERFACE ${sanitizers})
 

@@ -1,0 +1,1 @@
+lockstep_test(fuzz_test fuzz_targets system)

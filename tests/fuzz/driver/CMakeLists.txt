@@ -1,0 +1,5 @@
+if(LOCKSTEP_SANITIZE STREQUAL fuzz)
+  add_executable(fuzz main.cc)
+  target_link_libraries(fuzz PRIVATE fuzz_targets system)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+endif()

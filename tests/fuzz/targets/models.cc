@@ -1,0 +1,82 @@
+#include "tests/fuzz/targets/models.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/config.h"
+#include "checkpoint/model_limits.h"
+#include "coordinator/text/tokenizer/detokenizer.h"
+#include "tests/fuzz/targets/input.h"
+
+namespace lockstep::fuzz {
+namespace {
+
+void check_spec(const ModelSpec& spec) {
+  LS_CHECK(spec.vocab_size >= 1 && spec.vocab_size <= kMaxVocabulary);
+  LS_CHECK(spec.hidden_size >= 1 && spec.hidden_size <= kMaxModelWidth);
+  LS_CHECK(!spec.layers.empty() && std::ssize(spec.layers) <= kMaxLayers);
+  LS_CHECK(spec.max_positions >= 1 && spec.max_positions <= kMaxModelPositions);
+  LS_CHECK(spec.kv_heads >= 1 && spec.heads % spec.kv_heads == 0);
+  LS_CHECK(spec.head_dim >= 2 && spec.head_dim == 2 * std::ssize(spec.rope.inverse_frequencies));
+  LS_CHECK(std::isfinite(spec.norm_epsilon) && std::isfinite(spec.rope.amplitude));
+  for (const float frequency : spec.rope.inverse_frequencies) LS_CHECK(std::isfinite(frequency));
+  for (const TokenId id : spec.eos_ids) LS_CHECK(id >= 0 && id < spec.vocab_size);
+  for (const LayerSpec& layer : spec.layers) {
+    LS_CHECK(layer.routed ? spec.experts.has_value() : spec.intermediate_size >= 1);
+  }
+  if (!spec.experts) return;
+  const RoutingRule& rule = spec.experts->routing;
+  LS_CHECK(rule.chosen >= 1 && rule.chosen <= rule.experts && rule.experts % rule.groups == 0);
+}
+
+void check_rows(const Checkpoint& checkpoint, const TensorSpec& tensor) {
+  const int64_t rows = tensor.rows();
+  const int64_t row_bytes = bytes_of(checkpoint.dtype(tensor), tensor.columns());
+  // They start different, so a byte that a read leaves unwritten shows.
+  std::vector<std::byte> all(rows * row_bytes, std::byte{1});
+  std::vector<std::byte> last(row_bytes, std::byte{2});
+  LS_CHECK(checkpoint.read_rows(tensor, {0, rows}, all).has_value());
+  LS_CHECK(checkpoint.read_rows(tensor, {rows - 1, rows}, last).has_value());
+  LS_CHECK(std::equal(last.begin(), last.end(), all.end() - row_bytes));
+}
+
+void check_decoding(const Tokenizer& tokenizer, std::span<const TokenId> ids, bool skip_special) {
+  const DecodeOptions options{.skip_special = skip_special};
+  const std::span<const TokenId> prompt = ids.first(ids.size() / 2);
+  Detokenizer whole(tokenizer, {}, options);
+  Detokenizer resumed(tokenizer, prompt, options);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const std::string piece = whole.push(ids[i]);
+    LS_CHECK(is_utf8(piece));
+    if (i >= prompt.size()) LS_CHECK(resumed.push(ids[i]) == piece);
+  }
+  LS_CHECK(is_utf8(whole.flush()));
+}
+
+}  // namespace
+
+bool check_model(const std::filesystem::path& model) {
+  const Result<ModelSpec> spec = read_model_spec(model);
+  if (refused(spec)) return false;
+  check_spec(*spec);
+  const auto checkpoint = open_checkpoint(model, *spec);
+  if (refused(checkpoint)) return false;
+  for (const TensorSpec& tensor : manifest_of(*spec).all()) check_rows(**checkpoint, tensor);
+  return true;
+}
+
+void check_tokenizer(const Tokenizer& tokenizer, std::string_view text) {
+  if (!is_utf8(text)) LS_CHECK(refused(tokenizer.encode(text)));
+  if (const auto ids = tokenizer.encode(only_utf8(text)); !refused(ids)) {
+    for (const TokenId id : *ids) LS_CHECK(id >= 0 && id < tokenizer.vocab_size());
+    check_decoding(tokenizer, *ids, false);
+  }
+  // The bytes as ids, some of which name no token.
+  std::vector<TokenId> ids;
+  for (const char byte : text)
+    ids.push_back(static_cast<uint8_t>(byte) % (tokenizer.vocab_size() + 2));
+  check_decoding(tokenizer, ids, text.size() % 2 == 0);
+}
+
+}  // namespace lockstep::fuzz

@@ -1,0 +1,127 @@
+// The input is config.json, generation_config.json, the index, and the header and the data of
+// model.safetensors. With no header, the data is the whole file.
+
+#include "checkpoint/safetensors.h"
+
+#include <fmt/format.h>
+
+#include "checkpoint/config.h"
+#include "tests/fuzz/targets/input.h"
+#include "tests/fuzz/targets/models.h"
+#include "tests/fuzz/targets/target.h"
+
+namespace lockstep::fuzz {
+namespace {
+
+constexpr char kShardFile[] = "shard.safetensors";
+
+std::string file_of(std::string_view header, std::string_view data) {
+  const uint64_t length = header.size();
+  std::string file(reinterpret_cast<const char*>(&length), header.empty() ? 0 : sizeof length);
+  return file.append(header).append(data);
+}
+
+void check_coverage(const std::vector<StoredTensor>& tensors, int64_t file_size) {
+  int64_t begin = file_size;
+  int64_t bytes = 0;
+  for (const StoredTensor& tensor : tensors) {
+    LS_CHECK(tensor.bytes.size() >= 0 && tensor.bytes.end <= file_size);
+    begin = std::min(begin, tensor.bytes.begin);
+    bytes += tensor.bytes.size();
+  }
+  LS_CHECK(begin + bytes == file_size);
+}
+
+bool run(std::string_view input) {
+  const std::string_view config = take_part(input);
+  const std::string_view generation = take_part(input);
+  const std::string_view index = take_part(input);
+  const std::string_view header = take_part(input);
+  const std::string file = file_of(header, input);
+  const char* name = index.empty() ? kSingleWeightsFile : kShardFile;
+  const auto& folder = folder_with({{"config.json", config},
+                                    {"generation_config.json", generation},
+                                    {kShardIndexFile, index},
+                                    {name, file}});
+  if (const auto tensors = read_safetensors(folder / name); !refused(tensors)) {
+    check_coverage(*tensors, std::ssize(file));
+  }
+  return check_model(folder);
+}
+
+class Weights {
+ public:
+  void add(const std::string& name, DType type, const std::vector<int64_t>& shape) {
+    const bool fp8 = type == DType::kFP8;
+    int64_t bytes = fp8 ? 1 : size_of(type);
+    for (const int64_t extent : shape) bytes *= extent;
+    const char* dtype = fp8 ? "F8_E4M3" : type == DType::kF32 ? "F32" : "BF16";
+    entries_.push_back(fmt::format(R"("{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+                                   name, dtype, fmt::join(shape, ","), data_.size(),
+                                   data_.size() + bytes));
+    // In every type, these bytes are small positive numbers.
+    for (int64_t i = 0; i < bytes; ++i) data_ += static_cast<char>('0' + data_.size() % 11);
+    if (fp8) add(name + "_scale_inv", DType::kF32, {1, 1});
+  }
+
+  std::string header() const { return fmt::format("{{{}}}", fmt::join(entries_, ",")); }
+  const std::string& data() const { return data_; }
+
+ private:
+  std::vector<std::string> entries_{R"("__metadata__":{"format":"pt"})"};
+  std::string data_;
+};
+
+std::string seed(std::string_view fields, std::string_view index = {}) {
+  const std::string config =
+      fmt::format(R"({{"vocab_size":3,"hidden_size":4,"intermediate_size":2,"num_hidden_layers":1,)"
+                  R"("num_attention_heads":2,"num_key_value_heads":1,"head_dim":2,{}}})",
+                  fields);
+  const ModelSpec spec = must(read_model_spec(folder_with({{"config.json", config}})));
+  Weights weights;
+  for (const TensorSpec& tensor : manifest_of(spec).all()) {
+    if (tensor.experts == 0) weights.add(tensor.name, tensor.dtype, tensor.shape);
+    for (int expert = 0; expert < tensor.experts; ++expert) {
+      std::string name = tensor.name;
+      name.insert(name.find("experts.") + 8, fmt::format("{}.", expert));
+      weights.add(name, tensor.dtype, {tensor.expert_rows(), tensor.columns()});
+    }
+  }
+  return join_parts({config, R"({"eos_token_id":[1,2]})", index, weights.header(), weights.data()});
+}
+
+std::vector<std::string> seeds() {
+  return {
+      seed(
+          R"("model_type":"llama","tie_word_embeddings":true,"rope_scaling":{"rope_type":"llama3",)"
+          R"("factor":8,"low_freq_factor":1,"high_freq_factor":4,)"
+          R"("original_max_position_embeddings":64})"),
+      seed(R"("model_type":"qwen2","use_sliding_window":true,"sliding_window":4,)"
+           R"("layer_types":["sliding_attention"],"rope_parameters":{"rope_type":"yarn",)"
+           R"("rope_theta":100,"factor":4,"beta_fast":32,"mscale":1,"mscale_all_dim":1})",
+           R"({"weight_map":{"lm_head.weight":"shard.safetensors"}})"),
+      seed(R"("model_type":"qwen3_moe","num_experts":2,"num_experts_per_tok":1,)"
+           R"("moe_intermediate_size":2,"quantization_config":{"quant_method":"fp8",)"
+           R"("weight_block_size":[128,128]})"),
+      seed(R"("model_type":"dots1","n_routed_experts":2,"num_experts_per_tok":2,"n_group":1,)"
+           R"("topk_group":1,"n_shared_experts":1,"moe_intermediate_size":1,)"
+           R"("first_k_dense_replace":0,"routed_scaling_factor":2.5)"),
+      seed(R"("model_type":"mistral","quantization_config":{"quant_method":"compressed-tensors",)"
+           R"("ignore":["re:.*mlp","lm_head"],"config_groups":{"g":{"targets":["Linear"],)"
+           R"("weights":{"type":"float","num_bits":8,"strategy":"block"}}}})"),
+  };
+}
+
+}  // namespace
+
+const Target kSafetensors{
+    "safetensors", run, seeds,
+    "BF16 F16 F32 F8_E4M3 llama mistral mixtral qwen2 qwen3 qwen3_moe dots1 architectures "
+    "hidden_act attention_bias mlp_bias torch_dtype float16 rms_norm_eps max_position_embeddings "
+    "max_window_layers tie_word_embeddings eos_token_id rope_theta rope_scaling linear yarn "
+    "attention_factor beta_slow truncate partial_rotary_factor num_local_experts mlp_only_layers "
+    "decoder_sparse_step norm_topk_prob modelopt fbgemm_fp8 quant_algo modules_to_not_convert "
+    "lm_head.weight weight_scale input_scale k_scale v_scale kv_scale weight_zero_point "
+    "gate_up_proj block_sparse_moe rotary_emb.inv_freq"};
+
+}  // namespace lockstep::fuzz
