@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from checkpoint_probe import facts_of, spec_of, tensors_of
 from gguf import GGMLQuantizationType as Type
-from gguf_models import TYPES, Model, assert_same_values, narrow, refusal
+from gguf_cases import TYPES, Model, assert_same_values, narrow, refusal
 
 COUNTS = {".expert_count": 4, ".expert_used_count": 2, ".rope.freq_base": 1e4}
 COUNTS_CONFIG = {"num_local_experts": 4, "num_experts_per_tok": 2, "rope_theta": 1e4}

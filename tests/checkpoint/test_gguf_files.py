@@ -9,7 +9,7 @@ import pytest
 from checkpoint_probe import error_of, facts_of, output_of, probe, spec_of
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType as Value
-from gguf_models import TYPES, Model, assert_same_values, narrow, refusal
+from gguf_cases import TYPES, Model, assert_same_values, narrow, refusal
 
 QUERY = "blk.0.attn_q.weight"
 
