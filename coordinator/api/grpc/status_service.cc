@@ -1,8 +1,10 @@
 #include <utility>
 
 #include "coordinator/api/grpc/services.h"
+#include "coordinator/api/grpc/status_json.h"
 #include "coordinator/api/grpc/unary.h"
 #include "lockstep/v1/cluster_status.pb.h"
+#include "proto/status_json.h"
 
 namespace lockstep {
 namespace {
@@ -66,6 +68,12 @@ void write(const ClusterStatus& status, v1::StatusResponse& out) {
 }
 
 }  // namespace
+
+Result<std::string> status_json(const ClusterStatus& status) {
+  v1::StatusResponse response;
+  write(status, response);
+  return to_json(response);
+}
 
 RpcService status_service(std::function<ClusterStatus()> source) {
   const auto answer = [source = std::move(source)](const v1::StatusRequest&,
