@@ -29,4 +29,5 @@ if(LOCKSTEP_TESTS)
   add_subdirectory(examples)
 endif()
 
+include(cmake/export.cmake)
 include(cmake/package.cmake)
