@@ -1,5 +1,6 @@
 # Runs at install time: see package.cmake.
 cmake_policy(VERSION 3.25)
+include(${CMAKE_CURRENT_LIST_DIR}/notices.cmake)
 
 # Stripping comes first, since strip can damage a file that patchelf has rearranged.
 function(lockstep_bundle_file source target rpath)
@@ -26,7 +27,8 @@ function(lockstep_bundle_ucx_modules libucs folder)
     "UCX_MODULE_DIR=/dev/null\n")
 endfunction()
 
-function(lockstep_bundle component strip programs)
+# `compiled_in` lists the libraries that are inside the programs, for lockstep_copy_notices.
+function(lockstep_bundle component strip programs compiled_in)
   find_program(patchelf patchelf REQUIRED)
   set(root "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
   cmake_path(ABSOLUTE_PATH root NORMALIZE)
@@ -54,11 +56,14 @@ function(lockstep_bundle component strip programs)
       "^ld-linux" "^lib(anl|c|dl|m|mvec|pthread|resolv|rt|util)\\.so"
       "^lib(cuda|cudart|cublas|cublasLt|nccl)\\.so" "^libnv")
   # A program's RUNPATH does not reach its libraries' libraries, so each gets its own.
+  set(parts ${compiled_in})
   foreach(library IN LISTS libraries)
     cmake_path(GET library FILENAME name)
+    list(APPEND parts ${name}=${library})
     lockstep_bundle_file(${library} ${root}/lib/lockstep/${name} "$ORIGIN")
     if(name MATCHES "^libucs\\.so")
       lockstep_bundle_ucx_modules(${library} ${root}/lib/lockstep)
     endif()
   endforeach()
+  lockstep_copy_notices("${parts}" ${root}/share/licenses/${component}.txt)
 endfunction()

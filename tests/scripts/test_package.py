@@ -1,26 +1,11 @@
 """The installed folder can be moved, and needs nothing of its host but glibc."""
 
-import os
 import re
-import subprocess
+import shutil
 from pathlib import Path
 
 import pytest
-
-BUILD = Path(os.environ.get("LOCKSTEP_BIN", "build/bin")).resolve().parent
-GLIBC = re.compile(r"lib(anl|c|dl|m|mvec|pthread|resolv|rt|util)\.so")
-
-
-def output_of(*command):
-    clean = {"PATH": os.environ["PATH"]}
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=clean).stdout
-
-
-@pytest.fixture(scope="module")
-def bundle(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("package")
-    output_of("cmake", "--install", BUILD, "--prefix", folder / "first", "--component", "runtime")
-    return (folder / "first").rename(folder / "moved here")
+from installed import BUILD, GLIBC, built_with_cuda, files_under, output_of
 
 
 def test_the_moved_binary_starts(bundle):
@@ -41,10 +26,30 @@ def test_the_binary_is_stripped_but_keeps_its_build_id(bundle):
     assert ".symtab" not in sections and ".note.gnu.build-id" in sections
 
 
+@pytest.mark.skipif(not shutil.which("dpkg-query"), reason="notices are found through dpkg")
+def test_every_library_has_its_notice_and_the_licences_that_it_cites(bundle):
+    notices = bundle / "share/licenses"
+    rows = [line.split() for line in (notices / "runtime.txt").read_text().splitlines()]
+    packages = {name: package for name, package, _version in rows}
+    shared = {path.name for path in (bundle / "lib/lockstep").glob("*.so*")}
+    assert shared | {"Boost", "CLI11", "nlohmann_json", "tl-expected"} <= set(packages)
+    assert packages["libucs.so.0"].startswith("libucx")
+    for package in packages.values():
+        text = (notices / package / "copyright").read_text(errors="replace")
+        assert "copyright" in text.lower()
+        for cited in re.findall(r"common-licenses/[\w.-]*\w", text):
+            assert (notices / cited).is_file() or not Path("/usr/share", cited).exists()
+    for name in ["xgrammar", "dlpack", "picojson"]:
+        assert (notices / name / "LICENSE").stat().st_size
+    if built_with_cuda():
+        assert "cudart" in packages or files_under(notices / "cuda")
+        assert "Copyright" in (notices / "cub/LICENSE").read_text()
+
+
 def test_the_tarball_is_small_and_whole(bundle, tmp_path):
     output_of("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
     (tarball,) = tmp_path.glob("*.tar.gz")
     assert tarball.stat().st_size < 40 << 20
     top = tarball.name.removesuffix(".tar.gz")
     files = {name for name in output_of("tar", "tf", tarball).splitlines() if name[-1] != "/"}
-    assert files == {f"{top}/{p.relative_to(bundle)}" for p in bundle.rglob("*") if p.is_file()}
+    assert files == {f"{top}/{name}" for name in files_under(bundle)}
