@@ -20,8 +20,7 @@ ROLES = ["coordinator", "worker"]
 @pytest.fixture(scope="module")
 def deb(tmp_path_factory):
     folder = tmp_path_factory.mktemp("deb")
-    fast = ["-D", "CPACK_DEBIAN_COMPRESSION_TYPE=zstd"]
-    output_of("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", "DEB", *fast, "-B", folder)
+    output_of("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", "DEB", "-B", folder)
     (path,) = folder.glob("*.deb")
     return path
 
