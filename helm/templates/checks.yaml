@@ -9,6 +9,9 @@
 
 {{- $_ := required "image is required: build one from deploy/, push it, and --set image=NAME:TAG" .Values.image }}
 {{- $_ = required "model is required: a Hugging Face id, or a path under /models" .Values.model }}
+{{- if not (regexMatch "^$|^/|^\\w[^/\\s]*/\\S+$" .Values.model) }}
+{{- fail (printf "model must be a Hugging Face id (owner/name) or a path under /models, not %q" .Values.model) }}
+{{- end }}
 {{- if and (hasPrefix "/models" .Values.model) (not .Values.storage.models) }}
 {{- fail (printf "model is %s, but storage.models names no volume to mount at /models" .Values.model) }}
 {{- end }}
@@ -34,6 +37,9 @@
 {{- fail (printf "flags.transport is %s, which joins at most 16 workers of one pod, and a replica has %d in %d pod(s)" $transport $ranks $step) }}
 {{- end }}
 
+{{- if not (regexMatch "^[1-9][0-9]*Gi$" $workers.sharedMemory) }}
+{{- fail (printf "workers.sharedMemory must be whole gibibytes, and NCCL needs 1Gi at least, not %q" $workers.sharedMemory) }}
+{{- end }}
 {{- range list "requests" "limits" }}
 {{- if hasKey (get $workers.resources . | default dict) $workers.gpuResource }}
 {{- fail (printf "workers.resources.%s has %s; workers.perPod sets the number of GPUs" . $workers.gpuResource) }}
