@@ -10,6 +10,7 @@
 #include "coordinator/api/grpc/grpc_server.h"
 #include "coordinator/api/http/http_server.h"
 #include "coordinator/api/openai/routes.h"
+#include "coordinator/api/status_page/routes.h"
 #include "system/log.h"
 
 namespace lockstep {
@@ -39,9 +40,11 @@ Result<int> connections_per_port(std::optional<int> wanted) {
 class TwoPortServer final : public ApiServer {
  public:
   TwoPortServer(const ApiOptions& options, Dispatcher& dispatcher)
-      : generator_(dispatcher, options.served_model_name),
+      : generator_(dispatcher, options.served_model_name,
+                   {options.vllm_metrics, options.worker_metrics}),
         openai_(generator_, options.api_keys),
-        routes_(generator_, options.api_keys, openai_) {}
+        page_(generator_, options.api_keys, options.cluster_status, openai_),
+        routes_(generator_, options.api_keys, page_) {}
 
   ~TwoPortServer() override {
     generator_.refuse_new_requests();
@@ -69,7 +72,8 @@ class TwoPortServer final : public ApiServer {
                                         .cluster_status = options.cluster_status,
                                         .tls = options.tls,
                                         .max_connections = connections,
-                                        .receive_timeout = options.receive_timeout},
+                                        .receive_timeout = options.receive_timeout,
+                                        .connection_age = options.grpc_connection_age},
                                        generator_));
     return {};
   }
@@ -84,6 +88,8 @@ class TwoPortServer final : public ApiServer {
     return {};
   }
 
+  void set_reuse(ConnectionReuse reuse) override { http_->set_reuse(reuse); }
+
   bool drain(std::chrono::milliseconds patience) override {
     generator_.refuse_new_requests();
     return generator_.wait_for_open_requests(patience);
@@ -92,6 +98,7 @@ class TwoPortServer final : public ApiServer {
  private:
   Generator generator_;
   HttpRoutes openai_;
+  StatusPageRoutes page_;
   AnthropicRoutes routes_;  // in front of those
   std::unique_ptr<HttpServer> http_;
   std::unique_ptr<GrpcServer> grpc_;

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "checkpoint/model_spec.h"
 #include "coordinator/api/generate/model_settings.h"
+#include "coordinator/api/http/http_server.h"
 #include "coordinator/core/cluster_status.h"
 #include "coordinator/core/dispatcher.h"
 #include "system/tls_files.h"
@@ -26,9 +27,13 @@ struct ApiOptions {
   // On each port. Unset: 8,192, or as many as the limit on file descriptors allows.
   std::optional<int> max_connections;
   std::chrono::milliseconds receive_timeout = std::chrono::seconds(60);
+  std::optional<std::chrono::milliseconds> grpc_connection_age;  // as in RpcLimits
   std::vector<std::string> allowed_origins;  // of the pages that a browser lets call us
   std::string served_model_name;
-  std::function<ClusterStatus()> cluster_status;  // unset: lockstep.v1.Cluster is not served
+  // Unset: neither lockstep.v1.Cluster nor the status page is served.
+  std::function<ClusterStatus()> cluster_status;
+  bool vllm_metrics = false;  // /metrics also has the gauges that inference gateways read
+  std::function<std::string()> worker_metrics;  // optional: appended to /metrics; it must be quick
 };
 
 struct ApiModel {
@@ -57,6 +62,9 @@ class ApiServer {
 
   // Reads the tokenizer and the chat template. Call it once.
   virtual Status serve_model(const ApiModel& model) = 0;
+
+  // Of the HTTP port.
+  virtual void set_reuse(ConnectionReuse reuse) = 0;
 
   // From the first call on, readiness fails and new requests are refused. Returns whether all open
   // requests were answered within `patience`. It may be called again.

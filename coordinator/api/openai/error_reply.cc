@@ -48,4 +48,10 @@ HttpPart error_reply(const Error& error) {
   return error_reply(status_of(error.code), error.message);
 }
 
+HttpPart wrong_method(const HttpRequest& head, std::string_view allow_header) {
+  HttpPart part = error_reply(405, fmt::format("{} does not take {}", head.path, head.method));
+  part.headers = allow_header;
+  return part;
+}
+
 }  // namespace lockstep

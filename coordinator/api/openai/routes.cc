@@ -39,12 +39,6 @@ std::string percent_decoded(std::string_view text) {
   return decoded;
 }
 
-HttpPart wrong_method(const HttpRequest& head, std::string_view allow_header) {
-  HttpPart part = error_reply(405, fmt::format("{} does not take {}", head.path, head.method));
-  part.headers = allow_header;
-  return part;
-}
-
 }  // namespace
 
 HttpRoutes::HttpRoutes(Generator& generator, ApiKeys api_keys)
