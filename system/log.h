@@ -8,18 +8,29 @@
 namespace lockstep {
 
 enum class LogLevel { kDebug, kInfo, kWarning, kError };
+enum class LogFormat { kText, kJson };
 
-// Logs go to standard error, each line led by `process`.
-void configure_log(std::string_view process, LogLevel least);
+// Logs go to standard error, and each line names `process`.
+void configure_log(std::string_view process, LogLevel least, LogFormat format = LogFormat::kText);
+
+bool is_logged(LogLevel level);
 
 // Control characters are escaped, so that users' text cannot forge a line or drive a terminal.
-void write_log(LogLevel level, std::string_view message);
+// `request_id` is what a client knows its request by, if the line is about one.
+void write_log(LogLevel level, std::string_view message, std::string_view request_id = {});
 
 template <LogLevel kLevel>
 struct LogWriter {
   template <class... Args>
   void operator()(fmt::format_string<Args...> format, Args&&... args) const {
-    write_log(kLevel, fmt::format(format, std::forward<Args>(args)...));
+    about({}, format, std::forward<Args>(args)...);
+  }
+
+  template <class... Args>
+  void about(std::string_view request_id, fmt::format_string<Args...> format,
+             Args&&... args) const {
+    if (!is_logged(kLevel)) return;
+    write_log(kLevel, fmt::format(format, std::forward<Args>(args)...), request_id);
   }
 };
 
