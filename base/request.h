@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -50,6 +51,7 @@ struct Request {
   std::string grammar;
   // Requests share cached prefixes only if these are equal.
   std::string cache_salt;
+  std::string log_id;  // what the client knows its request by; only for logs
 
   bool operator==(const Request&) const = default;
 };
@@ -82,6 +84,8 @@ struct RequestUpdate {
   int cached_tokens = 0;  // prompt tokens found in the prefix cache on first admission
   std::optional<Finish> finish;
   std::optional<Error> error;
+  // On the first update from each replica: the time since it launched the request's first step.
+  std::optional<std::chrono::microseconds> ran_for;
 
   bool last() const { return finish || error; }
   bool operator==(const RequestUpdate&) const = default;

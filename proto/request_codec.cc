@@ -48,6 +48,7 @@ void encode(const Request& value, wire::Request& out) {
   write(value.rules, *out.mutable_rules());
   out.set_grammar(value.grammar);
   out.set_cache_salt(value.cache_salt);
+  out.set_log_id(value.log_id);
 }
 
 Result<Request> decode(const wire::Request& in) {
@@ -63,7 +64,8 @@ Result<Request> decode(const wire::Request& in) {
       .score_prompt = in.score_prompt(),
       .rules = std::move(rules),
       .grammar = in.grammar(),
-      .cache_salt = in.cache_salt()};
+      .cache_salt = in.cache_salt(),
+      .log_id = in.log_id()};
 }
 
 }  // namespace lockstep

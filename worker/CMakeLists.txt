@@ -1,4 +1,5 @@
 add_subdirectory(schedule)
+add_subdirectory(metrics)
 add_subdirectory(comm)
 add_subdirectory(model)
 add_subdirectory(engine)

@@ -70,6 +70,10 @@ class Engine {
 
   virtual DeviceInfo device() const = 0;
 
+  // The worker's series, in Prometheus's text format. Any thread may call it at any time, and it
+  // waits for nothing.
+  virtual std::string metrics_text() const { return {}; }
+
   // Loads one rank's weights in place of any before. `model` is from locate_model(). Returns a
   // fingerprint of the whole checkpoint, the same on every rank.
   virtual Result<std::string> load(const std::filesystem::path& model, const EngineOptions& options,

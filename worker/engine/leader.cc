@@ -35,6 +35,7 @@ Status Leader::run(const std::function<void(EngineReport)>& on_report) {
     EngineReport report;
     if (!receive(take_messages(!busy), report.updates)) return {};
     LS_ASSIGN(busy, advance(report.updates));
+    journal_.report(report.updates);
     report.stats = scheduler_.stats();
     report.stats.waiting += grammars_.size();
     if (!report.updates.empty() || report.stats != reported) {
@@ -53,10 +54,12 @@ bool Leader::receive(std::vector<Message> messages, std::vector<RequestUpdate>& 
   };
   for (Message& message : messages) {
     if (auto* const arrival = std::get_if<Arrival>(&message)) {
+      journal_.arrived(arrival->request, arrival->time);
       offer(std::move(*arrival));
     } else if (const auto* const id = std::get_if<RequestId>(&message)) {
       grammars_.cancel(*id);
       scheduler_.cancel(*id);
+      journal_.cancelled(*id);
     } else if (std::holds_alternative<Stop>(message)) {
       return false;
     }
@@ -98,6 +101,7 @@ Result<bool> Leader::advance(std::vector<RequestUpdate>& updates) {
 Status Leader::launch(const ReplicaStep& step) {
   ++progress_;
   last_launch_ = std::chrono::steady_clock::now();
+  journal_.launched(step.changes, last_launch_);
   LS_TRY(followers_.launch(step));
   runner_.launch(step.plans.front(), step.shape);
   owes_masks_ = std::ranges::any_of(step.plans, [](const StepPlan& p) { return p.masks() > 0; });

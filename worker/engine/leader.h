@@ -9,6 +9,7 @@
 
 #include "worker/engine/followers.h"
 #include "worker/engine/grammar_loader.h"
+#include "worker/engine/request_journal.h"
 #include "worker/engine/step_runner.h"
 #include "worker/schedule/replica_scheduler.h"
 
@@ -29,7 +30,7 @@ class Leader {
   // Thread-safe. They take effect in order, before the next step is planned, except that a request
   // waits aside until its grammar is ready. `vocabulary` is as in Rank.
   void submit(Request request, std::shared_ptr<const TokenBytes> vocabulary = nullptr) {
-    post(Arrival{std::move(request), std::move(vocabulary)});
+    post(Arrival{std::move(request), std::move(vocabulary), RequestJournal::Clock::now()});
   }
   void cancel(RequestId id) { post(id); }
   void stop() { post(Stop{}); }
@@ -38,6 +39,7 @@ class Leader {
   struct Arrival {
     Request request;
     std::shared_ptr<const TokenBytes> vocabulary;
+    RequestJournal::Clock::time_point time;
   };
   struct Wake {};
   struct Stop {};
@@ -59,6 +61,7 @@ class Leader {
   Result<bool> advance(std::vector<RequestUpdate>& updates);
 
   ReplicaScheduler scheduler_;
+  RequestJournal journal_;
   StepRunner& runner_;
   Followers followers_;
   std::atomic<int64_t>& progress_;

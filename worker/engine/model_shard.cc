@@ -13,7 +13,8 @@ ModelShard::ModelShard(const LoadedModel& model, Backend& backend, Communicators
       scratch_(backend),
       caches_(backend),
       host_(backend, Arena::Place::kHost),
-      decoder_(model.spec, model.slice, model.weights, backend, communicators) {}
+      meter_(model, cache_dtype(), communicators, !backend.traits().asynchronous),
+      decoder_(model.spec, model.slice, model.weights, backend, meter_.links().communicators()) {}
 
 ModelShard::~ModelShard() { (void)backend_.finish(); }
 
@@ -32,7 +33,7 @@ Result<std::unique_ptr<ModelShard>> ModelShard::start(const LoadedModel& model, 
   if (agree) {
     LS_ASSIGN(shard->budget_, agree(shard->budget_));
   }
-  LS_TRY(shard->start_runner(communicators));
+  LS_TRY(shard->start_runner());
   return shard;
 }
 
@@ -79,23 +80,27 @@ Result<CacheBudget> ModelShard::size_caches() const {
   return budget;
 }
 
-Status ModelShard::start_runner(Communicators communicators) {
+Status ModelShard::start_runner() {
   auto layers = allocate_caches(model_.cache_layout, budget_.groups, cache_dtype(), caches_);
   if (!layers) return within("no room for the KV cache; lower its size", layers.error());
   LS_ASSIGN(const ConstTensor rotations,
             upload_rotations(model_.spec.rope, budget_.max_model_len, backend_, scratch_));
   runner_.emplace(
-      backend_, communicators, decoder_, model_.cache_layout, Caches{std::move(*layers), rotations},
+      backend_, meter_, decoder_, model_.cache_layout, Caches{std::move(*layers), rotations},
       StepLimits{model_.options.max_num_seqs, model_.max_tokens, budget_.max_model_len});
   LS_TRY(runner_->start(scratch_, host_));
   return backend_.finish();
 }
 
-// Ranks that share experts count alike, and the first speaks for them.
+// Ranks that share experts count alike, and the first speaks for them. Each reads its own part.
 void ModelShard::on_expert_loads(LoadWatch::Listener listener) {
   const Slice& slice = model_.slice;
-  if (slice.replica_rank % slice.parallelism.expert_sharers() > 0) return;
-  runner_->on_expert_loads(std::move(listener));
+  if (slice.replica_rank % slice.parallelism.expert_sharers() > 0) listener = nullptr;
+  if (!listener && !meter_.reports()) return;
+  runner_->on_expert_loads([this, listener = std::move(listener)](std::vector<LayerLoads> layers) {
+    meter_.note_expert_loads(layers);
+    if (listener) listener(std::move(layers));
+  });
 }
 
 EngineInfo ModelShard::info() const {

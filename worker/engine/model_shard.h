@@ -27,6 +27,8 @@ class ModelShard {
   ~ModelShard();
 
   StepRunner& runner() { return *runner_; }
+  // Call it before on_expert_loads() and the first step. `metrics` outlives this.
+  void report_to(WorkerMetrics& metrics) { meter_.report_to(metrics); }
   // As in Rank::Listener. The runner calls it as it finishes a step.
   void on_expert_loads(LoadWatch::Listener listener);
   EngineInfo info() const;
@@ -37,11 +39,12 @@ class ModelShard {
 
   DType cache_dtype() const;
   Result<CacheBudget> size_caches() const;
-  Status start_runner(Communicators communicators);
+  Status start_runner();
 
   const LoadedModel& model_;
   Backend& backend_;
   Arena scratch_, caches_, host_;
+  StepMeter meter_;
   Decoder decoder_;
   CacheBudget budget_;
   std::optional<StepRunner> runner_;

@@ -12,10 +12,10 @@ Result<Transport> RankLinks::connect(std::span<const std::string> addresses) {
   LS_TRY(mesh_->connect(model_.slice.replica_rank, addresses));
   const int64_t largest = model_.largest_exchange_bytes(backend_.traits().activations);
   // First, as NCCL's settings are chosen once, and must be from every rank's device.
-  LS_ASSIGN(const Transport transport, open({*mesh_, backend_, largest, aborted_}, whole_));
+  LS_ASSIGN(transport_, open({*mesh_, backend_, largest, aborted_}, whole_));
 
   const Parallelism parallelism = model_.slice.parallelism;
-  if (transports_of(parallelism) == 1) return transport;
+  if (transports_of(parallelism) == 1) return transport_;
   SubMesh& part = part_mesh_.emplace(*mesh_, inner_ranks(parallelism));
   const bool shares_device = model_.options.device_sharers > 1;
   const Result<Transport> opened = open({part, backend_, largest, aborted_, shares_device}, part_);
@@ -24,7 +24,8 @@ Result<Transport> RankLinks::connect(std::span<const std::string> addresses) {
                               part.replica_rank(part.shard().ranks - 1)),
                   opened.error());
   }
-  return transport;
+  inner_transport_ = *opened;
+  return transport_;
 }
 
 Result<Transport> RankLinks::open(const TransportSetup& setup,
@@ -39,7 +40,7 @@ Result<Transport> RankLinks::open(const TransportSetup& setup,
 Communicators RankLinks::communicators() {
   const Parallelism parallelism = model_.slice.parallelism;
   return {among(parallelism.ranks()), among(parallelism.tensor),
-          among(parallelism.expert_sharers())};
+          among(parallelism.expert_sharers()), transport_, inner_transport_};
 }
 
 Communicator& RankLinks::among(int ranks) {

@@ -41,6 +41,8 @@ class RankLinks {
   Backend& backend_;
   std::mutex mutex_;  // orders abort() with the making of what it aborts
   std::atomic<bool> aborted_ = false;
+  Transport transport_ = Transport::kAuto;
+  Transport inner_transport_ = Transport::kAuto;
 
   // Each uses the ones above it.
   const std::unique_ptr<Mesh> mesh_;

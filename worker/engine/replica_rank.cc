@@ -6,9 +6,11 @@
 
 #include "base/byte_size.h"
 #include "system/log.h"
+#include "worker/comm/connect/card_facts.h"
 #include "worker/comm/connect/connect.h"
 #include "worker/engine/leader.h"
 #include "worker/engine/model_shard.h"
+#include "worker/engine/planned_choices.h"
 #include "worker/engine/rank_links.h"
 #include "worker/engine/rank_messages.h"
 
@@ -32,13 +34,18 @@ Result<std::vector<CacheBudget>> gather_budgets(Mesh* mesh, const CacheBudget& o
 
 class ReplicaRank final : public Rank {
  public:
-  ReplicaRank(const LoadedModel& model, Backend& backend, std::unique_ptr<Mesh> mesh)
+  ReplicaRank(const LoadedModel& model, Backend& backend, std::unique_ptr<Mesh> mesh,
+              WorkerMetrics& metrics)
       : model_(model),
         backend_(backend),
+        metrics_(metrics),
         address_(mesh ? mesh->address() : ""),
         links_(model, backend, std::move(mesh)) {}
 
-  ~ReplicaRank() override { abort(); }
+  ~ReplicaRank() override {
+    abort();
+    metrics_.end_serving();
+  }
 
   std::string address() const override { return address_; }
 
@@ -48,10 +55,14 @@ class ReplicaRank final : public Rank {
                                         std::bind_front(&ReplicaRank::agree, this)));
     // No rank begins to wait on the device for one that is still recording its graphs.
     if (Mesh* const mesh = links_.mesh()) LS_TRY(mesh->gather_all(""));
+    const Communicators links = links_.communicators();
+    const RankSetting setting{links.transport, links.inner_transport, shard_->runner().has_graphs(),
+                              gpu_facts_of(backend_)};
     LS_TRY(start_thread(std::move(listener)));
 
     EngineInfo info = shard_->info();
     info.transport = transport;
+    metrics_.begin_serving(info, planned_choices(model_, setting));
     log_info("{} of KV cache, and a context of {} tokens", ByteSize{info.cache_bytes},
              info.max_model_len);
     return info;
@@ -86,6 +97,7 @@ class ReplicaRank final : public Rank {
     const std::lock_guard lock(mutex_);
     if (links_.aborted()) return unavailable("the replica was given up while it formed");
     StepRunner& runner = shard_->runner();
+    shard_->report_to(metrics_);
     shard_->on_expert_loads(std::move(listener.on_expert_loads));
     if (model_.slice.replica_rank == 0) {
       leader_.emplace(scheduler_options(), runner, links_.mesh(), progress_);
@@ -102,6 +114,7 @@ class ReplicaRank final : public Rank {
 
   const LoadedModel& model_;
   Backend& backend_;
+  WorkerMetrics& metrics_;
   const std::string address_;
   std::mutex mutex_;  // orders abort() with the making of the leader
   std::atomic<int64_t> progress_ = 0;
@@ -116,12 +129,13 @@ class ReplicaRank final : public Rank {
 
 }  // namespace
 
-Result<std::unique_ptr<Rank>> open_rank(const LoadedModel& model, Backend& backend) {
+Result<std::unique_ptr<Rank>> open_rank(const LoadedModel& model, Backend& backend,
+                                        WorkerMetrics& metrics) {
   std::unique_ptr<Mesh> mesh;
   if (model.slice.parallelism.ranks() > 1) {
     LS_ASSIGN(mesh, open_mesh());
   }
-  return std::make_unique<ReplicaRank>(model, backend, std::move(mesh));
+  return std::make_unique<ReplicaRank>(model, backend, std::move(mesh), metrics);
 }
 
 }  // namespace lockstep

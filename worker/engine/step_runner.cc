@@ -27,10 +27,11 @@ ScoredToken score(TokenId id, const DrawScores& scores, int alternatives) {
 
 }  // namespace
 
-StepRunner::StepRunner(Backend& backend, Communicators communicators, const Decoder& decoder,
+StepRunner::StepRunner(Backend& backend, StepMeter& meter, const Decoder& decoder,
                        const CacheLayout& layout, Caches caches, StepLimits limits)
     : backend_(backend),
-      communicators_(communicators),
+      meter_(meter),
+      communicators_(meter.links().communicators()),
       decoder_(decoder),
       caches_(std::move(caches)),
       limits_(limits),
@@ -49,7 +50,7 @@ Status StepRunner::start(Arena& device, Arena& host) {
     flight.done = backend_.fence();
   }
   LS_TRY(loads_.allocate(host));
-  if (!backend_.traits().asynchronous || !decoder_.can_record()) return {};
+  if (!has_graphs()) return {};
   for (const Ending ending : {Ending::kSample, Ending::kElection, Ending::kLogits}) {
     LS_TRY(record_graphs(ending));
   }
@@ -64,7 +65,9 @@ Status StepRunner::record_graphs(Ending ending) {
     Step step = inputs_.view(size, size);
     step.replica_tokens.assign(groups, size);
     step.recorded = true;
-    LS_ASSIGN(graphs[size], backend_.record([this, step, ending] { compute(step, ending); }));
+    Graph& graph = graphs[size];
+    LS_ASSIGN(graph.replay, backend_.record([this, step, ending] { compute(step, ending); }));
+    graph.links = meter_.links().take();
   }
   return {};
 }
@@ -77,6 +80,7 @@ StepRunner::Ending StepRunner::ending_of(const StepPlan& plan) {
 void StepRunner::launch(const StepPlan& plan, const StepShape& shape) {
   LS_CHECK(in_flight() < kMaxStepsInFlight && !awaits_masks());
   ++launched_;
+  meter_.begin(plan, shape);
   const Ending ending = ending_of(plan);
   rules_.upload(plan, newest_turn());
   Step step = queue_step(plan, shape, ending);
@@ -101,7 +105,8 @@ Step StepRunner::queue_step(const StepPlan& plan, const StepShape& shape, Ending
   if (const auto graph = graphs.lower_bound(most);
       most > 0 && shape.single_tokens && graph != graphs.end()) {
     Step step = inputs_.upload(plan, graph->first, graph->first, newest_turn());
-    graph->second();
+    graph->second.replay();
+    meter_.replayed(graph->second.links);
     return step;
   }
   const int group = communicators_.replica.shard().rank / communicators_.attention.shard().ranks;
@@ -133,6 +138,7 @@ void StepRunner::download(Flight& flight) {
   if (draws > 0) backend_.copy(flight.ids, ids_, draws * sizeof(TokenId));
   if (scored) backend_.copy(flight.scores, scores_, draws * sizeof(DrawScores));
   flight.done->place();
+  meter_.queued();
 }
 
 Status StepRunner::health() const {
@@ -148,6 +154,7 @@ Result<StepResult> StepRunner::finish() {
   const Flight& flight = flights_[finished_++ % kMaxStepsInFlight];
   LS_TRY(flight.done->wait());
   LS_TRY(health());
+  meter_.finished();
   if (flight.brings_loads) loads_.read_copy();
   StepResult result;
   result.tokens.reserve(flight.logprobs.size());

@@ -11,6 +11,7 @@
 #include "worker/engine/load_watch.h"
 #include "worker/engine/rule_inputs.h"
 #include "worker/engine/step_inputs.h"
+#include "worker/engine/step_meter.h"
 #include "worker/model/decoder.h"
 
 namespace lockstep {
@@ -18,11 +19,14 @@ namespace lockstep {
 // Runs step plans on one rank. Once start() has succeeded it allocates no device memory.
 class StepRunner {
  public:
-  StepRunner(Backend& backend, Communicators communicators, const Decoder& decoder,
-             const CacheLayout& layout, Caches caches, StepLimits limits);
+  // `decoder` uses the meter's communicators.
+  StepRunner(Backend& backend, StepMeter& meter, const Decoder& decoder, const CacheLayout& layout,
+             Caches caches, StepLimits limits);
 
   // Takes its buffers, and records the graphs for steps of single tokens.
   Status start(Arena& device, Arena& host);
+
+  bool has_graphs() const { return backend_.traits().asynchronous && decoder_.can_record(); }
 
   // How many steps are worth having in flight.
   int depth() const { return backend_.traits().asynchronous ? kMaxStepsInFlight : 1; }
@@ -56,6 +60,11 @@ class StepRunner {
     std::unique_ptr<Fence> done;
   };
 
+  struct Graph {
+    std::function<void()> replay;
+    LinkUses links{};  // of one replay
+  };
+
   static Ending ending_of(const StepPlan& plan);
   int newest_turn() const { return static_cast<int>((launched_ - 1) % kMaxStepsInFlight); }
   Status health() const;
@@ -65,6 +74,7 @@ class StepRunner {
   void download(Flight& flight);
 
   Backend& backend_;
+  StepMeter& meter_;
   Communicators communicators_;
   const Decoder& decoder_;
   Caches caches_;
@@ -75,7 +85,7 @@ class StepRunner {
   LoadWatch loads_;
   TokenId* ids_ = nullptr;
   DrawScores* scores_ = nullptr;
-  std::map<Ending, std::map<int, std::function<void()>>> graphs_;  // and then by tokens
+  std::map<Ending, std::map<int, Graph>> graphs_;  // and then by tokens
   std::optional<Step> undrawn_;
   std::array<Flight, kMaxStepsInFlight> flights_;
   int64_t launched_ = 0;

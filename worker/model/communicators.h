@@ -10,6 +10,9 @@ struct Communicators {
   Communicator& replica;
   Communicator& attention;       // its attention group
   Communicator& expert_sharers;  // the ranks that hold the same experts
+  // Of `replica`, and of a group that is neither all of it nor one rank. kAuto: there is none.
+  Transport transport = Transport::kAuto;
+  Transport inner_transport = Transport::kAuto;
 };
 
 }  // namespace lockstep

@@ -48,7 +48,7 @@ std::optional<ReplicaStep> ReplicaScheduler::next() {
   PlanIds ids(groups_.size());
   bool has_work = false;
   for (int group = 0; group < groups(); ++group) {
-    if (std::optional<StepPlan> plan = groups_[group].next()) {
+    if (std::optional<StepPlan> plan = groups_[group].next(&step.changes)) {
       has_work = true;
       ids[group] = plan->id;
       step.plans[group] = std::move(*plan);

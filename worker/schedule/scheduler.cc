@@ -39,7 +39,7 @@ class Scheduler::State {
   bool holds(RequestId id) const { return live_.contains(id); }
   GroupOffer offer(std::span<const PageKey> keys, int length) const;
   void cancel(RequestId id);
-  std::optional<StepPlan> next();
+  std::optional<StepPlan> next(BatchChanges& changes);
   std::vector<uint32_t> masks();
   std::vector<RequestUpdate> commit(uint64_t id, const StepResult& result);
   EngineStats stats() const;
@@ -75,10 +75,10 @@ class Scheduler::State {
 
   enum class Room { kEnough, kNotForYoungest, kAfterCommit };
 
-  Room continue_running(Step& step);
+  Room continue_running(Step& step, BatchChanges& changes);
   bool add_share(const std::shared_ptr<Sequence>& sequence, Step& step) const;
   void preempt_youngest();
-  void admit_waiting(Step& step);
+  void admit_waiting(Step& step, BatchChanges& changes);
   bool fits(std::span<const PageKey> prefix, int length) const;
   bool take_seat(Sequence& sequence, Step& step);
   void leave_seat(Sequence& sequence);
@@ -158,12 +158,12 @@ void Scheduler::State::remove(Sequence& sequence) {
   live_.erase(sequence.progress.id());
 }
 
-std::optional<StepPlan> Scheduler::State::next() {
+std::optional<StepPlan> Scheduler::State::next(BatchChanges& changes) {
   LS_CHECK(in_flight_.size() < 2);
   Step step;
-  const Room room = continue_running(step);
+  const Room room = continue_running(step, changes);
   if (room == Room::kAfterCommit) return std::nullopt;
-  if (room == Room::kEnough) admit_waiting(step);
+  if (room == Room::kEnough) admit_waiting(step, changes);
   if (!step.shares.empty()) return launch(std::move(step));
   LS_CHECK(live_.empty() || !in_flight_.empty());
   return std::nullopt;
@@ -171,11 +171,12 @@ std::optional<StepPlan> Scheduler::State::next() {
 
 // A victim's pages would stay pinned by a step in flight, and that step may itself free enough. So
 // preemption waits for it. The youngest has nobody to preempt, and waits with the pages it has.
-Scheduler::State::Room Scheduler::State::continue_running(Step& step) {
+Scheduler::State::Room Scheduler::State::continue_running(Step& step, BatchChanges& changes) {
   for (size_t i = 0; i < running_.size(); ++i) {
     while (!add_share(running_[i], step)) {
       if (i + 1 == running_.size()) return Room::kNotForYoungest;
       if (!in_flight_.empty()) return Room::kAfterCommit;
+      changes.preempted.push_back(running_.back()->progress.id());
       preempt_youngest();
     }
   }
@@ -202,7 +203,7 @@ void Scheduler::State::preempt_youngest() {
   ++totals_.preemptions;
 }
 
-void Scheduler::State::admit_waiting(Step& step) {
+void Scheduler::State::admit_waiting(Step& step, BatchChanges& changes) {
   while (!waiting_.empty() && step.tokens < options_.max_tokens &&
          std::ssize(running_) < options_.max_sequences) {
     const std::shared_ptr<Sequence> sequence = waiting_.begin()->second;
@@ -213,6 +214,7 @@ void Scheduler::State::admit_waiting(Step& step) {
 
     waiting_.erase(waiting_.begin());
     running_.push_back(sequence);
+    if (!sequence->cached_tokens) changes.started.push_back(progress.id());
     start(*sequence, prefix);
     const bool has_pages = add_share(sequence, step);
     LS_CHECK(has_pages);
@@ -365,7 +367,10 @@ GroupOffer Scheduler::offer(std::span<const PageKey> keys, int length) const {
 
 void Scheduler::cancel(RequestId id) { state_->cancel(id); }
 
-std::optional<StepPlan> Scheduler::next() { return state_->next(); }
+std::optional<StepPlan> Scheduler::next(BatchChanges* changes) {
+  BatchChanges unwanted;
+  return state_->next(changes ? *changes : unwanted);
+}
 
 std::vector<uint32_t> Scheduler::masks() { return state_->masks(); }
 

@@ -47,8 +47,8 @@ class Scheduler {
   void cancel(RequestId id);
 
   // The next step, or nothing if there is no work until a commit or a submit.
-  // At most two steps may be uncommitted.
-  std::optional<StepPlan> next();
+  // At most two steps may be uncommitted. It appends to `changes`, if that is given.
+  std::optional<StepPlan> next(BatchChanges* changes = nullptr);
 
   // The masks of the oldest uncommitted step, in the order of its rules and each of mask_size().
   // Call it once for a plan that has any, before the step draws.

@@ -101,10 +101,17 @@ struct StepShape {
   bool operator==(const StepShape&) const = default;
 };
 
+// What planning a step did to the batch.
+struct BatchChanges {
+  std::vector<RequestId> started;  // admitted for the first time
+  std::vector<RequestId> preempted;
+};
+
 // The attention groups of a replica take each step together.
 struct ReplicaStep {
   std::vector<StepPlan> plans;  // one for each group; empty for one that has no work
   StepShape shape;
+  BatchChanges changes;  // for the leader alone
 };
 
 struct StepResult {

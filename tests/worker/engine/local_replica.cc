@@ -76,7 +76,8 @@ void Audience::note(const std::vector<LayerLoads>& layers, int listener) {
 
 LocalReplica::LocalReplica(const std::string& device, Parallelism parallelism,
                            EngineOptions options, const std::vector<int>& shares,
-                           const ModelSpec& spec) {
+                           const ModelSpec& spec)
+    : metrics(parallelism.ranks()) {
   options.transport = Transport::kUcx;
   for (int rank = 0; rank < parallelism.ranks(); ++rank) {
     Backend& backend = *backends_.emplace_back(must(open_device(device, 1)));
@@ -91,7 +92,8 @@ void LocalReplica::form() {
   ranks.clear();
   std::vector<std::string> addresses;
   for (size_t i = 0; i < models_.size(); ++i) {
-    addresses.push_back(ranks.emplace_back(must(open_rank(models_[i], *backends_[i])))->address());
+    ranks.push_back(must(open_rank(models_[i], *backends_[i], metrics[i])));
+    addresses.push_back(ranks.back()->address());
   }
   audience.clear();
   std::vector<std::future<Result<EngineInfo>>> starts;

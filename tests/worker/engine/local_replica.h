@@ -59,6 +59,7 @@ class LocalReplica {
 
  public:
   Audience audience;
+  std::vector<WorkerMetrics> metrics;        // of each rank
   std::vector<std::unique_ptr<Rank>> ranks;  // last, as they use all of the above
 };
 

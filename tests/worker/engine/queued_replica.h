@@ -24,9 +24,11 @@ struct QueuedRank {
     must(links.connect(link_addresses));
     must(messages->connect(model.slice.replica_rank, addresses));
     const Communicators host = links.communicators();
-    shard = must(ModelShard::start(
-        model, device,
-        {queued(host.replica), queued(host.attention), queued(host.expert_sharers)}));
+    shard = must(
+        ModelShard::start(model, device,
+                          {queued(host.replica), queued(host.attention),
+                           queued(host.expert_sharers), host.transport, host.inner_transport}));
+    shard->report_to(metrics);
   }
 
   Communicator& queued(Communicator& host) {
@@ -39,6 +41,7 @@ struct QueuedRank {
   std::unique_ptr<Mesh> messages = must(open_mesh());
   QueuedBackend device{*cpu};
   std::map<Communicator*, QueuedCommunicator> communicators;
+  WorkerMetrics metrics;
   std::unique_ptr<ModelShard> shard;
   std::atomic<int64_t> progress = 0;
 };

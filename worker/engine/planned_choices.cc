@@ -1,0 +1,61 @@
+#include "worker/engine/planned_choices.h"
+
+#include "checkpoint/mixture_scratch.h"
+#include "kernels/plan/attention_choice.h"
+#include "kernels/plan/expert_plan.h"
+
+namespace lockstep {
+namespace {
+
+using Choices = std::vector<PlannedChoice>;
+
+void add_attention(const LoadedModel& model, const GpuFacts& gpu, Choices& choices) {
+  const DType cache = model.options.kv_cache_dtype.value_or(DType::kBF16);
+  for (const AttentionShape& shape : model.cache_layout.groups) {
+    for (const AttentionPhase phase : {AttentionPhase::kPrefill, AttentionPhase::kDecode}) {
+      const Result<AttentionForm> form = choose_attention(shape, cache, phase, gpu);
+      if (form) choices.push_back({"attention", name_of(*form)});
+    }
+  }
+}
+
+// One entry for each size of batch at which the kernel changes.
+void add_experts(const LoadedModel& model, const GpuFacts& gpu, Choices& choices) {
+  const RoutingRule& rule = model.spec.experts.value().routing;
+  const MixtureScratch scratch =
+      mixture_scratch(model.spec, model.slice.parallelism, model.slice.own_experts(), DType::kBF16,
+                      model.max_tokens);
+  std::optional<ExpertKernel> before;
+  for (int tokens = 1; tokens <= scratch.batch_tokens; ++tokens) {
+    const ExpertKernel kernel = plan_experts(tokens, rule.chosen, rule.experts, gpu).kernel;
+    if (kernel == before) continue;
+    choices.push_back({"experts", fmt::format("{} from {} tokens", name_of(kernel), tokens)});
+    before = kernel;
+  }
+}
+
+}  // namespace
+
+std::vector<PlannedChoice> planned_choices(const LoadedModel& model, const RankSetting& setting) {
+  const Slice& slice = model.slice;
+  Choices choices = {
+      {"layout",
+       fmt::format("tensor {}, expert {}", slice.parallelism.tensor, slice.parallelism.expert)},
+      {"rank", std::to_string(slice.replica_rank)},
+      {"split", slice.split == Split::kOutputs ? "outputs" : "inputs"},
+      {"decode", setting.graphs ? "graph" : "direct"},
+  };
+  if (setting.transport != Transport::kAuto) {
+    choices.push_back({"transport", name_of(setting.transport)});
+  }
+  if (setting.inner_transport != Transport::kAuto) {
+    choices.push_back({"inner_transport", name_of(setting.inner_transport)});
+  }
+  if (setting.gpu) {
+    add_attention(model, *setting.gpu, choices);
+    if (model.spec.experts) add_experts(model, *setting.gpu, choices);
+  }
+  return choices;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,1 @@
+lockstep_library(worker_metrics PUBLIC base PRIVATE prometheus-cpp::core)
