@@ -19,8 +19,10 @@ bool is_anthropic(std::string_view path) {
 class MessagesTranslator final : public Translator {
  public:
   explicit MessagesTranslator(Generator& generator)
-      : writer_(fmt::format("msg_{:014x}{:014x}", generator.draw_number(), generator.draw_number()),
-                generator.model_name()) {}
+      : id_(fmt::format("msg_{:014x}{:014x}", generator.draw_number(), generator.draw_number())),
+        writer_(id_, generator.model_name()) {}
+
+  const std::string& id() const override { return id_; }
 
   Result<GenerationRequest> read(std::string_view body) override {
     LS_ASSIGN(GenerationRequest request, read_messages_request(body));
@@ -33,6 +35,7 @@ class MessagesTranslator final : public Translator {
   }
 
  private:
+  const std::string id_;
   MessageWriter writer_;
 };
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "coordinator/api/generate/limits.h"
+#include "system/log.h"
 
 namespace lockstep {
 namespace {
@@ -11,6 +12,12 @@ namespace {
 Outcome outcome_of(ErrorCode code, bool submitted) {
   if (code == ErrorCode::kInvalid || code == ErrorCode::kNotFound) return Outcome::kInvalid;
   return submitted || code == ErrorCode::kInternal ? Outcome::kFailed : Outcome::kRefused;
+}
+
+// Refusals cost a client nothing, and so could flood the log.
+LogLevel log_level_of(Outcome outcome) {
+  if (outcome == Outcome::kInvalid || outcome == Outcome::kRefused) return LogLevel::kDebug;
+  return outcome == Outcome::kFailed ? LogLevel::kWarning : LogLevel::kInfo;
 }
 
 Error overflow(bool stream) {
@@ -25,8 +32,8 @@ Error overflow(bool stream) {
 
 }  // namespace
 
-Generation::Generation(Dispatcher& dispatcher, ApiMetrics& metrics, Wake wake)
-    : dispatcher_(dispatcher), metrics_(metrics), wake_(std::move(wake)) {}
+Generation::Generation(Dispatcher& dispatcher, ApiMetrics& metrics, Wake wake, std::string id)
+    : dispatcher_(dispatcher), metrics_(metrics), wake_(std::move(wake)), id_(std::move(id)) {}
 
 Generation::~Generation() {
   if (!ended_) end(Outcome::kCancelled);
@@ -41,10 +48,13 @@ void Generation::begin(GenerationPlan plan) {
     const std::lock_guard lock(mutex_);
     if (ended_) return;
     plan_ = std::make_shared<const GenerationPlan>(std::move(plan));
+    begun_at_ = Clock::now();
     slots_.reserve(choices);
     for (int index = 0; index < choices; ++index) slots_.push_back({Choice(*plan_, index)});
     for (const Prompt& prompt : plan_->prompts) usage_.prompt_tokens += std::ssize(prompt.ids);
     unfinished_ = choices;
+    log_debug.about(id_, "submitting {} choice(s), of {} prompt tokens", choices,
+                    usage_.prompt_tokens);
   }
   for (int index = 0; index < choices; ++index) {
     if (!submit(index)) return;
@@ -59,7 +69,9 @@ bool Generation::submit(int index) {
   auto sink = [weak = weak_from_this(), index](RequestUpdate update) {
     if (const auto self = weak.lock()) self->on_update(index, std::move(update));
   };
-  const Result<RequestId> id = dispatcher_.submit(plan_->request_for(index), std::move(sink));
+  Request request = plan_->request_for(index);
+  request.log_id = id_;
+  const Result<RequestId> id = dispatcher_.submit(std::move(request), std::move(sink));
   if (!id) {
     fail(id.error());
     return false;
@@ -79,8 +91,8 @@ void Generation::fail(Error error) {
   {
     const std::lock_guard lock(mutex_);
     if (ended_) return;
-    end(outcome_of(error.code, submitted_));
     error_ = std::move(error);
+    end(outcome_of(error_->code, submitted_));
     for (Slot& slot : slots_) {
       if (const auto id = std::exchange(slot.id, std::nullopt)) live.push_back(*id);
     }
@@ -117,6 +129,7 @@ void Generation::on_update(int index, RequestUpdate update) {
 
 void Generation::absorb(int index, RequestUpdate update) {
   Slot& slot = slots_[index];
+  if (update.ran_for) note_run(slot, index, *update.ran_for);
   if (index % plan_->options.n == 0) count_prompt(slot, index, update.cached_tokens);
   unsent_entries_ += (std::ssize(update.prompt) + std::ssize(update.output)) *
                      (1 + plan_->options.logprobs.value_or(0));
@@ -127,6 +140,15 @@ void Generation::absorb(int index, RequestUpdate update) {
     slot.id.reset();
     if (--unfinished_ == 0) end(Outcome::kCompleted);
   }
+}
+
+// The wait is what the replica's own work leaves of the whole, so no two hosts' clocks are
+// compared.
+void Generation::note_run(Slot& slot, int index, Clock::duration ran_for) {
+  if (std::exchange(slot.has_run, true)) {
+    return log_info.about(id_, "choice {} was replayed, and goes on", index);
+  }
+  metrics_.time_queue(std::max(Clock::now() - begun_at_ - ran_for, Clock::duration::zero()));
 }
 
 void Generation::count_prompt(Slot& slot, int index, int cached_tokens) {
@@ -154,7 +176,18 @@ void Generation::count_output(Slot& slot, int tokens) {
 
 void Generation::end(Outcome outcome) {
   ended_ = true;
-  metrics_.count_request(outcome, Clock::now() - arrival_);
+  const ApiMetrics::Seconds duration = Clock::now() - arrival_;
+  metrics_.count_request(outcome, duration);
+  const LogLevel level = log_level_of(outcome);
+  if (!is_logged(level)) return;
+  // The reason for a refusal may quote the request.
+  const bool tells_why = outcome == Outcome::kFailed && error_;
+  write_log(level,
+            fmt::format("{} after {:.3f} s: {} prompt tokens, {} cached, {} generated{}{}",
+                        name_of(outcome), duration.count(), usage_.prompt_tokens,
+                        usage_.cached_tokens, usage_.completion_tokens, tells_why ? "; " : "",
+                        tells_why ? error_->message : ""),
+            id_);
 }
 
 void Generation::signal() {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "coordinator/api/generate/choice.h"
@@ -38,8 +39,11 @@ class Generation : public std::enable_shared_from_this<Generation> {
   // under a lock, so it may only schedule work.
   using Wake = std::function<void()>;
 
-  Generation(Dispatcher& dispatcher, ApiMetrics& metrics, Wake wake);
+  Generation(Dispatcher& dispatcher, ApiMetrics& metrics, Wake wake, std::string id);
   ~Generation();
+
+  // What the client and the logs know it by.
+  const std::string& id() const { return id_; }
 
   // Submits every choice.
   void begin(GenerationPlan plan);
@@ -57,6 +61,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     Choice choice;
     std::optional<RequestId> id;  // while the cluster may hold the request
     std::optional<Clock::time_point> last_token_at;
+    bool has_run = false;  // on any replica
     bool prompt_counted = false;
     int cached_tokens = 0;
   };
@@ -66,6 +71,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   // These need the lock.
   void absorb(int index, RequestUpdate update);
+  void note_run(Slot& slot, int index, Clock::duration ran_for);
   void count_prompt(Slot& slot, int index, int cached_tokens);
   void count_output(Slot& slot, int tokens);
   void end(Outcome outcome);
@@ -74,10 +80,12 @@ class Generation : public std::enable_shared_from_this<Generation> {
   Dispatcher& dispatcher_;
   ApiMetrics& metrics_;
   const Wake wake_;
+  const std::string id_;
   const Clock::time_point arrival_ = Clock::now();
 
   mutable std::mutex mutex_;
   std::shared_ptr<const GenerationPlan> plan_;
+  Clock::time_point begun_at_;
   std::vector<Slot> slots_;
   std::vector<int> with_news_;  // indices of slots
   int unfinished_ = 0;

@@ -27,9 +27,10 @@ Failure not_ready(std::string_view phase) {
 
 }  // namespace
 
-Generator::Generator(Dispatcher& dispatcher, std::string model_name)
+Generator::Generator(Dispatcher& dispatcher, std::string model_name, MetricsOptions metrics)
     : dispatcher_(dispatcher),
       model_name_(std::move(model_name)),
+      metrics_(model_name_, std::move(metrics)),
       random_(entropy()),
       pool_(pool_threads()) {}
 
@@ -88,10 +89,12 @@ Result<Serving> Generator::serving(std::string_view name) const {
                                             cluster.checkpoint, model_->digest() >> 32)};
 }
 
-std::shared_ptr<Generation> Generator::start(size_t bytes, Reader read, Generation::Wake wake) {
-  std::shared_ptr<Generation> generation = open(wake);
+std::shared_ptr<Generation> Generator::start(size_t bytes, Reader read, Generation::Wake wake,
+                                             std::string id) {
+  if (id.empty()) id = fmt::format("req-{:014x}{:014x}", draw_number(), draw_number());
+  std::shared_ptr<Generation> generation = open(wake, id);
   if (!generation) {
-    generation = std::make_shared<Generation>(dispatcher_, metrics_, std::move(wake));
+    generation = std::make_shared<Generation>(dispatcher_, metrics_, std::move(wake), id);
     generation->fail(not_ready("draining").value());
     return generation;
   }
@@ -110,7 +113,7 @@ std::shared_ptr<Generation> Generator::start(size_t bytes, Reader read, Generati
 }
 
 // Null when draining, and `wake` is then left as it is.
-std::shared_ptr<Generation> Generator::open(Generation::Wake& wake) {
+std::shared_ptr<Generation> Generator::open(Generation::Wake& wake, const std::string& id) {
   const std::lock_guard lock(mutex_);
   if (draining_) return nullptr;
   const uint64_t key = ++opened_;
@@ -120,7 +123,7 @@ std::shared_ptr<Generation> Generator::open(Generation::Wake& wake) {
     open_.erase(key);
     if (open_.empty()) closed_.notify_all();
   };
-  std::shared_ptr<Generation> generation(new Generation(dispatcher_, metrics_, std::move(wake)),
+  std::shared_ptr<Generation> generation(new Generation(dispatcher_, metrics_, std::move(wake), id),
                                          close);
   open_.emplace(key, generation);
   return generation;

@@ -22,7 +22,7 @@ class Generator {
   // Decodes a protocol's message. It runs on the pool.
   using Reader = std::function<Result<GenerationRequest>()>;
 
-  Generator(Dispatcher& dispatcher, std::string model_name);
+  Generator(Dispatcher& dispatcher, std::string model_name, MetricsOptions metrics = {});
   // Waits until every generation has been dropped.
   ~Generator();
 
@@ -32,6 +32,7 @@ class Generator {
   // The cluster's state, with `ready` and `phase` saying whether a request would be served here.
   ClusterView view() const;
   std::string render_metrics() const;
+  TrafficTotals totals() const { return metrics_.totals(); }
 
   // `observer` is told the readiness that each view() finds, before its caller is, so that no two
   // ports can be seen to disagree. It must not call back. An empty function removes it.
@@ -41,8 +42,10 @@ class Generator {
   Result<Serving> serving(std::string_view name) const;
 
   // Returns at once; even a refusal is reported through the generation. The request counts as
-  // open until the generation is dropped. `bytes` is the size of what `read` holds.
-  std::shared_ptr<Generation> start(size_t bytes, Reader read, Generation::Wake wake);
+  // open until the generation is dropped. `bytes` is the size of what `read` holds. Logs name it
+  // by `id`, which is drawn if it is empty.
+  std::shared_ptr<Generation> start(size_t bytes, Reader read, Generation::Wake wake,
+                                    std::string id = {});
 
   // Runs a client's slow task on the pool, unless too many bytes wait there already.
   Status enqueue(size_t bytes, std::function<void()> task);
@@ -57,7 +60,7 @@ class Generator {
 
  private:
   Result<GenerationPlan> prepare(const Reader& read);
-  std::shared_ptr<Generation> open(Generation::Wake& wake);
+  std::shared_ptr<Generation> open(Generation::Wake& wake, const std::string& id);
 
   Dispatcher& dispatcher_;
   const std::string model_name_;

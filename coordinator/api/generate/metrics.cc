@@ -7,7 +7,9 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 namespace lockstep {
@@ -33,7 +35,7 @@ prometheus::Histogram& add_latency(prometheus::Registry& registry, const char* n
 }
 
 // A series whose value is kept elsewhere, and read at each scrape.
-MetricFamily sample(MetricType type, const char* name, const char* help, int64_t value) {
+MetricFamily sample(MetricType type, const char* name, const char* help, auto value) {
   prometheus::ClientMetric metric;
   metric.counter.value = metric.gauge.value = static_cast<double>(value);
   return {name, help, type, {metric}};
@@ -51,6 +53,8 @@ std::vector<MetricFamily> sample_cluster(const ClusterView& cluster, int open_re
              cluster.forming_replicas),
       sample(kGauge, "lockstep_replicas_draining", "Replicas that end once idle.",
              cluster.draining_replicas),
+      sample(kGauge, "lockstep_replicas_short", "1 when a wanted replica cannot be placed.",
+             !cluster.shortfall.empty()),
       sample(kGauge, "lockstep_workers_spare", "Workers in no replica.", cluster.spares),
       sample(kCounter, "lockstep_failovers_total", "Replicas lost while they served.",
              cluster.failovers),
@@ -72,6 +76,29 @@ std::vector<MetricFamily> sample_cluster(const ClusterView& cluster, int open_re
       sample(kCounter, "lockstep_prefix_cache_hit_tokens_total",
              "Tokens found in the prefix cache.", engine.prefix_hit_tokens),
   };
+}
+
+// What the Gateway API Inference Extension's endpoint picker routes by. Despite its name, the last
+// is a fraction.
+std::vector<MetricFamily> sample_for_gateways(const ClusterView& cluster,
+                                              const std::string& model) {
+  constexpr auto kGauge = MetricType::Gauge;
+  const EngineStats& engine = cluster.engine;
+  const auto pages = static_cast<double>(std::max<int64_t>(engine.pages, 1));
+  std::vector<MetricFamily> gauges = {
+      sample(kGauge, "vllm:num_requests_running", "Choices in a batch.", engine.running),
+      sample(kGauge, "vllm:num_requests_waiting", "Choices that wait for a place in a batch.",
+             cluster.queued + engine.waiting),
+      sample(kGauge, "vllm:kv_cache_usage_perc", "The share of KV cache pages in use, 0 to 1.",
+             static_cast<double>(engine.pages_in_use) / pages),
+  };
+  for (MetricFamily& gauge : gauges) gauge.metric.front().label = {{"model_name", model}};
+  return gauges;
+}
+
+TrafficTotals::Waits waits_of(const prometheus::Histogram& latency) {
+  const prometheus::ClientMetric::Histogram sums = latency.Collect().histogram;
+  return {static_cast<int64_t>(sums.sample_count), sums.sample_sum};
 }
 
 // A scrape runs on the thread that streams tokens, and there may be tens of thousands of these
@@ -101,6 +128,8 @@ std::string render_experts(std::span<const LayerTotals> layers) {
 
 }  // namespace
 
+const char* name_of(Outcome outcome) { return kOutcomeNames[static_cast<size_t>(outcome)]; }
+
 struct ApiMetrics::Series {
   prometheus::Registry registry;
   std::array<prometheus::Counter*, kOutcomeNames.size()> requests{};
@@ -110,6 +139,8 @@ struct ApiMetrics::Series {
       add_counter(registry, "lockstep_cached_tokens_total", "Cached prompt tokens, as in usage.");
   prometheus::Counter& generated_tokens =
       add_counter(registry, "lockstep_generation_tokens_total", "Generated tokens, as in usage.");
+  prometheus::Histogram& queue = add_latency(registry, "lockstep_queue_time_seconds",
+                                             "From a choice's submission to its first step.");
   prometheus::Histogram& first_token = add_latency(registry, "lockstep_time_to_first_token_seconds",
                                                    "From arrival to a choice's first token.");
   prometheus::Histogram& next_token =
@@ -118,7 +149,10 @@ struct ApiMetrics::Series {
                                                 "From arrival to a completed request's end.");
 };
 
-ApiMetrics::ApiMetrics() : series_(std::make_unique<Series>()) {
+ApiMetrics::ApiMetrics(std::string model_name, MetricsOptions options)
+    : model_name_(std::move(model_name)),
+      options_(std::move(options)),
+      series_(std::make_unique<Series>()) {
   auto& requests = prometheus::BuildCounter()
                        .Name("lockstep_requests_total")
                        .Help("Generation requests that ended.")
@@ -147,15 +181,27 @@ void ApiMetrics::count_generated_tokens(int64_t tokens) {
   series_->generated_tokens.Increment(static_cast<double>(tokens));
 }
 
+void ApiMetrics::time_queue(Seconds wait) { series_->queue.Observe(wait.count()); }
+
 void ApiMetrics::time_first_token(Seconds wait) { series_->first_token.Observe(wait.count()); }
 
 void ApiMetrics::time_next_token(Seconds wait) { series_->next_token.Observe(wait.count()); }
 
+TrafficTotals ApiMetrics::totals() const {
+  return {.prompt_tokens = static_cast<int64_t>(series_->prompt_tokens.Value()),
+          .generated_tokens = static_cast<int64_t>(series_->generated_tokens.Value()),
+          .first_token = waits_of(series_->first_token),
+          .next_token = waits_of(series_->next_token)};
+}
+
 std::string ApiMetrics::render(const ClusterView& cluster, std::span<const LayerTotals> experts,
                                int open_requests) const {
   const prometheus::TextSerializer serializer;
-  return serializer.Serialize(sample_cluster(cluster, open_requests)) +
-         serializer.Serialize(series_->registry.Collect()) + render_experts(experts);
+  std::string text = serializer.Serialize(sample_cluster(cluster, open_requests)) +
+                     serializer.Serialize(series_->registry.Collect()) + render_experts(experts);
+  if (options_.vllm_names) text += serializer.Serialize(sample_for_gateways(cluster, model_name_));
+  if (options_.more) text += options_.more();
+  return text;
 }
 
 }  // namespace lockstep

@@ -129,7 +129,11 @@ class RpcCalls::Call final : public Reactor {
 
   void receive(const Result<RpcRequest>& request) {
     if (ending_) return;
-    request ? responder_->add(*request) : end(status_of(request.error()));
+    if (!request) return end(status_of(request.error()));
+    responder_->add(*request);
+    if (const std::string id = responder_->request_id(); !id.empty()) {
+      context_.AddInitialMetadata("x-request-id", id);
+    }
   }
 
   void end(const grpc::Status& status) {

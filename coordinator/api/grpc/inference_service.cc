@@ -28,6 +28,8 @@ class AnswerStream final : public Responder {
         request.bytes, [request] { return read_message(request.as<In>()); }, wake_);
   }
 
+  std::string request_id() const override { return generation_->id(); }
+
   Result<const ProtoMessage*> next() override {
     while (!cutter_ || cutter_->done()) {
       if (idle() && cutter_->progress().error) return Failure(*cutter_->progress().error);

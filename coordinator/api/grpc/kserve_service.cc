@@ -29,7 +29,7 @@ class Exchange {
       LS_TRY(form);
       return read_message(request.as<ModelInferRequest>(), may_stream);
     };
-    generation_ = generator.start(request.bytes, read, std::move(wake));
+    generation_ = generator.start(request.bytes, read, std::move(wake), id_);
   }
 
   std::optional<AnswerProgress> take() { return generation_->take(); }

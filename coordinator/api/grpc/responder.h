@@ -37,6 +37,8 @@ class Responder {
   // While this is false, the client's requests are left unread.
   virtual bool has_room() const { return true; }
   virtual void add(RpcRequest request) = 0;
+  // After the one add() of a call whose messages have no place for it. Printable ASCII, or empty.
+  virtual std::string request_id() const { return {}; }
 
   // Called whenever the client can take a response. Null: there is none for now. It stays valid
   // until the next call. An error ends the RPC.

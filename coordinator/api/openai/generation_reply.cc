@@ -19,6 +19,8 @@ class OpenAiTranslator final : public Translator {
                 .created = std::time(nullptr),
                 .model = generator.model_name()} {}
 
+  const std::string& id() const override { return header_.id; }
+
   Result<GenerationRequest> read(std::string_view body) override {
     LS_ASSIGN(OpenAiRequest request, read_openai_request(header_.format.endpoint, body));
     header_.format = request.format;

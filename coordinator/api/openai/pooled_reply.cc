@@ -35,8 +35,8 @@ class GenerationReply final : public HttpReply {
       : generator_(generator), wake_(std::move(wake)), translator_(std::move(translator)) {
     const size_t bytes = body.size();
     generation_ = generator.start(
-        bytes, [reader = translator_, body = std::move(body)] { return reader->read(body); },
-        wake_);
+        bytes, [reader = translator_, body = std::move(body)] { return reader->read(body); }, wake_,
+        translator_->id());
   }
 
   std::optional<HttpPart> poll() override {

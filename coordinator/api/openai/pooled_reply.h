@@ -18,6 +18,8 @@ class Translator {
  public:
   virtual ~Translator() = default;
 
+  // The `id` of the answer.
+  virtual const std::string& id() const = 0;
   virtual Result<GenerationRequest> read(std::string_view body) = 0;
   // The whole response, or a stream's next events. `begun`: it has been called before.
   virtual HttpPart write(const AnswerProgress& progress, bool begun) = 0;
