@@ -12,7 +12,7 @@ import requests
 
 START_SECONDS = 300
 REQUEST_SECONDS = 600
-LISTENING = re.compile(r"listening http=(\S+) grpc=(\S+) cluster=(\S+)")
+LISTENING = re.compile(r'listening http=(\S+) grpc=(\S+) cluster=([^\s"]+)')
 
 # Small, so that many servers can share one GPU. A test's own flags replace these.
 DEFAULT_FLAGS = {
