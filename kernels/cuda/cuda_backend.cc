@@ -1,5 +1,6 @@
 #include "kernels/cuda/cuda_backend.h"
 
+#include "kernels/cuda/cuda_planner.h"
 #include "kernels/cuda/dispatch_kernels.h"
 #include "kernels/cuda/expert_kernels.h"
 #include "kernels/cuda/matmul_launcher.h"
@@ -23,6 +24,7 @@ class CudaBackend final : public Backend {
   ~CudaBackend() override { cudaStreamSynchronize(stream()); }
 
   const OpenQueue& opened() const { return opened_; }
+  MatmulPlanner planner() const { return matmuls_.planner(); }
 
   DeviceInfo device() const override { return opened_.device; }
 
@@ -241,6 +243,10 @@ Result<std::unique_ptr<Backend>> open_cuda_backend(int index) {
 const OpenQueue* cuda_queue_of(const Backend& backend) {
   const auto* cuda = dynamic_cast<const CudaBackend*>(&backend);
   return cuda ? &cuda->opened() : nullptr;
+}
+
+MatmulPlanner planner_of(const Backend& cuda_backend) {
+  return dynamic_cast<const CudaBackend&>(cuda_backend).planner();
 }
 
 }  // namespace lockstep

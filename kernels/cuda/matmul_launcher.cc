@@ -29,7 +29,7 @@ MatmulLauncher::MatmulLauncher(const Queue& queue, std::string device_name,
       device_name_(std::move(device_name)),
       cache_folder_(std::move(cache_folder)),
       runner_(queue) {
-  runner_.follow({queue_.gpu, policy_, findings_}, nullptr);
+  runner_.follow(planner(), nullptr);
 }
 
 Status MatmulLauncher::open_library() {
@@ -64,9 +64,8 @@ Status MatmulLauncher::prepare(std::span<const MatmulWorkload> workloads,
                                const KernelPolicy& policy) {
   const auto start = GpuMeasurer::Clock::now();
   if (std::exchange(policy_, policy) != policy) findings_.clear();
-  const MatmulPlanner planner(queue_.gpu, policy_, findings_);
   LS_TRY(open_library());
-  runner_.follow(planner, library_.get());
+  runner_.follow(planner(), library_.get());
 
   const CacheFile cache(cache_folder_, "tuning", cache_key());
   findings_.merge(decode_findings(cache.read()));
@@ -83,7 +82,7 @@ Status MatmulLauncher::prepare(std::span<const MatmulWorkload> workloads,
     if (finding.fastest.empty() || before.contains(key)) continue;
     log_debug("{}, up to {} tokens: {}", describe(key.first), key.second, finding.fastest);
   }
-  LS_ASSIGN(const int64_t bytes, planner.workspace_bytes(workloads));
+  LS_ASSIGN(const int64_t bytes, planner().workspace_bytes(workloads));
   return runner_.reserve(bytes);
 }
 

@@ -25,6 +25,7 @@ class MatmulLauncher {
   const Result<MatmulPlan>& plan(const MatmulRequest& request) { return runner_.plan(request); }
   Status enqueue(const MatmulTask& task, Phase phase) { return runner_.run(task, phase); }
 
+  MatmulPlanner planner() const { return {queue_.gpu, policy_, findings_}; }
   int64_t workspace_bytes() const;
 
  private:

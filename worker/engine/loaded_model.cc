@@ -46,8 +46,8 @@ Result<LoadedModel> load_model(const ModelSpec& spec, WeightSource& source,
   // Before the weights, while there is memory to try things in.
   const auto weight_type = [&](DType stored) { return backend.weight_type(stored); };
   const DecoderShapes shapes = matmul_shapes(spec, model.slice, traits.activations, weight_type);
-  LS_TRY(backend.prepare(workloads_of(shapes, model.max_tokens, model.logit_rows),
-                         policy_of(options)));
+  model.matmuls = workloads_of(shapes, model.max_tokens, model.logit_rows);
+  LS_TRY(backend.prepare(model.matmuls, policy_of(options)));
 
   auto weights = load_weights(spec, model.slice, source, backend, *model.memory);
   if (!weights && weights.error().code == ErrorCode::kExhausted) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "base/engine.h"
 #include "worker/model/caches.h"
@@ -16,6 +17,7 @@ struct LoadedModel {
   CacheLayout cache_layout;
   int max_tokens = 0;  // in one step
   int logit_rows = 0;  // made at once
+  std::vector<MatmulWorkload> matmuls;
   std::unique_ptr<Arena> memory;
   DecoderWeights weights;
 

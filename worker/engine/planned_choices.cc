@@ -1,5 +1,8 @@
 #include "worker/engine/planned_choices.h"
 
+#include <algorithm>
+#include <set>
+
 #include "checkpoint/mixture_scratch.h"
 #include "kernels/plan/attention_choice.h"
 #include "kernels/plan/expert_plan.h"
@@ -9,12 +12,28 @@ namespace {
 
 using Choices = std::vector<PlannedChoice>;
 
+constexpr int kMiddlingBatch = 64;
+
 void add_attention(const LoadedModel& model, const GpuFacts& gpu, Choices& choices) {
   const DType cache = model.options.kv_cache_dtype.value_or(DType::kBF16);
   for (const AttentionShape& shape : model.cache_layout.groups) {
     for (const AttentionPhase phase : {AttentionPhase::kPrefill, AttentionPhase::kDecode}) {
       const Result<AttentionForm> form = choose_attention(shape, cache, phase, gpu);
       if (form) choices.push_back({"attention", name_of(*form)});
+    }
+  }
+}
+
+// For one token and a middling batch in a graph, and for the largest step.
+void add_matmuls(const LoadedModel& model, const MatmulPlanner& planner, Choices& choices) {
+  for (const auto& [shape, most] : model.matmuls) {
+    for (const int tokens : std::set{1, std::min(kMiddlingBatch, most), most}) {
+      const Phase phase = tokens <= kMiddlingBatch ? Phase::kDecode : Phase::kPrefill;
+      const Result<MatmulPlan> plan = planner.plan(usual_request(shape, tokens, phase));
+      if (!plan) continue;
+      choices.push_back(
+          {"matmul", fmt::format("{}, {} tokens: {} ({})", describe(shape), tokens,
+                                 name_of(plan->execution.kernel), name_of(plan->source))});
     }
   }
 }
@@ -51,9 +70,10 @@ std::vector<PlannedChoice> planned_choices(const LoadedModel& model, const RankS
   if (setting.inner_transport != Transport::kAuto) {
     choices.push_back({"inner_transport", name_of(setting.inner_transport)});
   }
-  if (setting.gpu) {
-    add_attention(model, *setting.gpu, choices);
-    if (model.spec.experts) add_experts(model, *setting.gpu, choices);
+  if (setting.card) {
+    add_attention(model, setting.card->gpu, choices);
+    add_matmuls(model, setting.card->matmuls, choices);
+    if (model.spec.experts) add_experts(model, setting.card->gpu, choices);
   }
   return choices;
 }

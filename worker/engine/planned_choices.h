@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/plan/gpu_facts.h"
+#include "worker/comm/connect/card_facts.h"
 #include "worker/engine/loaded_model.h"
 #include "worker/metrics/worker_metrics.h"
 
@@ -14,11 +14,10 @@ struct RankSetting {
   Transport transport = Transport::kAuto;  // these two as in Communicators
   Transport inner_transport = Transport::kAuto;
   bool graphs = false;
-  std::optional<GpuFacts> gpu;
+  std::optional<CardFacts> card;
 };
 
-// Kernels are named by the functions that a GPU's launchers call. Matmuls are left out, as their
-// choice also rests on the tuner's findings, which only the backend holds.
+// Kernels are named by the functions that a GPU's launchers call.
 std::vector<PlannedChoice> planned_choices(const LoadedModel& model, const RankSetting& setting);
 
 }  // namespace lockstep

@@ -57,7 +57,7 @@ class ReplicaRank final : public Rank {
     if (Mesh* const mesh = links_.mesh()) LS_TRY(mesh->gather_all(""));
     const Communicators links = links_.communicators();
     const RankSetting setting{links.transport, links.inner_transport, shard_->runner().has_graphs(),
-                              gpu_facts_of(backend_)};
+                              card_facts_of(backend_)};
     LS_TRY(start_thread(std::move(listener)));
 
     EngineInfo info = shard_->info();

@@ -123,15 +123,21 @@ TEST(WorkerSeries, TotalsOutliveAReplicaAndItsGaugesDoNot) {
 TEST(WorkerSeries, AGpuHasItsKernelsAndNoTimeInExchanges) {
   const auto engine =
       must(SmallEngine::start(small_options(), *shared_backend("cpu"), softmax_experts_spec()));
+  const MatmulShape shape{.outputs = 4096, .inputs = 14336, .role = MatmulRole::kDown};
+  engine->model.matmuls = {{shape, 2048}};
   const auto series_on = [&](const GpuFacts& gpu) {
+    const Findings none;
+    const CardFacts card{gpu, {gpu, {}, none}};
     WorkerMetrics metrics;
     metrics.set_device({}, false);
-    metrics.begin_serving({}, planned_choices(engine->model, {.graphs = true, .gpu = gpu}));
+    metrics.begin_serving({}, planned_choices(engine->model, {.graphs = true, .card = card}));
     return metrics.render();
   };
   EXPECT_THAT(series_on(kH100),
               AllOf(HasSubstr("decode-mma/64/bf16"), HasSubstr("vector from 1 tokens"),
                     HasSubstr("grouped from 29 tokens"), Not(HasSubstr("transport_seconds"))));
+  EXPECT_THAT(series_on(kH100), AllOf(HasSubstr("bf16, 1 tokens: vector (heuristic)"),
+                                      HasSubstr("bf16, 2048 tokens: matrix")));
   EXPECT_THAT(series_on(kA100),
               AllOf(HasSubstr("vector from 1 tokens"), Not(HasSubstr("grouped"))));
 }

@@ -4,11 +4,17 @@
 
 #include "kernels/backend.h"
 #include "kernels/plan/gpu_facts.h"
+#include "kernels/plan/matmul_plan.h"
 
 namespace lockstep {
 
-// What the planner knows of a backend's card; nothing for a CPU. Reading it takes CUDA's headers,
-// which the rest of a worker does not see.
-std::optional<GpuFacts> gpu_facts_of(const Backend& backend);
+struct CardFacts {
+  GpuFacts gpu;
+  MatmulPlanner matmuls;  // refers to the backend's findings
+};
+
+// How a backend's kernels are chosen; nothing for a CPU. Reading it takes CUDA's headers, which the
+// rest of a worker does not see.
+std::optional<CardFacts> card_facts_of(const Backend& backend);
 
 }  // namespace lockstep
