@@ -50,6 +50,7 @@ struct Hello {
   std::optional<LoadOrder> holds;  // kept from an earlier stream
   int device_sharers = 1;          // workers that will use this device, joined or not
   bool rejoining = false;          // it was welcomed on an earlier stream
+  int host_workers = 1;            // those that its host starts together, this one included
 
   bool operator==(const Hello&) const = default;
 };
@@ -117,6 +118,9 @@ struct Failed {
 
 // The worker wants to be dismissed once its replica's requests have ended.
 struct Leaving {
+  // While no other replica serves, this one takes new requests for so long, idle or not.
+  std::chrono::milliseconds delay{};
+
   bool operator==(const Leaving&) const = default;
 };
 
@@ -133,6 +137,8 @@ struct Welcome {
 };
 
 struct Echo {
+  bool serving = false;  // whether any replica does
+
   bool operator==(const Echo&) const = default;
 };
 

@@ -4,8 +4,8 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(cli STATIC ${sources})
 target_link_libraries(cli
   PUBLIC system
-  PRIVATE checkpoint coordinator_api coordinator_rpc coordinator_text proto_inference proto_status worker_engine
-          worker_rpc CLI11::CLI11 PkgConfig::yaml_cpp)
+  PRIVATE api_http checkpoint coordinator_api coordinator_rpc coordinator_text proto_inference proto_status worker_engine
+          worker_metrics worker_rpc CLI11::CLI11 PkgConfig::yaml_cpp)
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS LOCKSTEP_VERSION="${PROJECT_VERSION}")
 # These run once, so -O1 saves compile time. Not -O0: the linker would keep their unoptimised copies

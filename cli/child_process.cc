@@ -1,5 +1,6 @@
 #include "cli/child_process.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -36,7 +37,8 @@ void add_inherited(std::vector<std::string>& variables) {
 
 // Other threads' locks were copied as they stood, so this makes only system calls.
 [[noreturn]] void become_child(pid_t parent, const char* program, char** arguments,
-                               char** variables, std::optional<int> output) {
+                               char** variables, std::optional<int> output,
+                               std::optional<int> pipe) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(kExecFailed);
   setpgid(0, 0);
@@ -45,7 +47,11 @@ void add_inherited(std::vector<std::string>& variables) {
   if (output && (dup2(*output, STDOUT_FILENO) < 0 || dup2(*output, STDERR_FILENO) < 0)) {
     _exit(kExecFailed);
   }
-  closefrom(STDERR_FILENO + 1);
+  // If it has that number already, dup2() leaves it marked to close.
+  if (pipe && (dup2(*pipe, kPipeToParent) < 0 || fcntl(kPipeToParent, F_SETFD, 0) != 0)) {
+    _exit(kExecFailed);
+  }
+  closefrom((pipe ? kPipeToParent : STDERR_FILENO) + 1);
   execve(program, arguments, variables);
   _exit(kExecFailed);
 }
@@ -62,7 +68,8 @@ ChildProcess::Exit describe(int status) {
 
 Result<ChildProcess> ChildProcess::start(std::vector<std::string> arguments,
                                          std::vector<std::string> variables,
-                                         std::optional<int> output, const char* program) {
+                                         std::optional<int> output, const char* program,
+                                         std::optional<int> pipe) {
   arguments.insert(arguments.begin(), program_invocation_name);
   add_inherited(variables);
   std::vector<char*> argv = pointers_to(arguments);
@@ -72,7 +79,7 @@ Result<ChildProcess> ChildProcess::start(std::vector<std::string> arguments,
   const pid_t parent = getpid();
   const pid_t pid = _Fork();  // fork() would run gRPC's handlers
   if (pid < 0) return internal_error("cannot start a process: {}", std::strerror(errno));
-  if (pid == 0) become_child(parent, program, argv.data(), envp.data(), output);
+  if (pid == 0) become_child(parent, program, argv.data(), envp.data(), output, pipe);
   return ChildProcess(pid);
 }
 

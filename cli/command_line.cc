@@ -35,18 +35,27 @@ std::string join(const std::vector<std::string>& words, const char* separator) {
 // Turns vLLM's `COMMAND MODEL --name A B` into `--name A --name B`. Unless MODEL comes first, B
 // could be MODEL. CLI11 takes the words last first.
 std::vector<std::string> words_of(const std::vector<Command>& commands, int argc, char** argv) {
-  const auto takes_lines = [&](const std::string& word) {
+  const auto flag_named = [&](const std::string& word) -> const Flag* {
     const auto command = std::ranges::find(commands, std::string(argv[1]), &Command::name);
-    return command != commands.end() && std::ranges::any_of(command->flags, [&](const Flag& flag) {
-             return flag.form == Flag::Form::kLines && word == "--" + flag.name;
-           });
+    if (command == commands.end()) return nullptr;
+    const auto flag =
+        std::ranges::find(command->flags, word, [](auto& f) { return "--" + f.name; });
+    return flag == command->flags.end() ? nullptr : &*flag;
   };
   std::vector<std::string> words;
   for (int i = 1; i < argc; ++i) {
     if (i > 4 && argv[2][0] != '-' && argv[i][0] != '-') {
-      if (std::string flag = words[words.size() - 2]; takes_lines(flag)) words.push_back(flag);
+      const Flag* const flag = flag_named(words[words.size() - 2]);
+      if (flag && flag->form == Flag::Form::kLines) words.push_back("--" + flag->name);
     }
-    words.emplace_back(argv[i]);
+    std::string& word = words.emplace_back(argv[i]);
+    // CLI11 would take the word after `--name=` for its value.
+    const Flag* const empty =
+        word.ends_with('=') ? flag_named(word.substr(0, word.size() - 1)) : nullptr;
+    if (empty && !empty->boolean()) {
+      word.pop_back();
+      words.emplace_back();
+    }
   }
   std::ranges::reverse(words);
   return words;

@@ -7,8 +7,9 @@
 
 namespace lockstep {
 
-// serve, coordinator and worker. `log_level` is read when a command runs.
-std::vector<Command> server_commands(const std::string& log_level);
+// serve, coordinator and worker. `log_flags` are for child workers, and are read when a command
+// runs.
+std::vector<Command> server_commands(const std::vector<std::string>& log_flags);
 
 // chat, status, bench, pull and tokenize.
 std::vector<Command> tool_commands();

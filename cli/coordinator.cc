@@ -24,8 +24,10 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kPollInterval{20};
+constexpr std::chrono::milliseconds kLeastConnectionAge{1000};
 
 // Each open stream is a descriptor, and the usual soft limit is 1,024.
 void raise_descriptor_limit() {
@@ -82,8 +84,8 @@ class CoordinatorProcess {
   Status run() {
     LS_ASSIGN(const HostPort cluster, open_ports());
     const ShutdownSignal signal([this] {
-      dispatcher_.drain();
-      draining_ = true;
+      options_.drain_delay.count() > 0 ? dispatcher_.withdraw() : dispatcher_.drain();
+      drains_at_ = Clock::now() + options_.drain_delay;
     });
     preparing_ = std::async(std::launch::async, [this] { return prepare_model(); });
     Status status = supervisor_.start(cluster).and_then([this] { return serve_until_drained(); });
@@ -106,6 +108,14 @@ class CoordinatorProcess {
     ApiOptions api = options_.api;
     if (api.served_model_name.empty()) api.served_model_name = options_.model;
     api.cluster_status = [this] { return dispatcher_.status(); };
+    if (supervisor_.starts_workers()) {
+      api.worker_metrics = [this] { return supervisor_.metrics_text(); };
+    }
+    // gRPC cannot send its clients away on demand. Those that connect until a load balancer has
+    // noticed must have moved on before the delay is over.
+    if (options_.drain_delay.count() > 0) {
+      api.grpc_connection_age = std::max(options_.drain_delay / 3, kLeastConnectionAge);
+    }
     LS_ASSIGN(api.tls, read_tls_files(options_.client_tls,
                                       {"--ssl-certfile", "--ssl-keyfile", "--ssl-ca-certs"}));
     auto server = ApiServer::start(api, dispatcher_);
@@ -118,7 +128,12 @@ class CoordinatorProcess {
     LS_ASSIGN(const TlsFiles tls, read_tls_files(options_.tls));
     // The certificate need not name the loopback address, nor be fit for a client.
     const bool local_port = tls.any() && supervisor_.starts_workers();
-    LS_ASSIGN(cluster_, ClusterServer::start({cluster, options_.cluster_token, tls, local_port},
+    LS_ASSIGN(cluster_, ClusterServer::start({.address = cluster,
+                                              .token = options_.cluster_token,
+                                              .tls = tls,
+                                              .local_port = local_port,
+                                              .build = version(),
+                                              .name = options_.cluster_name},
                                              dispatcher_));
     cluster.port = cluster_->port();
     log_info("listening http={} grpc={} cluster={}", HostPort{api.host, api_->port()}.text(),
@@ -158,11 +173,25 @@ class CoordinatorProcess {
       const ClusterView view = dispatcher_.view();
       LS_TRY(supervisor_.check(view));
       log_readiness(view);
+      draining_ = Clock::now() >= drains_at_.load();
+      if (options_.drain_delay.count() > 0) steer_connections(view);
+      if (draining_) dispatcher_.drain();
     }
   }
 
+  // Clients that keep a connection would never learn that a load balancer has turned elsewhere.
+  void steer_connections(const ClusterView& view) {
+    using enum ConnectionReuse;
+    const bool admitting = !draining_ && dispatcher_.admitting();
+    const bool has_served = view.max_model_len > 0;
+    const ConnectionReuse reuse = view.ready || !has_served ? kKeep
+                                  : admitting               ? kOnceMore
+                                                            : kNever;
+    if (std::exchange(reuse_, reuse) != reuse) api_->set_reuse(reuse);
+  }
+
   void log_readiness(const ClusterView& view) {
-    if (std::exchange(was_ready_, view.ready) == view.ready || draining_) return;
+    if (std::exchange(was_ready_, view.ready) == view.ready || view.phase == "draining") return;
     if (view.ready) {
       log_info("ready: serving {} at {}://{}", options_.model,
                options_.client_tls.any() ? "https" : "http",
@@ -174,7 +203,9 @@ class CoordinatorProcess {
 
   const CoordinatorOptions& options_;
   Supervisor& supervisor_;
-  std::atomic<bool> draining_ = false;
+  std::atomic<Clock::time_point> drains_at_ = Clock::time_point::max();
+  bool draining_ = false;
+  ConnectionReuse reuse_ = ConnectionReuse::kKeep;
   std::atomic<bool> closing_ = false;
   bool was_ready_ = false;
   ClusterDispatcher dispatcher_;

@@ -6,7 +6,7 @@
 #include "cli/command_line.h"
 #include "cli/commands.h"
 #include "cli/exit.h"
-#include "cli/flag_values.h"
+#include "cli/flags.h"
 #include "cli/plan/plan.h"
 #include "cli/verify/verify.h"
 #include "system/log.h"
@@ -15,25 +15,31 @@ namespace lockstep {
 namespace {
 
 struct LogChoice {
-  std::string name = "info";
   LogLevel level = LogLevel::kInfo;
+  LogFormat format = LogFormat::kText;
+  std::vector<std::string> flags;  // that chose them
 };
 
 std::vector<Command> all_commands(LogChoice& log) {
-  const auto set_log = [&log](const std::string& text) -> Status {
-    LS_ASSIGN(const int index, parse_choice(text, {"debug", "info", "warning", "error"}));
-    log = {text, static_cast<LogLevel>(index)};
-    return {};
+  const auto handed_on = [&log](Flag flag) {
+    flag.set = [&log, name = flag.name, set = flag.set](const std::string& text) {
+      log.flags.push_back(fmt::format("--{}={}", name, text));
+      return set(text);
+    };
+    return flag;
   };
   const auto read_by_set_flags = [](const std::string&) { return Status(); };
 
-  std::vector<Command> commands = server_commands(log.name);
+  std::vector<Command> commands = server_commands(log.flags);
   for (Command& command : tool_commands()) commands.push_back(std::move(command));
   commands.push_back(plan_command());
   commands.push_back(verify_command());
   for (Command& command : commands) {
+    command.flags.push_back(handed_on({"log-level", "LEVEL", "debug, info, warning or error [info]",
+                                       one_of(log.level, {"debug", "info", "warning", "error"})}));
     command.flags.push_back(
-        {"log-level", "LEVEL", "debug, info, warning or error [info]", set_log});
+        handed_on({"log-format", "text|json", "json writes an object a line [text]",
+                   one_of(log.format, {"text", "json"})}));
     command.flags.push_back({"config", "FILE",
                              "a YAML or JSON file of flags; the command line wins",
                              read_by_set_flags});
@@ -61,7 +67,7 @@ int run(int argc, char** argv) {
   }
   // Several workers may share one terminal.
   configure_log(command.name == "worker" ? fmt::format("worker[{}]", getpid()) : command.name,
-                log.level);
+                log.level, log.format);
   return conclude(command.run());
 }
 

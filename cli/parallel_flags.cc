@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cli/flags.h"
+#include "coordinator/core/cluster_options.h"
 #include "kernels/dispatch_ops.h"
 
 namespace lockstep {
@@ -16,6 +17,13 @@ Status check_sizes(Parallelism sizes) {
   if (sizes.expert == 1 || sizes.ranks() <= kMaxDispatchRanks) return {};
   return invalid("experts are spread over at most {} ranks, not {}", kMaxDispatchRanks,
                  sizes.ranks());
+}
+
+Result<int> parse_replicas(std::string_view text) {
+  constexpr int kMost = 4096;
+  if (text == "auto") return kAutoReplicas;
+  if (const Result<int> count = parse_int(text, 1, kMost)) return count;
+  return invalid("expected a whole number from 1 to {} or auto, and got '{}'", kMost, text);
 }
 
 }  // namespace
@@ -38,6 +46,12 @@ std::vector<Flag> parallel_flags(Parallelism& sizes, int most_ranks) {
       {"expert-parallel-size", "N", "sets of experts; a replica has the larger size in workers [1]",
        set_expert},
   };
+}
+
+Flag replicas_flag(int& replicas) {
+  return {"data-parallel-size", "N|auto",
+          "replicas of the model, or as many as the workers allow [1]",
+          parsed(replicas, parse_replicas)};
 }
 
 }  // namespace lockstep

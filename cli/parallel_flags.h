@@ -11,4 +11,7 @@ namespace lockstep {
 // have set, so they must stay in this order.
 std::vector<Flag> parallel_flags(Parallelism& sizes, int most_ranks);
 
+// --data-parallel-size. "auto" gives kAutoReplicas.
+Flag replicas_flag(int& replicas);
+
 }  // namespace lockstep

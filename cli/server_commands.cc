@@ -32,6 +32,23 @@ Flag cluster_token_flag(std::string& token) {
       verbatim(token), Form::kValue, kClusterTokenVariable};
 }
 
+Result<std::string> parse_cluster_name(const std::string& text) {
+  constexpr size_t kMost = 253;
+  if (text.size() <= kMost) return text;
+  return invalid("expected at most {} bytes, and got {}", kMost, text.size());
+}
+
+Flag cluster_name_flag(std::string& name) {
+  return {"cluster-name", "NAME", "a worker joins only a coordinator that has the same [none]",
+          parsed(name, parse_cluster_name)};
+}
+
+Flag drain_delay_flag(std::chrono::milliseconds& delay) {
+  return {"drain-delay", "SECONDS",
+          "still take requests this long after SIGTERM, while not ready [0]",
+          parsed(delay, parse_seconds, 0.0)};
+}
+
 std::vector<Flag> model_flags(CoordinatorOptions& o) {
   return {
       {"model", "MODEL", kModelHelp, verbatim(o.model), Form::kRequired},
@@ -67,14 +84,18 @@ std::vector<Flag> port_flags(CoordinatorOptions& o) {
        parsed(o.cluster_host, parse_host)},
       {"cluster-port", "PORT", "for workers [8002]",
        parsed(o.cluster_port, parse_int, 0, kMaxPort)},
+      cluster_name_flag(o.cluster_name),
       cluster_token_flag(o.cluster_token),
+      drain_delay_flag(o.drain_delay),
+      {"vllm-metrics", "",
+       "also export the gauges that inference gateways read, under vLLM's names",
+       parsed(o.api.vllm_metrics, parse_bool), Form::kSwitch},
   };
 }
 
 std::vector<Flag> cluster_flags(ClusterOptions& o) {
   return {
-      {"data-parallel-size", "N", "replicas of the model [1]",
-       parsed(o.replicas, parse_int, 1, kMaxWorkers)},
+      replicas_flag(o.replicas),
       {"max-queued-requests", "N", "requests that may wait for a replica [4096]",
        parsed(o.max_queued, parse_int, 1, 1 << 24)},
       {"heartbeat-timeout", "SECONDS", "drop a worker that is silent this long [10]",
@@ -113,17 +134,21 @@ std::vector<Flag> coordinator_flags(CoordinatorOptions& o) {
   return flags;
 }
 
-Command serve_command(const std::string& log_level) {
+Command serve_command(const std::vector<std::string>& log_flags) {
   const auto o = std::make_shared<ServeOptions>();
   std::vector<Flag> flags = coordinator_flags(o->coordinator);
   flags.push_back({"device", "DEVICE", "auto, cpu, cuda, cuda:N, or a list with commas [auto]",
                    parsed(o->devices, parse_devices), Form::kCommas});
-  flags.push_back({"spare-workers", "N", "workers beyond those of the replicas [0]",
-                   parsed(o->spares, parse_int, 0, kMaxWorkers)});
+  const auto set_spares = [&options = *o](const std::string& text) -> Status {
+    LS_ASSIGN(options.spares, parse_int(text, 0, kMaxWorkers));
+    if (options.spares == 0 || options.coordinator.cluster.replicas != kAutoReplicas) return {};
+    return invalid("--data-parallel-size auto would make replicas of them; give it a number");
+  };
+  flags.push_back({"spare-workers", "N", "workers beyond those of the replicas [0]", set_spares});
   flags.push_back({"threads", "N", "of each CPU worker [its share of the processors]",
                    parsed(o->threads, parse_int, 1, kMaxThreads)});
-  return {"serve", "Serve a model with a coordinator and local workers", flags, [o, &log_level] {
-            o->log_level = log_level;
+  return {"serve", "Serve a model with a coordinator and local workers", flags, [o, &log_flags] {
+            o->log_flags = log_flags;
             return run_serve(*o);
           }};
 }
@@ -134,28 +159,44 @@ Command coordinator_command() {
           [o] { return run_coordinator(*o); }};
 }
 
-Command worker_command() {
+Command worker_command(const std::vector<std::string>& log_flags) {
   const auto o = std::make_shared<WorkerOptions>();
   std::vector<Flag> flags{
       {"coordinator", "HOST:PORT", "its cluster port [127.0.0.1:8002]",
        parsed(o->coordinator, parse_host_port)},
       {"device", "DEVICE", "auto, cpu, cuda or cuda:N [auto]", parsed(o->device, parse_device)},
+      {"count", "N", "run N workers as child processes, dealt over the devices",
+       parsed(o->count, parse_int, 1, kMaxRanks)},
+      {"host", "HOST", "the address for probes and metrics [127.0.0.1]",
+       parsed(o->port.host, parse_host)},
+      {"port", "PORT", "for probes and metrics [a free one]",
+       parsed(o->port.port, parse_int, 0, kMaxPort)},
       {"threads", "N", "of a CPU worker [every processor]",
        parsed(o->threads, parse_int, 1, kMaxThreads)},
       {"device-sharers", "N", "workers that will divide this device's memory [those that joined]",
        parsed(o->device_sharers, parse_int, 1, kMaxWorkers)},
+      {"host-workers", "N",
+       "workers that this host starts together, to keep them in one replica [--count]",
+       parsed(o->host_workers, parse_int, 1, kMaxWorkers)},
+      cluster_name_flag(o->cluster_name),
       cluster_token_flag(o->cluster_token),
+      drain_delay_flag(o->drain_delay),
+      {"child", "", "set by `serve` and --count: report on descriptor 3, and open no port",
+       parsed(o->is_child, parse_bool), Form::kSwitch},
   };
   for (Flag& flag : tls_flags(o->tls, "use TLS, and trust a coordinator that this has signed")) {
     flags.push_back(std::move(flag));
   }
-  return {"worker", "Lend one device to a coordinator", flags, [o] { return run_worker(*o); }};
+  return {"worker", "Lend devices to a coordinator", flags, [o, &log_flags] {
+            o->log_flags = log_flags;
+            return o->count > 0 ? run_worker_group(*o) : run_worker(*o);
+          }};
 }
 
 }  // namespace
 
-std::vector<Command> server_commands(const std::string& log_level) {
-  return {serve_command(log_level), coordinator_command(), worker_command()};
+std::vector<Command> server_commands(const std::vector<std::string>& log_flags) {
+  return {serve_command(log_flags), coordinator_command(), worker_command(log_flags)};
 }
 
 }  // namespace lockstep

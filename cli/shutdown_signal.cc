@@ -18,7 +18,8 @@ sigset_t shutdown_signals() {
   return signals;
 }
 
-void wait_for_signals(const std::stop_token& stop, const std::function<void()>& on_first) {
+void wait_for_signals(const std::stop_token& stop, const std::function<void()>& on_first,
+                      SecondSignal second) {
   const sigset_t signals = shutdown_signals();
   constexpr timespec kPatience{.tv_sec = 0, .tv_nsec = 100'000'000};
   bool draining = false;
@@ -26,11 +27,13 @@ void wait_for_signals(const std::stop_token& stop, const std::function<void()>& 
     const int number = sigtimedwait(&signals, nullptr, &kPatience);
     if (number < 0) continue;
     if (std::exchange(draining, true)) {
+      if (second == SecondSignal::kIgnored) continue;
       log_warning("second signal: exiting now");
       std::_Exit(128 + number);
     }
     on_first();
-    log_info("draining: open requests will finish; signal again to exit now");
+    log_info("draining: open requests will finish{}",
+             second == SecondSignal::kExits ? "; signal again to exit now" : "");
   }
 }
 
@@ -42,7 +45,7 @@ void block_shutdown_signals() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-ShutdownSignal::ShutdownSignal(std::function<void()> on_first)
-    : waiter_(wait_for_signals, std::move(on_first)) {}
+ShutdownSignal::ShutdownSignal(std::function<void()> on_first, SecondSignal second)
+    : waiter_(wait_for_signals, std::move(on_first), second) {}
 
 }  // namespace lockstep

@@ -9,11 +9,14 @@ namespace lockstep {
 // thread is started, since threads inherit the mask.
 void block_shutdown_signals();
 
+enum class SecondSignal { kExits, kIgnored };
+
 // While this lives, the first SIGTERM or SIGINT calls `on_first` from a thread of its own. The
-// second ends the process with 128 plus its number.
+// second, unless it is ignored, ends the process with 128 plus its number.
 class ShutdownSignal {
  public:
-  explicit ShutdownSignal(std::function<void()> on_first);
+  explicit ShutdownSignal(std::function<void()> on_first,
+                          SecondSignal second = SecondSignal::kExits);
 
  private:
   std::jthread waiter_;

@@ -1,13 +1,13 @@
 #include "cli/status.h"
 
 #include <fmt/format.h>
-#include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
 #include <vector>
 
 #include "base/byte_size.h"
 #include "cli/inference_client.h"
+#include "proto/status_json.h"
 
 namespace lockstep {
 namespace {
@@ -89,13 +89,7 @@ void print_text(const v1::StatusResponse& status) {
 }
 
 Status print_json(const v1::StatusResponse& status) {
-  google::protobuf::util::JsonPrintOptions options;
-  options.always_print_primitive_fields = true;
-  options.preserve_proto_field_names = true;
-  std::string json;
-  if (!google::protobuf::util::MessageToJsonString(status, &json, options).ok()) {
-    return internal_error("the server's status cannot be written as JSON");
-  }
+  LS_ASSIGN(const std::string json, to_json(status));
   fmt::print("{}\n", json);
   return {};
 }

@@ -3,10 +3,15 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <atomic>
+
 #include "checkpoint/locate.h"
+#include "cli/child_process.h"
 #include "cli/exit.h"
 #include "cli/shutdown_signal.h"
 #include "cli/version.h"
+#include "cli/worker_pipe.h"
+#include "cli/worker_port.h"
 #include "worker/rpc/coordinator_client.h"
 
 namespace lockstep {
@@ -24,19 +29,46 @@ Result<std::filesystem::path> locate(const LoadOrder& order) {
 
 Status run_worker(const WorkerOptions& options) {
   block_shutdown_signals();
-  // `serve` starts us through /proc/self/exe, and ps would call us "exe".
+  // A parent starts us through /proc/self/exe, and ps would call us "exe".
   prctl(PR_SET_NAME, "lockstep");
   LS_ASSIGN(TlsFiles tls, read_tls_files(options.tls));
+
+  // Probes are answered while the device opens, which can take many seconds.
+  std::optional<MemberDriver> member;
+  std::atomic<MemberDriver*> opened = nullptr;
+  const auto phase = [&] { return opened ? opened.load()->phase() : WorkerPhase::kStarting; };
+  const auto news = [&]() -> WorkerNews {
+    MemberDriver* const driver = opened;
+    if (!driver) return {};
+    return {driver->phase(), driver->terms().heartbeat_timeout, driver->metrics_text()};
+  };
+  WorkerPort port(phase, [&] { return news().metrics; });
+  std::optional<NewsWriter> pipe;
+  if (options.is_child) {
+    pipe.emplace(kPipeToParent, NewsWriter::Sources{phase, news});
+  } else {
+    LS_TRY(port.open(options.port));
+  }
+
   LS_ASSIGN(auto engine, Engine::open(options.device, options.threads));
   Hello hello{.build = version(),
               .host = host_name(),
               .pid = getpid(),
               .device = engine->device(),
-              .device_sharers = options.device_sharers};
-  MemberDriver member(std::move(hello), std::move(engine), locate);
-  const ShutdownSignal signal([&] { member.leave(); });
-  Status status = stay_joined({options.coordinator, options.cluster_token, std::move(tls)}, member);
-  if (!member.come_to_rest(kClosePatience)) exit_at_once(status);
+              .device_sharers = options.device_sharers,
+              .host_workers = options.host_workers};
+  opened = &member.emplace(std::move(hello), std::move(engine), locate);
+  // A child may get one signal from a service manager, and another from its parent.
+  const ShutdownSignal signal([&] { member->leave(options.drain_delay); },
+                              options.is_child ? SecondSignal::kIgnored : SecondSignal::kExits);
+  Status status = stay_joined({.address = options.coordinator,
+                               .token = options.cluster_token,
+                               .tls = std::move(tls),
+                               .build = version(),
+                               .cluster_name = options.cluster_name},
+                              *member);
+  pipe.reset();
+  if (!member->come_to_rest(kClosePatience)) exit_at_once(status);
   return status;
 }
 

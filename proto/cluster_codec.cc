@@ -153,12 +153,14 @@ void write(const RequestUpdate& value, wire::RequestUpdate& out) {
   for (const ScoredToken& token : value.prompt) write(token, *out.add_prompt());
   for (const ScoredToken& token : value.output) write(token, *out.add_output());
   out.set_cached_tokens(value.cached_tokens);
+  if (value.ran_for) out.set_ran_for_us(value.ran_for->count());
   if (value.finish) out.set_finish(static_cast<uint32_t>(*value.finish));
   if (value.error) write(*value.error, *out.mutable_error());
 }
 
 Result<RequestUpdate> read(const wire::RequestUpdate& in) {
   RequestUpdate value{.id = in.id(), .cached_tokens = in.cached_tokens()};
+  if (in.has_ran_for_us()) value.ran_for.emplace(in.ran_for_us());
   for (const auto& token : in.prompt()) {
     LS_ASSIGN(value.prompt.emplace_back(), read(token));
   }
@@ -183,6 +185,7 @@ void write(const Hello& value, wire::WorkerMessage& message) {
   out.set_device_id(value.device.id);
   out.set_device_sharers(value.device_sharers);
   out.set_rejoining(value.rejoining);
+  out.set_host_workers(value.host_workers);
   if (value.holds) write(*value.holds, *out.mutable_holds());
 }
 
@@ -194,7 +197,8 @@ Hello read(const wire::Hello& in) {
       .pid = in.pid(),
       .device = {in.device_name(), in.device_family(), in.device_memory_bytes(), in.device_id()},
       .device_sharers = in.device_sharers(),
-      .rejoining = in.rejoining()};
+      .rejoining = in.rejoining(),
+      .host_workers = in.host_workers()};
   if (auto holds = read(in.holds()); in.has_holds() && holds) value.holds = std::move(*holds);
   return value;
 }
@@ -297,7 +301,18 @@ void write(const Broken& value, wire::WorkerMessage& message) {
 void write(const Released& value, wire::WorkerMessage& message) {
   message.set_released(value.epoch);
 }
-void write(const Leaving&, wire::WorkerMessage& message) { message.mutable_leaving(); }
+
+void write(const Leaving& value, wire::WorkerMessage& message) {
+  message.mutable_leaving()->set_delay_ms(value.delay.count());
+}
+
+Result<WorkerMessage> read(const wire::Leaving& in) {
+  const std::chrono::milliseconds delay(in.delay_ms());
+  if (delay.count() < 0 || delay > std::chrono::milliseconds(std::chrono::days(1))) {
+    return invalid("a drain delay of {} ms is not from 0 to a day", delay.count());
+  }
+  return Leaving{delay};
+}
 
 void write(const Failed& value, wire::WorkerMessage& message) {
   write(value.error, *message.mutable_failed());
@@ -313,7 +328,10 @@ Welcome read(const wire::Welcome& in) {
           std::chrono::milliseconds(in.step_timeout_ms())};
 }
 
-void write(const Echo&, wire::CoordinatorMessage& message) { message.mutable_echo(); }
+void write(const Echo& value, wire::CoordinatorMessage& message) {
+  message.mutable_echo()->set_serving(value.serving);
+}
+
 void write(const Release& value, wire::CoordinatorMessage& message) {
   message.set_release(value.epoch);
 }
@@ -401,7 +419,7 @@ Result<WorkerMessage> decode(const wire::WorkerMessage& message) {
     case wire::WorkerMessage::kFailed:
       return Failed{read(message.failed())};
     case wire::WorkerMessage::kLeaving:
-      return Leaving{};
+      return read(message.leaving());
     case wire::WorkerMessage::KIND_NOT_SET:
       break;
   }
@@ -413,7 +431,7 @@ Result<CoordinatorMessage> decode(const wire::CoordinatorMessage& message) {
     case wire::CoordinatorMessage::kWelcome:
       return read(message.welcome());
     case wire::CoordinatorMessage::kEcho:
-      return Echo{};
+      return Echo{message.echo().serving()};
     case wire::CoordinatorMessage::kStart:
       return read(message.start());
     case wire::CoordinatorMessage::kRelease:

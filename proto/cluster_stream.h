@@ -12,6 +12,10 @@ namespace lockstep {
 
 // The call's metadata key for the shared token. gRPC lets a "-bin" value hold any bytes.
 inline constexpr char kClusterTokenKey[] = "lockstep-token-bin";
+// Those for the worker's build and --cluster-name. A coordinator that has others ends the call with
+// FAILED_PRECONDITION, whatever the token. This must stay the same across builds.
+inline constexpr char kClusterBuildKey[] = "lockstep-build-bin";
+inline constexpr char kClusterNameKey[] = "lockstep-name-bin";
 
 // A batch is cut once it passes kBatchBytes, so only a single message comes near the limit.
 inline constexpr size_t kBatchBytes = size_t{1} << 20;

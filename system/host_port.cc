@@ -1,8 +1,10 @@
 #include "system/host_port.h"
 
 #include <arpa/inet.h>
+#include <netdb.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <climits>
 
@@ -30,6 +32,26 @@ Result<HostPort> parse_host_port(std::string_view text) {
     return invalid("the port of '{}' must be a number from 1 to 65535", text);
   }
   return HostPort{std::string(host), port};
+}
+
+Result<std::vector<HostPort>> resolve(const HostPort& name) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* list = nullptr;
+  if (const int error = getaddrinfo(name.host.c_str(), nullptr, &hints, &list); error != 0) {
+    return unavailable("cannot resolve {}: {}", name.host, gai_strerror(error));
+  }
+  std::vector<HostPort> addresses;
+  for (const addrinfo* entry = list; entry; entry = entry->ai_next) {
+    char host[NI_MAXHOST];
+    if (getnameinfo(entry->ai_addr, entry->ai_addrlen, host, sizeof host, nullptr, 0,
+                    NI_NUMERICHOST) != 0) {
+      continue;
+    }
+    const HostPort address{host, name.port};
+    if (std::ranges::count(addresses, address) == 0) addresses.push_back(address);
+  }
+  freeaddrinfo(list);
+  return addresses;
 }
 
 bool is_loopback(const std::string& host) {

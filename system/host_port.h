@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 
@@ -18,6 +19,9 @@ struct HostPort {
 
 // Reads what text() writes. The port must be one that can be connected to.
 Result<HostPort> parse_host_port(std::string_view text);
+
+// Every numeric address of the host, with the same port. It blocks while a name is looked up.
+Result<std::vector<HostPort>> resolve(const HostPort& name);
 
 // True for "localhost" and for loopback addresses. No name is looked up.
 bool is_loopback(const std::string& host);

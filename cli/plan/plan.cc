@@ -1,5 +1,6 @@
 #include "cli/plan/plan.h"
 
+#include <algorithm>
 #include <memory>
 #include <nlohmann/json.hpp>
 
@@ -31,8 +32,8 @@ Status run_plan(const PlanOptions& options) {
     print_plan(report);
   }
   if (report["shortfall"].is_null()) return {};
-  return exhausted("{} of {} replicas fit: {}", report["replicas"].size(), options.replicas,
-                   report["shortfall"].get<std::string>());
+  return exhausted("{} of {} replicas fit: {}", report["replicas"].size(),
+                   std::max(options.replicas, 1), report["shortfall"].get<std::string>());
 }
 
 }  // namespace
@@ -44,8 +45,7 @@ Command plan_command() {
       {"model", "MODEL", kModelHelp, verbatim(o->model), Form::kRequired},
       {"hardware", "HOSTS", "such as 8xH100, 2x4xA100:40G or H200+2xL40S; may be repeated",
        parsed(o->hardware, parse_hardware), Form::kList},
-      {"data-parallel-size", "N", "replicas of the model [1]",
-       parsed(o->replicas, parse_int, 1, 4096)},
+      replicas_flag(o->replicas),
       {"link-bandwidth", "GB/S", "into one rank, for the modelled times [by the hardware]",
        parsed(o->link_gigabytes, parse_number, 0.001, 1e6)},
       {"link-latency", "US", "microseconds for one exchange, likewise",

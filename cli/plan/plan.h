@@ -14,7 +14,7 @@ struct PlanOptions {
   Hardware hardware;
   EngineOptions engine;
   Parallelism parallelism;
-  int replicas = 1;
+  int replicas = 1;  // or kAutoReplicas
   // In place of the assumed figures.
   std::optional<double> link_gigabytes;
   std::optional<double> link_microseconds;

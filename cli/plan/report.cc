@@ -11,6 +11,7 @@
 #include "base/engine_sizes.h"
 #include "cli/plan/cost_model.h"
 #include "cli/plan/kernel_report.h"
+#include "coordinator/core/cluster_options.h"
 #include "coordinator/core/shard_sizer.h"
 #include "worker/model/part_slice.h"
 
@@ -191,7 +192,9 @@ class ReplicaReport {
 
 Json plan_report(const ModelSpec& spec, const PlanOptions& options) {
   const std::vector<CandidateWorker>& workers = options.hardware.workers;
-  Placement placement = place(spec, options.engine, options.parallelism, options.replicas, workers);
+  const bool as_many_as_fit = options.replicas == kAutoReplicas;
+  const int wanted = as_many_as_fit ? static_cast<int>(workers.size()) : options.replicas;
+  Placement placement = place(spec, options.engine, options.parallelism, wanted, workers);
   Json replicas = Json::array();
   std::map<ReplicaReport::Build, Result<Json>> builds;
   for (const PlacedReplica& replica : placement.replicas) {
@@ -207,6 +210,7 @@ Json plan_report(const ModelSpec& spec, const PlanOptions& options) {
       for (const PlacedRank& rank : replica.ranks) placement.spares.push_back(rank.candidate);
     }
   }
+  if (as_many_as_fit && !replicas.empty()) placement.shortfall.clear();
   std::ranges::sort(placement.spares);
   Json spares = Json::array();
   for (const size_t spare : placement.spares) {

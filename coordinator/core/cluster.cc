@@ -46,8 +46,10 @@ void Cluster::disconnect(WorkerId worker) {
 }
 
 bool Cluster::admitting() const {
-  if (ready()) return true;
-  if (draining_ || !served_lately_) return false;
+  if (draining_) return false;
+  const auto lingers = [this](Epoch epoch) { return membership_.lingers(epoch); };
+  if (membership_.serving() || std::ranges::any_of(membership_.leaving(), lingers)) return true;
+  if (!served_lately_) return false;
   // New requests would keep a leaving replica busy, and its replacement may need it gone.
   return membership_.leaving().empty() ||
          membership_.replicas().size() > membership_.leaving().size();
@@ -95,7 +97,7 @@ ClusterView Cluster::view() const {
 ClusterStatus Cluster::status() const {
   ClusterStatus status{.view = view(),
                        .model = membership_.model().value_or(""),
-                       .wanted_replicas = options_.replicas,
+                       .wanted_replicas = membership_.wanted_replicas(),
                        .parallelism = options_.parallelism,
                        .workers = membership_.workers()};
   for (const auto& [epoch, replica] : membership_.replicas()) {
@@ -131,16 +133,16 @@ void Cluster::settle() {
 bool Cluster::retire_idle() {
   std::vector<Epoch> idle;
   for (const Epoch epoch : membership_.leaving()) {
-    if (router_.load(epoch) == 0) idle.push_back(epoch);
+    if (router_.load(epoch) == 0 && !membership_.lingers(epoch)) idle.push_back(epoch);
   }
   for (const Epoch epoch : idle) membership_.retire(epoch);
   return !idle.empty();
 }
 
-bool Cluster::ready() const { return !draining_ && membership_.serving(); }
+bool Cluster::ready() const { return !withdrawn_ && membership_.serving(); }
 
 const char* Cluster::phase(const ClusterView& view) const {
-  if (draining_) return "draining";
+  if (withdrawn_) return "draining";
   if (view.ready) return "serving";
   if (!membership_.model()) return "fetching the model";
   for (const auto& [epoch, replica] : membership_.replicas()) {

@@ -27,8 +27,9 @@ class Cluster {
   void receive(WorkerId worker, WorkerMessage message, Instant now);
   void disconnect(WorkerId worker);
 
-  // Whether submit() takes requests while the queue has room. It does when a replica serves, and
-  // for the failover timeout after the last one was lost, so that a short gap refuses nobody.
+  // Whether submit() takes requests while the queue has room. It does when a replica serves or
+  // lingers, and for the failover timeout after the last one was lost, so that a short gap refuses
+  // nobody.
   bool admitting() const;
 
   // As in Dispatcher. None gives rise to an update.
@@ -39,8 +40,11 @@ class Cluster {
   // Checks the deadlines, and forms replicas. Call it many times a second.
   void tick(Instant now);
 
-  // Refuses new requests. Live ones run on, and are still replayed if a worker dies.
-  void drain() { draining_ = true; }
+  // Fails readiness, and takes requests as before.
+  void withdraw() { withdrawn_ = true; }
+
+  // Refuses new requests too. Live ones run on, and are still replayed if a worker dies.
+  void drain() { withdrawn_ = draining_ = true; }
 
   // What the events since the last call ask for.
   Commands take_commands();
@@ -63,6 +67,7 @@ class Cluster {
   Commands commands_;
   Membership membership_;
   Router router_;
+  bool withdrawn_ = false;
   bool draining_ = false;
   bool served_lately_ = false;
   std::optional<Instant> gap_began_;  // the first tick since a replica last served

@@ -8,10 +8,13 @@
 
 namespace lockstep {
 
+// As a count of replicas: as many as the workers allow.
+inline constexpr int kAutoReplicas = 0;
+
 struct ClusterOptions {
   std::string build;  // a worker of any other is refused
   EngineOptions engine;
-  int replicas = 1;
+  int replicas = 1;         // or kAutoReplicas
   Parallelism parallelism;  // of each replica
   int max_queued = 4096;    // admitted requests that are not yet on a replica
   // A worker that says nothing for this long is dropped.

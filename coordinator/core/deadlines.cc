@@ -40,8 +40,14 @@ void Membership::tick(Instant now) {
   }
 }
 
+int Membership::wanted_replicas() const {
+  if (options_.replicas != kAutoReplicas) return options_.replicas;
+  const int more = roster_.count(WorkerState::kSpare) / options_.parallelism.ranks();
+  return std::max(1, table_.staying() + more);
+}
+
 void Membership::form_replicas(const std::optional<std::string>& family) {
-  const int wanted = options_.replicas - table_.staying();
+  const int wanted = wanted_replicas() - table_.staying();
   for (auto& crew : recruiter_.recruit(wanted, family.value_or(table_.last_family()), now_)) {
     assign(std::move(crew));
   }

@@ -1,5 +1,6 @@
 #include "coordinator/core/membership.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/byte_size.h"
@@ -57,6 +58,7 @@ void Membership::on(WorkerId id, Hello hello) {
     roster_.notify(Kind::kRefused, id, "was refused: " + error.message);
     return dismiss(id, error);
   }
+  worker.spare_since = now_;
   roster_.set_state(id, WorkerState::kSpare);
   recruiter_.on_join(worker.hello.rejoining, now_);
   commands_.sends.emplace_back(id, Welcome{options_.heartbeat_timeout, options_.step_timeout});
@@ -67,7 +69,7 @@ void Membership::on(WorkerId id, Hello hello) {
 }
 
 void Membership::on(WorkerId id, const Heartbeat& heartbeat) {
-  commands_.sends.emplace_back(id, Echo{});
+  commands_.sends.emplace_back(id, Echo{serving()});
   Role& role = roster_.at(id).role;
   if (!replica_of(id, heartbeat.epoch) || heartbeat.progress == role.progress) return;
   role.progress = heartbeat.progress;
@@ -96,6 +98,7 @@ void Membership::on(WorkerId id, const Released& released) {
   WorkerRecord& worker = roster_.at(id);
   if (worker.state != WorkerState::kReleasing || worker.role.epoch != released.epoch) return;
   worker.role = {};
+  worker.spare_since = now_;
   roster_.set_state(id, WorkerState::kSpare);
   recruiter_.on_change();
 }
@@ -110,7 +113,7 @@ void Membership::on(WorkerId id, const Failed& failed) {
   dismiss(id, failed.error);
 }
 
-void Membership::on(WorkerId id, const Leaving&) {
+void Membership::on(WorkerId id, const Leaving& leaving) {
   WorkerRecord& worker = roster_.at(id);
   Replica* const replica = replica_of(id, worker.role.epoch);
   if (!replica || !replica->loaded()) {
@@ -118,6 +121,7 @@ void Membership::on(WorkerId id, const Leaving&) {
     return dismiss(id, std::nullopt);
   }
   worker.leaving = true;
+  replica->lingers_until = std::max(replica->lingers_until, now_ + leaving.delay);
   table_.set_leaving(*replica);
   recruiter_.on_change();
   roster_.blame(Kind::kLeaving, id, "is draining");

@@ -51,6 +51,15 @@ class Membership {
   // first, or else those of the replica that became ready last.
   void form_replicas(const std::optional<std::string>& family);
 
+  // What was asked for. With kAutoReplicas, those that stay and that the spares could add, or one.
+  int wanted_replicas() const;
+
+  // Whether a leaving replica must still take new requests, as the last resort of clients who have
+  // yet to learn that none serves.
+  bool lingers(Epoch epoch) const {
+    return !serving() && now_ < replicas().at(epoch).lingers_until;
+  }
+
   // Ends a leaving replica that has become idle.
   void retire(Epoch epoch);
 

@@ -156,7 +156,20 @@ bool Recruiter::worth_waiting(const Crew& crew, Instant now) const {
     spans_hosts |= hello.host != roster_.at(crew.front().worker).hello.host;
   }
   const bool releasing = now < releases_until_ && roster_.count(WorkerState::kReleasing) > 0;
-  return (loads && (releasing || now < rejoins_until_)) || (spans_hosts && now < joins_until_);
+  if (loads && (releasing || now < rejoins_until_)) return true;
+  const auto awaits = [&](const Recruit& r) {
+    return awaits_neighbours(roster_.at(r.worker), now);
+  };
+  return spans_hosts && (now < joins_until_ || std::ranges::any_of(crew, awaits));
+}
+
+bool Recruiter::awaits_neighbours(const WorkerRecord& worker, Instant now) const {
+  const Hello& hello = worker.hello;
+  if (hello.host_workers <= 1 || now >= worker.spare_since + kHostGatheringTime) return false;
+  const auto is_neighbour = [&](const auto& other) {
+    return has_joined(other.second) && other.second.hello.host == hello.host;
+  };
+  return std::ranges::count_if(roster_.all(), is_neighbour) < hello.host_workers;
 }
 
 // While workers release, the pool is short only for a moment.

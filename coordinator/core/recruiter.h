@@ -17,6 +17,10 @@ struct PlacedReplica;
 // this long after a change, a replica is not formed if those still to come might better it.
 inline constexpr std::chrono::milliseconds kGatheringTime{2000};
 
+// How long a spare waits for the workers that its host has announced, before it is made part of a
+// replica that spans hosts. Processes that start together open their GPUs seconds apart.
+inline constexpr std::chrono::milliseconds kHostGatheringTime{30'000};
+
 // The pause after the second failed forming in a row doubles from the first of these to the second.
 inline constexpr std::chrono::milliseconds kFirstBackoff{500};
 inline constexpr std::chrono::milliseconds kLongestBackoff{30'000};
@@ -56,6 +60,7 @@ class Recruiter {
   bool holds_this_model(const Hello& hello) const;
   Crew crew_of(const PlacedReplica& replica, const std::vector<WorkerId>& ids) const;
   bool worth_waiting(const Crew& crew, Instant now) const;
+  bool awaits_neighbours(const WorkerRecord& worker, Instant now) const;
   void note_shortfall(std::string shortfall);
 
   const ClusterOptions& options_;

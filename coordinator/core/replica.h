@@ -18,6 +18,7 @@ struct Replica {
   std::string family;
   std::optional<EngineInfo> info;  // rank 0's, set once every rank is ready
   bool leaving = false;            // its place is free for another, and it ends when idle
+  Instant lingers_until{};         // the end of the longest delay that a leaving rank asked for
   EngineStats stats;
   bool connecting = false;  // every rank has loaded, and was told to start
   Instant phase_began{};    // of loading, or of connecting

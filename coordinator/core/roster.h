@@ -37,6 +37,7 @@ struct Role {
 struct WorkerRecord {
   WorkerState state = WorkerState::kConnected;
   Instant last_heard{};
+  Instant spare_since{};
   Hello hello;  // `holds` follows the orders that it is given
   Role role;    // of a rank, and until it has released
   bool leaving = false;

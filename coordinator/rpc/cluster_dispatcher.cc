@@ -57,6 +57,16 @@ void ClusterDispatcher::set_model(std::string model, ModelSpec spec) {
   cluster_.set_model(std::move(model), std::move(spec));
 }
 
+bool ClusterDispatcher::admitting() const {
+  const std::lock_guard lock(mutex_);
+  return cluster_.admitting();
+}
+
+void ClusterDispatcher::withdraw() {
+  const std::lock_guard lock(mutex_);
+  cluster_.withdraw();
+}
+
 void ClusterDispatcher::drain() {
   const std::lock_guard lock(mutex_);
   cluster_.drain();

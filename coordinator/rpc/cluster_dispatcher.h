@@ -38,6 +38,8 @@ class ClusterDispatcher final : public Dispatcher {
   // As in Cluster.
   void set_model(std::string model, ModelSpec spec);
   ClusterStatus status() const;
+  bool admitting() const;
+  void withdraw();
   void drain();
   void tick();
 

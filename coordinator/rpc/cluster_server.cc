@@ -5,6 +5,7 @@
 #include <openssl/crypto.h>
 
 #include <condition_variable>
+#include <set>
 #include <thread>
 
 #include "lockstep/wire/cluster.grpc.pb.h"
@@ -18,6 +19,19 @@ namespace {
 using Stream = grpc::ServerReaderWriter<wire::CoordinatorBatch, wire::WorkerBatch>;
 
 constexpr std::chrono::milliseconds kTickInterval{50};
+constexpr size_t kMaxLoggedStrangers = 64;
+constexpr size_t kMaxQuotedBytes = 256;
+
+std::optional<std::string_view> metadata_of(const grpc::ServerContext& context, const char* key) {
+  const auto found = context.client_metadata().find(key);
+  if (found == context.client_metadata().end()) return std::nullopt;
+  return std::string_view(found->second.data(), found->second.size());
+}
+
+std::string identity(std::string_view build, std::string_view name) {
+  return fmt::format("build {} and --cluster-name '{}'", build.substr(0, kMaxQuotedBytes),
+                     name.substr(0, kMaxQuotedBytes));
+}
 
 // Writes on a thread of its own, so that a worker that stops reading delays nobody. What gathers
 // meanwhile is bounded by the requests that a replica may hold, until the worker is dropped.
@@ -49,10 +63,11 @@ class StreamLink final : public WorkerLink {
 
 class ClusterService final : public wire::Cluster::Service {
  public:
-  ClusterService(std::string token, ClusterDispatcher& dispatcher)
-      : token_(std::move(token)), dispatcher_(dispatcher) {}
+  ClusterService(ClusterServer::Options options, ClusterDispatcher& dispatcher)
+      : options_(std::move(options)), dispatcher_(dispatcher) {}
 
   grpc::Status Join(grpc::ServerContext* context, Stream* stream) override {
+    if (grpc::Status same = check_identity(*context); !same.ok()) return same;
     if (!has_token(*context)) {
       log_warning("refused a worker at {}: its cluster token is missing or wrong", context->peer());
       return {grpc::StatusCode::UNAUTHENTICATED, "the cluster token is missing or wrong"};
@@ -73,14 +88,38 @@ class ClusterService final : public wire::Cluster::Service {
 
  private:
   bool has_token(const grpc::ServerContext& context) const {
-    if (token_.empty()) return true;
-    const auto found = context.client_metadata().find(kClusterTokenKey);
-    return found != context.client_metadata().end() && found->second.size() == token_.size() &&
-           CRYPTO_memcmp(found->second.data(), token_.data(), token_.size()) == 0;
+    const std::string& token = options_.token;
+    if (token.empty()) return true;
+    const auto given = metadata_of(context, kClusterTokenKey);
+    return given && given->size() == token.size() &&
+           CRYPTO_memcmp(given->data(), token.data(), token.size()) == 0;
   }
 
-  const std::string token_;
+  // It comes before the token, which an upgrade may change too. The build of a worker that states
+  // none here is checked by the core.
+  grpc::Status check_identity(const grpc::ServerContext& context) {
+    const auto build = metadata_of(context, kClusterBuildKey).value_or(options_.build);
+    const auto name = metadata_of(context, kClusterNameKey).value_or("");
+    if (build == options_.build && name == options_.name) return grpc::Status::OK;
+    const std::string theirs = identity(build, name);
+    const std::string ours = identity(options_.build, options_.name);
+    if (!has_token(context)) {
+      return {grpc::StatusCode::FAILED_PRECONDITION,
+              "it has another token, and another build or --cluster-name"};
+    }
+    // They ask again every second for as long as an upgrade lasts.
+    const std::lock_guard lock(mutex_);
+    if (strangers_.size() < kMaxLoggedStrangers && strangers_.insert(theirs).second) {
+      log_info("turning away workers that have {}; this coordinator has {}", theirs, ours);
+    }
+    return {grpc::StatusCode::FAILED_PRECONDITION,
+            fmt::format("it has {}, and this worker has {}", ours, theirs)};
+  }
+
+  const ClusterServer::Options options_;
   ClusterDispatcher& dispatcher_;
+  std::mutex mutex_;
+  std::set<std::string> strangers_;
 };
 
 void tick_until_stopped(const std::stop_token& stop, ClusterDispatcher& dispatcher) {
@@ -104,8 +143,8 @@ std::shared_ptr<grpc::ServerCredentials> credentials_of(const TlsFiles& tls) {
 
 class GrpcClusterServer final : public ClusterServer {
  public:
-  GrpcClusterServer(std::string token, ClusterDispatcher& dispatcher)
-      : service_(std::move(token), dispatcher), timer_(tick_until_stopped, std::ref(dispatcher)) {}
+  GrpcClusterServer(const Options& options, ClusterDispatcher& dispatcher)
+      : service_(options, dispatcher), timer_(tick_until_stopped, std::ref(dispatcher)) {}
 
   ~GrpcClusterServer() override {
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
@@ -148,7 +187,7 @@ Result<std::unique_ptr<ClusterServer>> ClusterServer::start(const Options& optio
   if (options.tls.any() && options.tls.certificate.empty()) {
     return invalid("--cluster-tls-ca needs --cluster-tls-cert and --cluster-tls-key");
   }
-  auto server = std::make_unique<GrpcClusterServer>(options.token, dispatcher);
+  auto server = std::make_unique<GrpcClusterServer>(options, dispatcher);
   LS_TRY(server->listen(options));
   return server;
 }

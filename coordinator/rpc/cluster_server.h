@@ -20,6 +20,9 @@ class ClusterServer {
     TlsFiles tls;
     // Also listen without TLS on a free loopback port, for children of this process.
     bool local_port = false;
+    // A worker that states others is sent away to look for its own coordinator.
+    std::string build;
+    std::string name;
   };
 
   // `dispatcher` must outlive the server.

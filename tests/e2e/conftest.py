@@ -1,6 +1,9 @@
 import functools
 import json
+import re
 import shutil
+import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -10,7 +13,7 @@ from pathlib import Path
 import pytest
 import tiny_models
 from processes import Process
-from server import Server
+from server import Server, lockstep_binary
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -124,6 +127,28 @@ def start(tmp_path):
         process.popen.kill()
         process.popen.wait()
         print(process.log())
+
+
+@pytest.fixture
+def held_socket():
+    """Refuses connections until it listens. Until then a server may bind its port too."""
+    with socket.socket() as held:
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        yield held
+
+
+@pytest.fixture(scope="session")
+def other_build(tmp_path_factory):
+    """A copy of the binary whose ELF build id begins with zeros."""
+    version = subprocess.check_output([lockstep_binary(), "--version"], text=True)
+    build = bytes.fromhex(re.fullmatch(r"lockstep [\d.]+\+([0-9a-f]{16})\n", version)[1])
+    root = tmp_path_factory.mktemp("other-build")
+    (root / "bin").mkdir()
+    (root / "lib").symlink_to(lockstep_binary().parent.parent / "lib")
+    other = Path(shutil.copy(lockstep_binary(), root / "bin"))
+    other.write_bytes(other.read_bytes().replace(build, bytes(len(build))))
+    return other
 
 
 @pytest.fixture(scope="session")

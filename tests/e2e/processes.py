@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import shlex
 import signal
 import subprocess
 import time
@@ -48,6 +49,16 @@ def frozen_thread(pid, name):
             pass
 
 
+def with_mounts(*mounts):
+    """A `launcher` under which a process alone sees what `mount` does with each list of words."""
+    script = "".join(f"mount {shlex.join(map(str, words))} && " for words in mounts) + 'exec "$@"'
+    launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    trial = subprocess.run([*launcher, "true"], capture_output=True, text=True)
+    if trial.returncode != 0:
+        pytest.skip(f"needs a mount namespace: {trial.stderr.strip()}")
+    return launcher
+
+
 def bits_of(chunks):
     pairs = []
     for chunk in chunks:
@@ -58,12 +69,12 @@ def bits_of(chunks):
 
 
 class Process:
-    def __init__(self, log_path, *words, env=None, binary=None):
+    def __init__(self, log_path, *words, env=None, binary=None, launcher=()):
         self._log_path = log_path
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("LOCKSTEP_")}
         with log_path.open("ab") as log:
             self.popen = subprocess.Popen(
-                [binary or lockstep_binary(), *map(str, words)],
+                [*launcher, binary or lockstep_binary(), *map(str, words)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -91,6 +102,27 @@ class Process:
     def signal(self, number):
         self.popen.send_signal(number)
 
+    def http_address(self):
+        return self.logged(r"(?:listening http=|probes and metrics at http://)(\S+)")
+
+    def request(self, method, path, **options):
+        session = requests.Session()
+        session.trust_env = False
+        url = f"http://{self.http_address()}{path}"
+        return session.request(method, url, timeout=REQUEST_SECONDS, **options)
+
+    def health(self):
+        return self.request("GET", "/health")
+
+    def await_phase(self, phase):
+        """The status of the first answer of /health that names it."""
+
+        def probe():
+            answer = self.health()
+            return answer.json()["phase"] == phase and answer.status_code
+
+        return wait_until(probe, lambda: f"never {phase}:\n{self.log()}")
+
     # The rest is for `serve` and `coordinator`.
 
     def addresses(self):
@@ -104,15 +136,6 @@ class Process:
     def serving_worker(self, nth=1):
         """The pid of the nth worker to have become ready."""
         return int(self.logged(r"\(pid (\d+) on \S+\) serves replica", nth))
-
-    def request(self, method, path, **options):
-        session = requests.Session()
-        session.trust_env = False
-        url = f"http://{self.addresses()['http']}{path}"
-        return session.request(method, url, timeout=REQUEST_SECONDS, **options)
-
-    def health(self):
-        return self.request("GET", "/health")
 
     def status(self, *flags):
         return status_at(self.addresses()["grpc"], *flags)

@@ -192,6 +192,11 @@ def test_hardware_may_be_repeated_and_mixed():
     assert [spare["host"] for spare in report["spares"]] == ["host0", "host1", "host3"]
 
 
+def test_auto_plans_as_many_replicas_as_fit():
+    report = plan(LLAMA_8B, "--hardware 7xH100 --tensor-parallel-size 2 --data-parallel-size auto")
+    assert (len(report["replicas"]), len(report["spares"]), report["shortfall"]) == (3, 1, None)
+
+
 def test_tables_say_what_is_modelled():
     result = run_plan(
         LLAMA_8B, "--hardware 128x8xH100 --tensor-parallel-size 2 --data-parallel-size 512"
@@ -205,6 +210,7 @@ def test_tables_say_what_is_modelled():
     ("flags", "status", "words"),
     [
         ("--hardware 8xH100", 1, "--tensor-parallel-size 2 would fit"),
+        ("--hardware 8xH100 --data-parallel-size auto", 1, "--tensor-parallel-size 2 would fit"),
         ("--hardware 2xH100 --tensor-parallel-size 4", 1, "needs 4 free workers"),
         ("--hardware H200:200G --max-model-len 8K --kv-cache-memory-bytes 1G", 1, "holds only"),
         ("--hardware H100 --max-model-len 1M", 1, "the model's limit"),

@@ -8,14 +8,12 @@ import os
 import re
 import shutil
 import signal
-import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from processes import bits_of, is_running, wait_until
-from server import Server, lockstep_binary
+from server import Server
 
 FREE_PORTS = ("--port", 0, "--grpc-port", 0, "--cluster-port", 0)
 SMALL = ("--kv-cache-memory-bytes", "32M", "--max-model-len", 1024, "--served-model-name", "model")
@@ -63,15 +61,6 @@ def worker(start):
         return start("worker", "--coordinator", address, "--device", "cpu", *flags, **options)
 
     return start_worker
-
-
-@pytest.fixture
-def held_socket():
-    """Refuses connections until it listens. Until then a server may bind its port too."""
-    with socket.socket() as held:
-        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        held.bind(("127.0.0.1", 0))
-        yield held
 
 
 def address_of(held):
@@ -254,12 +243,12 @@ def test_ports_are_open_and_signals_work_during_a_download(start, held_socket, t
 
 
 def test_a_worker_needs_the_token(coordinator, worker):
-    head = coordinator("--cluster-token", "sésame")
+    head = coordinator("--cluster-token", "sésame\n")  # as from a file
     address = head.addresses()["cluster"]
     for flags in ([], ["--cluster-token", "sésamo"]):
         stranger = worker(address, *flags)
         assert stranger.exit_code() == 1 and "--cluster-token" in stranger.log()
-    worker(address, env={"LOCKSTEP_CLUSTER_TOKEN": "sésame"})
+    worker(address, env={"LOCKSTEP_CLUSTER_TOKEN": "sésame\n"})
     head.logged("ready: serving")
     assert "sésam" not in head.log()
 
@@ -270,15 +259,23 @@ def test_an_open_cluster_port_needs_a_token(coordinator, serve_slow):
     assert serve_slow("--host", "0.0.0.0").addresses()["cluster"].startswith("127.0.0.1:")
 
 
-def test_another_build_is_refused(coordinator, worker, tmp_path):
-    version = subprocess.check_output([lockstep_binary(), "--version"], text=True)
-    build = bytes.fromhex(re.fullmatch(r"lockstep [\d.]+\+([0-9a-f]{16})\n", version)[1])
-    other = Path(shutil.copy(lockstep_binary(), tmp_path))
-    other.write_bytes(other.read_bytes().replace(build, bytes(len(build))))
-    libraries = {"LD_LIBRARY_PATH": str(lockstep_binary().parent.parent / "lib")}
-    stranger = worker(coordinator().addresses()["cluster"], binary=other, env=libraries)
-    assert stranger.exit_code() == 1
-    assert build.hex() in stranger.log() and "0" * 16 in stranger.log()
+def test_a_worker_of_another_build_or_name_keeps_looking(coordinator, worker, other_build):
+    head = coordinator("--cluster-name", "blue", "--cluster-token", "t")
+    address = head.addresses()["cluster"]
+    ours = head.status()["build"]
+    rebuilt = worker(address, "--cluster-name=blue", "--cluster-token=t", binary=other_build)
+    assert ours in rebuilt.logged(r"waiting for the coordinator .*it has (.*)\+0{16}")
+    renamed = worker(address, "--cluster-name=green", "--cluster-token=t")
+    renamed.logged("waiting for the coordinator .*'blue', and this worker has .*'green'")
+    outsider = worker(address, "--cluster-name=green", "--cluster-token=u")
+    outsider.logged("waiting for the coordinator .*another token")
+    assert "blue" not in outsider.log() and head.status()["workers"] == []
+    assert head.log().count("turning away") == 2
+
+    head.signal(signal.SIGTERM)
+    head.exit_code()
+    successor = coordinator(*head.same_ports(), "--cluster-name", "green", "--cluster-token", "t")
+    assert successor.serving_worker() == renamed.popen.pid
 
 
 def test_the_environment_of_a_pod_does_no_harm(serve_slow, held_socket, expected):
@@ -313,6 +310,13 @@ def test_a_taken_port_is_named_by_its_flag(coordinator, flag):
         ("serve m --device gpu", "expected auto, cpu, cuda or cuda:N"),
         ("serve m --numerics sloppy", "expected exact or fast"),
         ("coordinator m --config absent.json", "absent.json"),
+        ("serve m --data-parallel-size 0", "from 1 to 4096 or auto"),
+        ("serve m --data-parallel-size auto --spare-workers 1", "--spare-workers: --data-parallel"),
+        ("serve m --drain-delay -1", "--drain-delay: expected a number"),
+        ("status --log-format xml", "expected text or json"),
+        ("worker --cluster-name= --port=-1", "--port: expected a whole number"),
+        ("worker --count 0", "--count: expected a whole number"),
+        (f"worker --cluster-name {'n' * 254}", "--cluster-name: expected at most 253"),
         ("worker --coordinator nowhere", "expected HOST:PORT"),
     ],
 )

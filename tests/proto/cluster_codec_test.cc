@@ -32,12 +32,16 @@ const Error kError{ErrorCode::kExhausted, "full \xfe"};
 
 TEST(ClusterCodec, WorkerMessagesSurvive) {
   const float lowest = -std::numeric_limits<float>::infinity();
-  const RequestUpdate update{~uint64_t{0},    {{1, -0.1f, {{2, -1e-40f}, {3, lowest}}}},
-                             {{4, -2}},       5,
-                             Finish::kLength, kError};
+  const RequestUpdate update{~uint64_t{0},
+                             {{1, -0.1f, {{2, -1e-40f}, {3, lowest}}}},
+                             {{4, -2}},
+                             5,
+                             Finish::kLength,
+                             kError,
+                             std::chrono::microseconds(6)};
   const std::vector<WorkerMessage> messages{
       Hello{},
-      Hello{"build", "host", 7, {"card", "sm_90", int64_t{80} << 30, "uuid"}, kOrder, 2, true},
+      Hello{"build", "host", 7, {"card", "sm_90", int64_t{80} << 30, "uuid"}, kOrder, 2, true, 8},
       Heartbeat{9, 8},
       Loaded{9, "print", std::string("\0\xff", 2)},
       Ready{9, {1, 2, 3, Transport::kUcx}, kStats},
@@ -46,7 +50,8 @@ TEST(ClusterCodec, WorkerMessagesSurvive) {
       Report{9, {{update, {}, {.finish = Finish::kStop}}, kStats}},
       ExpertReport{9, {{1, 2, {{int64_t{1} << 40, 4}, {0, 0}}}, {3, kMaxExperts - 1, {{5, 6}}}}},
       Failed{kError},
-      Leaving{}};
+      Leaving{},
+      Leaving{std::chrono::seconds(15)}};
   for (const WorkerMessage& message : messages) {
     EXPECT_TRUE(through_bytes<wire::WorkerMessage>(message) == message) << message.index();
   }
@@ -56,6 +61,7 @@ TEST(ClusterCodec, CoordinatorMessagesSurvive) {
   const std::vector<CoordinatorMessage> messages{
       Welcome{std::chrono::milliseconds(7), std::chrono::milliseconds(8)},
       Echo{},
+      Echo{true},
       Start{1, {"", "\xff"}},
       Release{1},
       Assign{},
@@ -64,7 +70,7 @@ TEST(ClusterCodec, CoordinatorMessagesSurvive) {
       Submit{1, {.logprobs = 0}},
       Submit{1, {2, {3, -4}, {5}, 6, {~uint64_t{0}, 7, 0.7f, 8, 0.9f}, {9}, 10, true}},
       Submit{1, {.sampling = {.min_p = 0.1f}, .rules = {{{1, -2}, {3, 4}}, 5, 6, 7, 8}}},
-      Submit{1, {.grammar = "\xff", .cache_salt = std::string("\0\xfe", 2)}},
+      Submit{1, {.grammar = "\xff", .cache_salt = std::string("\0\xfe", 2), .log_id = "\xfd"}},
       UseVocabulary{std::make_shared<const TokenBytes>(TokenBytes{"a", "", "\xff"})},
       Cancel{1, 2},
       Dismiss{},

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace lockstep::sim {
 namespace {
 
@@ -66,6 +68,16 @@ const char* name_of(Fault fault) {
   return kNames[static_cast<int>(fault)];
 }
 
+int Scenario::replicas() const {
+  if (cluster.replicas != kAutoReplicas) return cluster.replicas;
+  int64_t replicas = 0;
+  for (const int family : {0, 1}) {
+    replicas +=
+        std::ranges::count(workers, family, &Hardware::family) / cluster.parallelism.ranks();
+  }
+  return static_cast<int>(replicas);
+}
+
 SchedulerOptions Scenario::scheduler(int context) const {
   SchedulerOptions options{.vocab_size = kVocabulary,
                            .max_model_len = context,
@@ -120,6 +132,9 @@ Scenario random_scenario(uint64_t seed) {
       if (dice.chance(35)) scenario.faults.push_back(static_cast<Fault>(fault));
     }
   }
+  if (dice.chance(25)) cluster.replicas = kAutoReplicas;
+  if (dice.chance(50)) scenario.drain_delay = dice.between(0ms, 5s);
+  scenario.hosts_announce = dice.chance(15);
   return scenario;
 }
 

@@ -73,10 +73,13 @@ struct Scenario {
   Time storm{};  // faults and requests come for this long
   Time between_faults{};
   Time between_requests{};
-  bool routed = false;  // the model has experts
+  bool routed = false;          // the model has experts
+  bool hosts_announce = false;  // how many workers they have
+  Time drain_delay{};           // of the workers
   Bug bug = Bug::kNone;
 
   bool exact() const { return cluster.engine.numerics == Numerics::kExact; }
+  int replicas() const;  // that serve when all is well
   SchedulerOptions scheduler(int context) const;
   ModelSpec model() const;
 };

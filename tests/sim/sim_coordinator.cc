@@ -87,6 +87,9 @@ void SimCoordinator::submit(bool poison) {
             "a request is admitted just when the cluster is admitting and the queue has room");
     if (!id) return stage_.count(admitting ? "queue full" : "not ready");
     clients_.open(*id, request);
+    if (view.ready_replicas + view.forming_replicas == 0 && view.draining_replicas > 0) {
+      stage_.count("request taken in a drain delay");
+    }
     if (poison) stage_.count(name_of(Fault::kPoison));
   });
 }
@@ -186,7 +189,8 @@ void SimCoordinator::check() const {
   const ClusterView view = cluster_.view();
   require(cluster_.live_requests() == clients_.live(), "no request is lost");
   require(view.queued + ledger_.placed() == clients_.live(), "a request is queued or on a replica");
-  require(view.ready_replicas + view.forming_replicas <= stage_.scenario.cluster.replicas,
+  const int asked = stage_.scenario.cluster.replicas;
+  require(asked == kAutoReplicas || view.ready_replicas + view.forming_replicas <= asked,
           "there are no more replicas than were asked for");
 }
 

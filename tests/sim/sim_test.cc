@@ -73,7 +73,8 @@ TEST(Simulation, TheClusterComesThroughEveryStorm) {
         "queue full", "rank could not abort", "rank noticed a loss", "replica broke",
         "request cut off", "request finished after a replay", "request finished alone",
         "request found no replica", "worker dismissed as hung", "worker dropped as silent",
-        "worker refused", "step of several attention groups", kExpertTokens}) {
+        "worker refused", "request taken in a drain delay", "step of several attention groups",
+        kExpertTokens}) {
     EXPECT_GE(tally[outcome], 25) << outcome;
   }
   EXPECT_GT(tally["request finished"],

@@ -1,5 +1,6 @@
 #include "tests/sim/sim_worker.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace lockstep::sim {
@@ -10,13 +11,16 @@ using namespace std::chrono_literals;
 Hello introduce(Stage& stage, Site& site, int pid) {
   const bool other_build = std::exchange(site.other_build, false);
   if (other_build) stage.count(name_of(Fault::kOtherBuild));
-  return {.build = other_build ? "another build" : stage.scenario.cluster.build,
+  const Scenario& scenario = stage.scenario;
+  const auto on_host = std::ranges::count(scenario.workers, site.hardware.host, &Hardware::host);
+  return {.build = other_build ? "another build" : scenario.cluster.build,
           .host = site.hardware.host,
           .pid = pid,
           .device = {.name = "a fake device",
                      .family = kFamilies[site.hardware.family],
                      .memory_bytes = int64_t{64} << 30,
-                     .id = "cpu"}};
+                     .id = "cpu"},
+          .host_workers = scenario.hosts_announce ? static_cast<int>(on_host) : 1};
 }
 
 }  // namespace
@@ -44,7 +48,7 @@ void SimWorker::exit() {
 }
 
 void SimWorker::drain() {
-  process_->run([this] { member_.leave(); });
+  process_->run([this] { member_.leave(stage_.scenario.drain_delay); });
 }
 
 bool SimWorker::reset_stream() {

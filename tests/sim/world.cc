@@ -185,11 +185,12 @@ void World::run_until_calm() {
 // The first thing that has yet to come true, or null.
 const char* World::unrest() const {
   const ClusterOptions& options = stage_.scenario.cluster;
+  const int replicas = stage_.scenario.replicas();
   const ClusterView view = coordinator_->cluster().view();
   if (clients_.live() > 0) return "every request ends";
   if (!coordinator_->process().running() || !view.ready) return "the cluster becomes ready";
   if (view.workers != std::ssize(machines_)) return "every worker joins again";
-  if (view.ready_replicas != options.replicas || view.draining_replicas > 0) {
+  if (view.ready_replicas != replicas || view.draining_replicas > 0) {
     return "the number of replicas is restored";
   }
   int serving = 0;
@@ -199,7 +200,7 @@ const char* World::unrest() const {
     if (!engine.empty()) return "every page is freed";
     ++serving;
   }
-  if (serving != options.replicas * options.parallelism.ranks())
+  if (serving != replicas * options.parallelism.ranks())
     return "the ranks that serve are the replicas'";
   const EngineStats& stats = view.engine;
   if (stats.running || stats.waiting || stats.pages_in_use) return "the gauges fall to zero";

@@ -4,6 +4,18 @@
 
 namespace lockstep {
 
+const char* name_of(WorkerPhase phase) {
+  constexpr const char* kNames[] = {"starting",
+                                    "looking for a coordinator",
+                                    "waiting for a replica",
+                                    "spare",
+                                    "loading weights",
+                                    "connecting ranks",
+                                    "serving",
+                                    "draining"};
+  return kNames[static_cast<int>(phase)];
+}
+
 void Member::connect(Instant now) {
   connected_ = true;
   last_heard_ = last_heartbeat_ = now;
@@ -18,7 +30,7 @@ void Member::receive(CoordinatorMessage message, Instant now) {
 
 // The coordinator replays the requests, so nothing that the rank does from here on is of use.
 void Member::disconnect() {
-  connected_ = greeted_ = welcomed_ = false;
+  connected_ = greeted_ = welcomed_ = cluster_serves_ = false;
   releasing_ = kNoEpoch;
   vocabulary_.reset();
   actions_.sends.clear();
@@ -37,9 +49,9 @@ void Member::tick(Instant now, int64_t progress) {
   send(stage_ == Stage::kServing ? Heartbeat{assignment_->epoch, progress} : Heartbeat{});
 }
 
-void Member::leave() {
+void Member::leave(std::chrono::milliseconds delay) {
   leaving_ = true;
-  welcomed_ ? send(Leaving{}) : hang_up();
+  welcomed_ ? send(Leaving{delay}) : hang_up();
 }
 
 void Member::on_loaded(Result<std::string> fingerprint) {
@@ -98,6 +110,16 @@ void Member::on_closed() {
 }
 
 MemberActions Member::take_actions() { return std::exchange(actions_, {}); }
+
+WorkerPhase Member::phase() const {
+  using enum WorkerPhase;
+  if (leaving_ || outcome_) return kDraining;
+  if (!welcomed_) return kLooking;
+  if (stage_ == Stage::kServing) return kServing;
+  if (stage_ == Stage::kLoading) return kLoading;
+  if (assignment_) return kConnecting;
+  return cluster_serves_ ? kSpare : kWaiting;
+}
 
 void Member::on(const Welcome& welcome) {
   welcomed_ = hello_.rejoining = true;

@@ -37,6 +37,20 @@ struct MemberActions {
   bool hang_up = false;  // the stream is to be closed; the member has let go of it already
 };
 
+// Where a worker stands, for its probes.
+enum class WorkerPhase : uint8_t {
+  kStarting,  // it opens its device, and has no Member yet
+  kLooking,   // for its coordinator
+  kWaiting,   // a spare of a cluster in which no replica serves
+  kSpare,
+  kLoading,
+  kConnecting,
+  kServing,
+  kDraining,  // or about to exit for another reason
+};
+
+const char* name_of(WorkerPhase phase);
+
 // A worker's side of the cluster protocol, as a state machine: messages and engine events in,
 // actions out. It has no clock, thread or socket. It outlives streams, and keeps its weights from
 // one to the next.
@@ -54,8 +68,8 @@ class Member {
   // kHeartbeatInterval, with or without a stream. `progress` is the rank's, or 0 without one.
   void tick(Instant now, int64_t progress);
 
-  // Asks to be dismissed once the replica's requests have ended.
-  void leave();
+  // Asks to be dismissed once the replica's requests have ended. `delay` is as in Leaving.
+  void leave(std::chrono::milliseconds delay = {});
 
   void on_loaded(Result<std::string> fingerprint);
   void on_opened(Result<std::string> address);
@@ -70,6 +84,8 @@ class Member {
 
   // Set once the process should exit, which it does when its stream has ended.
   const std::optional<Status>& outcome() const { return outcome_; }
+  WorkerPhase phase() const;
+  const Welcome& terms() const { return terms_; }
   bool loading() const { return stage_ == Stage::kLoading; }
   // Whether the engine has no rank, and nothing to do.
   bool idle() const { return stage_ == Stage::kIdle; }
@@ -78,7 +94,7 @@ class Member {
   enum class Stage { kIdle, kLoading, kOpening, kOpen, kStarting, kServing, kClosing };
 
   void on(const Welcome& welcome);
-  void on(const Echo&) {}
+  void on(const Echo& echo) { cluster_serves_ = echo.serving; }
   void on(Assign assign);
   void on(Start start);
   void on(UseVocabulary message) { vocabulary_ = std::move(message.tokens); }
@@ -104,6 +120,7 @@ class Member {
   bool connected_ = false;
   bool greeted_ = false;
   bool welcomed_ = false;
+  bool cluster_serves_ = false;
   Welcome terms_;  // the latest
   std::shared_ptr<const TokenBytes> vocabulary_;
   Instant last_heard_{};

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <future>
+#include <set>
 #include <thread>
 
 #include "lockstep/wire/cluster.grpc.pb.h"
@@ -19,8 +21,9 @@ constexpr std::chrono::milliseconds kFirstRetry{50};
 // Well within the time that a restarted coordinator waits for its workers to gather.
 constexpr std::chrono::milliseconds kLongestRetry{800};
 
-// Each attempt has a channel of its own, and so looks the name up again and skips gRPC's back-off.
-std::shared_ptr<grpc::Channel> open_channel(const CoordinatorAccess& coordinator) {
+// Each attempt has a channel of its own, and so skips gRPC's back-off.
+std::shared_ptr<grpc::Channel> open_channel(const CoordinatorAccess& coordinator,
+                                            const HostPort& address) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // A host's http_proxy is there for downloads, and not for the cluster's own traffic.
@@ -28,10 +31,14 @@ std::shared_ptr<grpc::Channel> open_channel(const CoordinatorAccess& coordinator
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetMaxReceiveMessageSize(kMaxClusterMessageBytes);
   const TlsFiles& tls = coordinator.tls;
+  // The certificate names the host as it was typed.
+  if (tls.any() && address != coordinator.address) {
+    arguments.SetSslTargetNameOverride(coordinator.address.host);
+  }
   const auto credentials = tls.any()
                                ? grpc::SslCredentials({tls.authority, tls.key, tls.certificate})
                                : grpc::InsecureChannelCredentials();
-  return grpc::CreateCustomChannel("dns:///" + coordinator.address.text(), credentials, arguments);
+  return grpc::CreateCustomChannel("dns:///" + address.text(), credentials, arguments);
 }
 
 // Messages gather here until the stream is open, and while a write is blocked.
@@ -100,37 +107,75 @@ struct StreamEnd {
   Error reason;
 };
 
-StreamEnd run_stream(const CoordinatorAccess& coordinator, MemberDriver& member) {
-  const auto stub = wire::Cluster::NewStub(open_channel(coordinator));
+StreamEnd run_stream(const CoordinatorAccess& coordinator, const HostPort& address,
+                     MemberDriver& member) {
+  const auto stub = wire::Cluster::NewStub(open_channel(coordinator, address));
   grpc::ClientContext context;
   if (!coordinator.token.empty()) context.AddMetadata(kClusterTokenKey, coordinator.token);
+  context.AddMetadata(kClusterBuildKey, coordinator.build);
+  context.AddMetadata(kClusterNameKey, coordinator.cluster_name);
   StreamLink link(context);
   member.connect(link);  // first, so that the member can give up on a connection that hangs
   const std::unique_ptr<Stream> stream = stub->Join(&context);
   std::jthread writer([&] { link.write_to(*stream); });
-  const bool welcomed = read_into(member, *stream, link, coordinator.address);
+  const bool welcomed = read_into(member, *stream, link, address);
   member.disconnect();
   link.stop_writing();
   writer.join();
   return {welcomed, explain(stream->Finish())};
 }
 
+// The lookup cannot be interrupted, so a member that leaves abandons it.
+Result<std::vector<HostPort>> look_up(const HostPort& name, MemberDriver& member) {
+  std::packaged_task<Result<std::vector<HostPort>>()> task([name] { return resolve(name); });
+  auto found = task.get_future();
+  std::thread(std::move(task)).detach();
+  while (found.wait_for(kFirstRetry) != std::future_status::ready) {
+    if (member.outcome()) return std::vector<HostPort>();
+  }
+  return found.get();
+}
+
+// What came of trying the name's addresses in turn, up to one that welcomed the member.
+struct Search {
+  bool welcomed = false;
+  std::set<std::string> reasons;
+  std::optional<Error> refusal;  // one that waiting will not mend
+};
+
+Search search(const CoordinatorAccess& coordinator, MemberDriver& member) {
+  const auto addresses = look_up(coordinator.address, member);
+  if (!addresses) return {.reasons = {addresses.error().message}};
+  Search found;
+  for (const HostPort& address : *addresses) {
+    const auto [welcomed, reason] = run_stream(coordinator, address, member);
+    if (welcomed || member.outcome()) return {welcomed, {reason.message}};
+    if (reason.code != ErrorCode::kUnavailable) found.refusal = reason;
+    found.reasons.insert(address == coordinator.address
+                             ? reason.message
+                             : fmt::format("{}: {}", address.host, reason.message));
+  }
+  return found;
+}
+
 }  // namespace
 
 Status stay_joined(const CoordinatorAccess& coordinator, MemberDriver& member) {
-  const std::string address = coordinator.address.text();
-  std::string last_reason;
+  const std::string name = coordinator.address.text();
+  std::set<std::string> last_reasons;
   for (auto pause = kFirstRetry;; pause = std::min(2 * pause, kLongestRetry)) {
-    const auto [welcomed, reason] = run_stream(coordinator, member);
+    Search found = search(coordinator, member);
     if (auto outcome = member.outcome()) return *outcome;
-    if (reason.code != ErrorCode::kUnavailable) return within("cannot join " + address, reason);
-    if (welcomed) {
-      log_warning("lost the coordinator, and will join it again: {}", reason.message);
-      pause = kFirstRetry;
-    } else if (reason.message != last_reason) {
-      log_info("waiting for the coordinator at {}: {}", address, reason.message);
+    if (found.refusal) return within("cannot join " + name, *found.refusal);
+    for (const std::string& reason : found.reasons) {
+      if (found.welcomed) {
+        log_warning("lost the coordinator, and will join it again: {}", reason);
+        pause = kFirstRetry;
+      } else if (!last_reasons.contains(reason)) {
+        log_info("waiting for the coordinator at {}: {}", name, reason);
+      }
     }
-    last_reason = reason.message;
+    last_reasons = std::move(found.reasons);
     if (auto outcome = member.outcome(pause)) return *outcome;
   }
 }

@@ -60,8 +60,18 @@ void MemberDriver::disconnect() {
   });
 }
 
-void MemberDriver::leave() {
-  apply([&] { member_.leave(); });
+void MemberDriver::leave(std::chrono::milliseconds delay) {
+  apply([&] { member_.leave(delay); });
+}
+
+WorkerPhase MemberDriver::phase() {
+  const std::lock_guard lock(mutex_);
+  return member_.phase();
+}
+
+Welcome MemberDriver::terms() {
+  const std::lock_guard lock(mutex_);
+  return member_.terms();
 }
 
 std::optional<Status> MemberDriver::outcome(std::chrono::milliseconds patience) {

@@ -37,7 +37,12 @@ class MemberDriver {
   void connect(CoordinatorLink& link);
   void receive(std::vector<CoordinatorMessage> messages);
   void disconnect();
-  void leave();
+  void leave(std::chrono::milliseconds delay);
+
+  // As in Member and Engine.
+  WorkerPhase phase();
+  Welcome terms();
+  std::string metrics_text() const { return engine_->metrics_text(); }
 
   // Waits up to `patience` for the member's outcome.
   std::optional<Status> outcome(std::chrono::milliseconds patience = {});

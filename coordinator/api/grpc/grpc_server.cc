@@ -66,12 +66,13 @@ Result<std::unique_ptr<GrpcServer>> GrpcServer::start(const Options& options,
   std::vector<RpcService> services{inference_service(generator), kserve_service(generator)};
   std::vector<std::string> followers{"", services[0].name, services[1].name};
   if (options.cluster_status) services.push_back(status_service(options.cluster_status));
-  const RpcServer::Options port{
-      .address = options.address,
-      .port = options.port,
-      .api_keys = options.api_keys,
-      .tls = options.tls,
-      .limits = {.connections = options.max_connections, .request_time = options.receive_timeout}};
+  const RpcServer::Options port{.address = options.address,
+                                .port = options.port,
+                                .api_keys = options.api_keys,
+                                .tls = options.tls,
+                                .limits = {.connections = options.max_connections,
+                                           .request_time = options.receive_timeout,
+                                           .connection_age = options.connection_age}};
   LS_ASSIGN(auto server, RpcServer::start(port, std::move(services)));
   return std::make_unique<InferenceServer>(generator, std::move(server), std::move(followers));
 }

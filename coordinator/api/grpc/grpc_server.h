@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/error.h"
@@ -26,6 +27,7 @@ class GrpcServer {
     TlsFiles tls;
     int max_connections = 8192;
     std::chrono::milliseconds receive_timeout = std::chrono::seconds(60);
+    std::optional<std::chrono::milliseconds> connection_age;  // as in RpcLimits
   };
 
   // `generator` must outlive the server.

@@ -64,6 +64,7 @@ void set_limits(const RpcLimits& limits, grpc::ServerBuilder& builder) {
   };
   set_time(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, limits.request_time);
   set_time(GRPC_ARG_MAX_CONNECTION_IDLE_MS, limits.idle_time);
+  if (limits.connection_age) set_time(GRPC_ARG_MAX_CONNECTION_AGE_MS, *limits.connection_age);
   // Pings find clients that vanished without closing, and clients may send their own.
   set_time(GRPC_ARG_KEEPALIVE_TIME_MS, 60s);
   set_time(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 240s);

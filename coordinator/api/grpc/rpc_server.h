@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,8 @@ struct RpcLimits {
   std::chrono::milliseconds request_time = std::chrono::seconds(60);
   std::chrono::milliseconds write_time = std::chrono::seconds(300);  // for one response
   std::chrono::milliseconds idle_time = std::chrono::seconds(620);   // of a connection with no call
+  // A connection this old takes no further calls, and its client opens another. Open calls go on.
+  std::optional<std::chrono::milliseconds> connection_age;
 };
 
 // A gRPC port with health and reflection, which guards the services that it is given.

@@ -1,5 +1,7 @@
 #include "coordinator/api/http/connection.h"
 
+#include <netinet/tcp.h>
+
 #include <algorithm>
 #include <boost/asio/post.hpp>
 #include <boost/asio/write.hpp>
@@ -272,11 +274,19 @@ void HttpConnection::send(HttpPart part) {
     outbox_.append(part.body).append("\r\n");
   }
   if (exchange_.chunked && part.last) outbox_ += "0\r\n\r\n";
+  if (part.last && exchange_.keep_alive && port_.reuse == ConnectionReuse::kNever) {
+    // The head promised otherwise. Corked, the end of the connection arrives with that of the
+    // response, before the client can send another request.
+    exchange_.keep_alive = false;
+    const int on = 1;
+    setsockopt(socket_.native_handle(), IPPROTO_TCP, TCP_CORK, &on, sizeof on);
+  }
   exchange_.last_queued = part.last;
   write();
 }
 
 void HttpConnection::append_head(const HttpPart& part) {
+  if (port_.reuse != ConnectionReuse::kKeep) exchange_.keep_alive = false;
   const auto out = std::back_inserter(outbox_);
   fmt::format_to(out, "HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}{}", part.status,
                  view_of(http::obsolete_reason(http::int_to_status(part.status))),

@@ -24,6 +24,7 @@ struct HttpPort {
   std::function<void()> make_room;  // brings held_bytes within its limit
   int admitted = 0;                 // connections that count toward the limit
   size_t held_bytes = 0;
+  ConnectionReuse reuse = ConnectionReuse::kKeep;
 };
 
 // One client's socket. A read is pending even while a reply is awaited, which is how a client
@@ -39,6 +40,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void start();
   void close();
   bool is_open() const { return socket_.is_open(); }
+  bool is_idle() const { return phase_ == Phase::kReceiving && !exchange_.begun; }
   // false: it came when the port was full, and ends after one answer.
   bool is_admitted() const { return admitted_; }
 

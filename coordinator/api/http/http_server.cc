@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/system/system_error.hpp>
 #include <cerrno>
@@ -41,6 +42,16 @@ class BeastServer final : public HttpServer {
 
   std::string address() const override { return endpoint_.address().to_string(); }
   int port() const override { return endpoint_.port(); }
+
+  void set_reuse(ConnectionReuse reuse) override {
+    asio::post(context_, [this, reuse] {
+      port_.reuse = reuse;
+      if (reuse != ConnectionReuse::kNever) return;
+      for (const Connection& connection : connections_) {
+        if (connection->is_idle()) connection->close();
+      }
+    });
+  }
 
   void stop() override {
     if (!thread_.joinable()) return;

@@ -57,6 +57,13 @@ class HttpHandler {
   virtual HttpPart refuse(std::string_view path, int status, std::string_view reason) = 0;
 };
 
+// A load balancer that stops sending connections here leaves the open ones where they are.
+enum class ConnectionReuse {
+  kKeep,
+  kOnceMore,  // each ends with the next response that begins, which says so
+  kNever,     // idle ones are closed, and the others as their responses end
+};
+
 // HTTP/1.1 on one thread.
 class HttpServer {
  public:
@@ -85,6 +92,9 @@ class HttpServer {
   // What was bound: the host as a numeric address, and the port.
   virtual std::string address() const = 0;
   virtual int port() const = 0;
+
+  // Any thread may call it.
+  virtual void set_reuse(ConnectionReuse reuse) = 0;
 
   // Closes the port and every connection, and joins the thread. Wakes stay harmless.
   virtual void stop() = 0;

@@ -197,6 +197,94 @@ TEST_F(ClusterTest, ALeavingWorkerIsReplacedAndGetsNothingNew) {
   EXPECT_EQ(sent<Submit>(spare).size(), 2);
 }
 
+TEST_F(ClusterTest, AWithdrawnClusterIsNotReadyAndStillServes) {
+  start(1);
+  const WorkerId worker = join_and_load();
+  cluster_->withdraw();
+  EXPECT_FALSE(cluster_->view().ready);
+  EXPECT_EQ(cluster_->view().phase, "draining");
+  submit();
+  EXPECT_EQ(sent<Submit>(worker).size(), 1);
+}
+
+TEST_F(ClusterTest, TheLastReplicaTakesRequestsForItsDelayAndThenEmptiesTheQueue) {
+  start(1);
+  const WorkerId worker = join_and_load();
+  say(worker, Leaving{8s});
+  EXPECT_FALSE(cluster_->view().ready);
+  pass(7s, {worker});  // idle, and for longer than the failover timeout
+  const std::vector ids{submit(), submit(), submit()};
+  EXPECT_EQ(cluster_->view().queued, 1);
+  pass(1s, {worker});
+  EXPECT_EQ(cluster_->submit({}).error().code, ErrorCode::kUnavailable);
+  for (const RequestId id : ids) {
+    EXPECT_THAT(sent<Dismiss>(worker), IsEmpty());
+    report(worker, {.id = id, .finish = Finish::kLength});
+    tick();
+  }
+  EXPECT_EQ(seen().updates.size(), 3);
+  EXPECT_THAT(sent<Dismiss>(worker), ElementsAre(Dismiss{}));
+}
+
+TEST_F(ClusterTest, NoDelayIsSpentWhileAnotherReplicaServes) {
+  start(2);
+  const WorkerId first = join_and_load();
+  const WorkerId second = join_and_load();
+  say(first, Leaving{8s});
+  say(second, Leaving{8s});
+  EXPECT_THAT(sent<Dismiss>(first), ElementsAre(Dismiss{}));
+  EXPECT_THAT(sent<Dismiss>(second), IsEmpty());
+  join_and_load();
+  EXPECT_THAT(sent<Dismiss>(second), ElementsAre(Dismiss{}));
+}
+
+TEST_F(ClusterTest, AutoFollowsTheWorkersWithoutComplaint) {
+  start(kAutoReplicas, 2);
+  const WorkerId a = join();
+  EXPECT_THAT(cluster_->view().shortfall, HasSubstr("needs 2"));
+  say(a, Heartbeat{});
+  const WorkerId b = join();
+  form({a, b});
+  const size_t complaints = notices(Kind::kShortfall).size();
+  const WorkerId c = join();
+  say(c, Heartbeat{});
+  EXPECT_THAT(sent<Echo>(a), ElementsAre(Echo{false}));
+  EXPECT_THAT(sent<Echo>(c), ElementsAre(Echo{true}));
+  EXPECT_EQ(cluster_->status().wanted_replicas, 1);
+  const WorkerId d = join();
+  form({c, d});
+  EXPECT_EQ(cluster_->view().ready_replicas, 2);
+  EXPECT_EQ(cluster_->status().wanted_replicas, 2);
+
+  say(d, Leaving{});
+  release({c});
+  const ClusterView view = cluster_->view();
+  EXPECT_EQ(std::tuple(view.ready_replicas, view.spares, view.failovers), std::tuple(1, 1, 0));
+  EXPECT_EQ(view.shortfall, "");
+  EXPECT_EQ(notices(Kind::kShortfall).size(), complaints);
+}
+
+TEST_F(ClusterTest, AReplicaSpansHostsOnlyOnceTheirWorkersHaveHadTimeToCome) {
+  start(kAutoReplicas, 2);
+  const auto join_at = [&](const char* host) {
+    Hello hello = hello_of();
+    hello.host = host;
+    hello.host_workers = 2;
+    return join(hello);
+  };
+  const WorkerId a0 = join_at("a");
+  const WorkerId b0 = join_at("b");
+  pass(10s, {}, {a0, b0});
+  const WorkerId a1 = join_at("a");
+  EXPECT_EQ(epoch_of(a0), epoch_of(a1));
+
+  const WorkerId c0 = join_at("c");
+  pass(29s, {}, {a0, a1, b0, c0});
+  EXPECT_THAT(sent<Assign>(b0), IsEmpty());
+  pass(1s, {}, {a0, a1, b0, c0});
+  EXPECT_EQ(epoch_of(b0), epoch_of(c0));
+}
+
 TEST_F(ClusterTest, TotalsSurviveAReplicaAndGaugesDoNot) {
   start(1);
   const WorkerId worker = join_and_load();

@@ -182,6 +182,29 @@ TEST_F(MemberTest, AFailedDeviceEndsTheWorker) {
   EXPECT_FALSE(member_.outcome().value());
 }
 
+TEST_F(MemberTest, ItsPhaseFollowsItsPartAndTheCluster) {
+  using enum WorkerPhase;
+  EXPECT_EQ(member_.phase(), kWaiting);
+  hear(Echo{true});
+  EXPECT_EQ(member_.phase(), kSpare);
+  member_.disconnect();
+  member_.connect(now_);
+  EXPECT_EQ(member_.phase(), kLooking);
+  hear(Welcome{});
+  EXPECT_EQ(member_.phase(), kWaiting);
+  hear(Assign{0, 1, {"a"}});
+  EXPECT_EQ(member_.phase(), kLoading);
+  member_.on_loaded("print");
+  member_.on_opened("here");
+  hear(Start{1, {"here"}});
+  EXPECT_EQ(member_.phase(), kConnecting);
+  member_.on_started(EngineInfo{});
+  EXPECT_EQ(member_.phase(), kServing);
+  member_.leave(7s);
+  EXPECT_EQ(member_.phase(), kDraining);
+  EXPECT_TRUE(member_.take_actions().sends.back() == WorkerMessage(Leaving{7s}));
+}
+
 TEST_F(MemberTest, LeavesWhenDismissed) {
   serve();
   member_.leave();

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <filesystem>
 #include <random>
 
-#include "base/byte_size.h"
 #include "system/host_port.h"
 #include "system/log.h"
+#include "system/shared_memory.h"
 
 namespace lockstep {
 namespace {
@@ -20,17 +19,6 @@ void set_unless_set(const char* name, const std::string& value) {
   if (std::getenv(name)) return;
   setenv(name, value.c_str(), 0);
   log_info("ranks share a GPU, so NCCL runs over sockets with {}={}", name, value);
-}
-
-void warn_of_small_shm() {
-  constexpr int64_t kAmple = 512 << 20;
-  std::error_code error;
-  const auto free = static_cast<int64_t>(std::filesystem::space("/dev/shm", error).available);
-  if (error || free >= kAmple) return;
-  log_warning(
-      "/dev/shm has only {} free, and NCCL may fail for want of more; give the container 1 GiB "
-      "(docker run --shm-size=1g, or an emptyDir with medium: Memory)",
-      ByteSize{free});
 }
 
 Status refuse_twins(Mesh& mesh, std::span<const GpuRank> gpus) {
