@@ -122,11 +122,11 @@ def test_an_idle_rank_that_makes_no_progress_is_named_and_replaced(start, bare_m
 def identity(tmp_path):
     """identity(name) is the flags of a new self-signed certificate for loopback, and its path."""
 
-    def make(name):
+    def make(name, host="IP:127.0.0.1"):
         certificate, key = tmp_path / f"{name}.pem", tmp_path / f"{name}.key"
         words = ["openssl", "req", "-x509", "-nodes", "-subj", f"/CN={name}", "-days", "2"]
         words += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-        words += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+        words += ["-addext", f"subjectAltName={host}", "-out", certificate, "-keyout", key]
         subprocess.run(words, check=True, capture_output=True)
         return ("--cluster-tls-cert", certificate, "--cluster-tls-key", key), certificate
 
@@ -149,6 +149,16 @@ def test_tls_admits_only_workers_that_both_ends_trust(start, worker, bare_model,
         outsider.logged("waiting for the coordinator")
     worker(head, "--cluster-tls-ca", head_pem, *as_member).logged("joined the coordinator")
     assert len(head.status()["workers"]) == 2
+
+
+def test_tls_checks_the_name_and_not_the_address_behind_it(start, worker, bare_model, identity):
+    as_head, head_pem = identity("head", "DNS:localhost")
+    head = start("coordinator", bare_model, *FLAGS, *as_head)
+    worker(head, "--cluster-tls-ca", head_pem).logged("waiting for the coordinator")
+    by_name = head.addresses()["cluster"].replace("127.0.0.1", "localhost")
+    worker(head, "--cluster-tls-ca", head_pem, "--coordinator", by_name, "--count", 1)
+    head.logged("ready: serving")
+    assert len(head.status()["workers"]) == 1
 
 
 def test_wrong_tls_files_are_named(start, bare_model, identity):
