@@ -12,7 +12,8 @@ groups:
           summary: The coordinator at {{ $labels.instance }} cannot be scraped.
 
       - alert: LockstepNotReady
-        expr: lockstep_ready < 1
+        # During an upgrade a cell's Service has two coordinators, of which one is enough.
+        expr: (lockstep_ready unless on (namespace, service) lockstep_ready{service!=""} == 1) < 1
         for: 10m
         labels:
           severity: critical

@@ -40,6 +40,22 @@ tests:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations: {summary: bad lacks the workers for a replica.}
 
+  - name: a slow upgrade is no outage, but a coordinator stands in only for one of its own Service
+    interval: 1m
+    input_series:
+      - {series: 'lockstep_ready{namespace="a",service="s",instance="old"}', values: 1x20}
+      - {series: 'lockstep_ready{namespace="a",service="s",instance="new"}', values: 0x20}
+      - {series: 'lockstep_ready{namespace="a",service="t",instance="bad"}', values: 0x20}
+      - {series: 'lockstep_ready{namespace="b",service="s",instance="bad"}', values: 0x20}
+    alert_rule_test:
+      - alertname: LockstepNotReady
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: a, service: t, instance: bad}
+            exp_annotations: {summary: bad has had no serving replica for 10 minutes.}
+          - exp_labels: {severity: critical, namespace: b, service: s, instance: bad}
+            exp_annotations: {summary: bad has had no serving replica for 10 minutes.}
+
   - name: shares of requests, where clients' own faults and idleness count for nothing
     interval: 1m
     input_series:
