@@ -115,9 +115,13 @@ def test_the_cpu_example_downloads_serves_and_drains(node, hub, tmp_path):
     )
     assert node.run_pod(manifests, manifests.pod("test")).process.exit_code() == 0
 
-    for pod in pods:
+    coordinator.process.signal(signal.SIGTERM)
+    coordinator.await_probe("readiness", 503)
+    coordinator.process.signal(signal.SIGSTOP)  # or it would let an idle pod go before its probe
+    for pod in workers:
         pod.process.signal(signal.SIGTERM)
         pod.await_probe("readiness", 503)
+    coordinator.process.signal(signal.SIGCONT)
     for pod in pods:
         assert pod.process.exit_code() == 0
         assert all(json.loads(line) for line in pod.process.log().splitlines())
