@@ -39,6 +39,11 @@ function(lockstep_borrow_libraries)
     cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_BINARY_DIR})
     set_target_properties(${target} PROPERTIES SOURCES ${PROJECT_BINARY_DIR}/borrowed.cc
       INTERFACE_LINK_LIBRARIES "${LOCKSTEP_PLAIN_BUILD}/${folder}/lib${target}.a;${needs}")
+    if(target MATCHES "^proto_")
+      # An emptied target generates no headers either.
+      target_include_directories(${target} SYSTEM INTERFACE
+        ${LOCKSTEP_PLAIN_BUILD}/${folder}/generated)
+    endif()
   endforeach()
 endfunction()
 

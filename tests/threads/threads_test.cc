@@ -168,10 +168,11 @@ TEST_F(Threads, AnswersStayTheSameAmidCancelsScrapesAndLostWorkers) {
       EXPECT_EQ(token_ids_in(response), pair.second) << response;
       ++answers;
     }));
-    // One leaves at once, and one after the first token.
-    for (const size_t enough : {0, 1}) {
-      clients.push_back(keep_doing([&, enough] { ask(pair.first, enough); }));
-    }
+    // It leaves at once, and then after the first token. That wait keeps it from sending faster
+    // than a slow server can read.
+    clients.push_back(keep_doing([&] {
+      for (const size_t enough : {0, 1}) ask(pair.first, enough);
+    }));
   }
   clients.push_back(keep_doing([this] {
     EXPECT_THAT(fetch(port_, "/v1/messages",
