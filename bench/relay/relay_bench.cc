@@ -89,17 +89,16 @@ Result<Options> parse_options(std::span<char*> words) {
 
 class StandInWorker {
  public:
-  StandInWorker(const HostPort& coordinator, std::string build)
+  StandInWorker(const HostPort& coordinator, const std::string& build)
       : member_(
-            {.build = std::move(build),
-             .host = "localhost",
-             .pid = getpid(),
-             .device = paced_device()},
+            {.build = build, .host = "localhost", .pid = getpid(), .device = paced_device()},
             make_paced_engine(step),
             [](const LoadOrder& order) { return locate_model(order.model, ModelFiles::kConfig); }),
-        thread_([this, coordinator] { (void)stay_joined({coordinator}, member_); }) {}
+        thread_([this, coordinator, build] {
+          (void)stay_joined({.address = coordinator, .build = build}, member_);
+        }) {}
 
-  ~StandInWorker() { member_.leave(); }
+  ~StandInWorker() { member_.leave({}); }
 
   std::atomic<std::chrono::microseconds> step{kOpeningStep};
 
