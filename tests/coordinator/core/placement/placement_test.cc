@@ -212,7 +212,7 @@ TEST(Placement, SurvivorsKeepTheirPartsUnlessThatSplitsAGroup) {
 
 TEST(Placement, AdvisesExpertParallelismOnlyForExperts) {
   Fleet fleet;
-  fleet.add("a", {24, 24});
+  fleet.add("a", {26, 26});
   EXPECT_THAT(fleet.place_experts({2, 1}).shortfall,
               HasSubstr("--tensor-parallel-size 3 or --expert-parallel-size 4 would fit"));
   EXPECT_THAT(fleet.place(k70B, 2).shortfall, testing::Not(HasSubstr("expert")));
