@@ -128,6 +128,19 @@ class Server:
         pairs = (line.rsplit(" ", 1) for line in lines if line and not line.startswith("#"))
         return {series: float(value) for series, value in pairs}
 
+    def series(self):
+        """Their names and labels, once the workers' own, which lag a little, show them serving."""
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while True:
+            now = self.metrics()
+            serving = sum(
+                v for name, v in now.items() if name.startswith("lockstep_worker_serving")
+            )
+            if serving == now["lockstep_workers"] - now["lockstep_workers_spare"]:
+                return set(now)
+            assert time.monotonic() < deadline, f"only {serving} workers say that they serve"
+            time.sleep(0.01)
+
     def metric(self, name):
         """The sum of a metric over its labels."""
         values = [v for series, v in self.metrics().items() if series.split("{")[0] == name]

@@ -234,14 +234,14 @@ def test_no_value_of_any_field_ends_the_server_or_disturbs_a_stream(server, clie
             statuses.append(response.status_code)
         return statuses
 
-    alone, series = neighbour(), server.metrics().keys()
+    alone, series = neighbour(), server.series()
     with ThreadPoolExecutor(1) as pool:
         sending = pool.submit(send_all)
         while not sending.done():
             assert neighbour() == alone
     assert sending.result().count(200) > 80 and sending.result().count(400) > 80
     server.await_idle()
-    assert server.metrics().keys() == series and server.metric("lockstep_failovers_total") == 0
+    assert server.series() == series and server.metric("lockstep_failovers_total") == 0
     assert not any(text in server.log() for text in ["ferry", "aaaa", "tenant"])
 
 
@@ -414,13 +414,13 @@ def test_a_client_that_leaves_frees_everything(server, stream):
 def test_metrics_equal_summed_usage_and_no_tokenizer_is_needed(serve, bare_model, tmp_path):
     shutil.copy(bare_model / "config.json", tmp_path)
     server = serve(tmp_path, "--load-format", "dummy")
-    series = server.metrics().keys()
+    series = server.series()
     replies = [server.complete(list(range(100)), n=n, ignore_eos=True) for n in (1, 3)]
     assert replies[0]["choices"][0]["text"] == ""
     assert replies[1]["usage"]["prompt_tokens_details"]["cached_tokens"] == 96
     refusal = server.post("/v1/completions", {"prompt": "text"})
     assert refusal.status_code == 400 and "--tokenizer" in refusal.text
-    assert server.metrics().keys() == series
+    assert server.series() == series
     assert server.metric("lockstep_prompt_tokens_total") == 200
     assert server.metric("lockstep_cached_tokens_total") == 96
     assert server.metric("lockstep_generation_tokens_total") == 64

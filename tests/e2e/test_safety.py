@@ -163,7 +163,7 @@ def test_the_largest_half_sent_bodies_make_way(start, bare_model, connect):
 
 
 def test_no_text_of_a_client_reaches_logs_or_metrics(server, connect):
-    series = set(server.metrics())
+    series = server.series()
     user = [{"role": "user", "content": CANARY}]
     usual = {"prompt": CANARY, "messages": user, "max_tokens": 2, "user": CANARY}
     schema = {"type": "object", "properties": {CANARY: {"$ref": f"#/{CANARY}"}}}
@@ -215,7 +215,7 @@ def test_no_text_of_a_client_reaches_logs_or_metrics(server, connect):
                 with pytest.raises(grpc.RpcError):
                     list(call(message, metadata=metadata, timeout=PATIENCE))
     server.await_idle()
-    assert set(server.metrics()) == series
+    assert server.series() == series
     assert "ready: serving" in server.log()
     assert not any(secret in server.log() for secret in [CANARY, KEYS[0], KEYS[2]])
 
