@@ -71,15 +71,15 @@ bool run(std::string_view source) {
 
 std::vector<std::string> seeds() {
   return {
-      "{%- for m in messages if m.role != 'tool' -%}\n<{{ m['role'] }}>{{ m.content | default('', "
-      "true) }}{% if loop.last %}{% break %}{% elif loop.index0 %}{{ loop.previtem }}{% else %},"
-      "{% endif %}{% else %}none{% endfor %}{# note #}",
-      "{% set ns = namespace(a=[], b=1) %}{% for k, v in messages[0].items() %}"
-      "{% set ns.a = ns.a + [(k, v)] %}{% endfor %}{{ ns.a[::-1] }}{{ dict(x=s) }}",
-      "{% macro f(x, y=2) %}{{ x ~ y }}{{ f(x, y - 1) if y }}{% endmacro %}{{ f(s) }}"
-      "{% set t %}{{ s }}{% endset %}{% filter upper %}{{ t }}{% endfilter %}",
-      "{% macro g() %}{{ caller(s) }}{% endmacro %}{% call(x) g() %}{{ x }}{% endcall %}"
-      "{% raw %}{{{% endraw %}{% with a = 1 %}{{ a }}{% endwith %}",
+      ("{%- for m in messages if m.role != 'tool' -%}\n<{{ m['role'] }}>{{ m.content | default('', "
+       "true) }}{% if loop.last %}{% break %}{% elif loop.index0 %}{{ loop.previtem }}{% else %},"
+       "{% endif %}{% else %}none{% endfor %}{# note #}"),
+      ("{% set ns = namespace(a=[], b=1) %}{% for k, v in messages[0].items() %}"
+       "{% set ns.a = ns.a + [(k, v)] %}{% endfor %}{{ ns.a[::-1] }}{{ dict(x=s) }}"),
+      ("{% macro f(x, y=2) %}{{ x ~ y }}{{ f(x, y - 1) if y }}{% endmacro %}{{ f(s) }}"
+       "{% set t %}{{ s }}{% endset %}{% filter upper %}{{ t }}{% endfilter %}"),
+      ("{% macro g() %}{{ caller(s) }}{% endmacro %}{% call(x) g() %}{{ x }}{% endcall %}"
+       "{% raw %}{{{% endraw %}{% with a = 1 %}{{ a }}{% endwith %}"),
       "{{ messages | tojson(indent=2, sort_keys=true) }}{{ s | tojson(ensure_ascii=true) }}",
       "{{ messages | selectattr('role', 'in', ['user']) | map(attribute='content') | join(s) }}",
       "{{ s.split(',', 1)[-1].strip().replace('b', s) }}{{ s[1:-1:2] }}{{ s.center(20, '*') }}",
