@@ -242,7 +242,8 @@ def test_no_value_of_any_field_ends_the_server_or_disturbs_a_stream(server, clie
     assert sending.result().count(200) > 80 and sending.result().count(400) > 80
     server.await_idle()
     assert server.series() == series and server.metric("lockstep_failovers_total") == 0
-    assert not any(text in server.log() for text in ["ferry", "aaaa", "tenant"])
+    # None of these is hexadecimal, so no random request id can spell one.
+    assert [text for text in ["ferry", "zzzz", "tenant"] if text in server.log()] == []
 
 
 @pytest.mark.parametrize("route", ["/v1/completions", "/v1/chat/completions"])
