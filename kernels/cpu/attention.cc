@@ -8,17 +8,12 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
 #include <hwy/foreach_target.h>  // before the headers that are compiled for each instruction set
 
-#include <hwy/contrib/math/math-inl.h>
-
-#include "kernels/cpu/lanes-inl.h"
+#include "kernels/cpu/softmax-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-// A query takes its keys a tile at a time. Tiles start at multiples of this, and a key's lane
-// follows from its position, so a query's arithmetic depends on nothing but its own position.
-constexpr int kTile = 4 * kPageTokens;
 constexpr int kKeysAtOnce = 4;  // divides a page, so the rows are adjacent
 
 // The part of one tile that a query sees. Keys are numbered from the tile's start.
@@ -67,12 +62,6 @@ class Lookahead {
   int offset_ = 0;
 };
 
-// The online softmax of one query. Its weighted sum of values is kept in its row of `out`.
-struct Softmax {
-  float best = -INFINITY;
-  float total = 0;
-};
-
 void score_keys(const float* query, const Tile& tile, Lookahead& ahead, float* scores) {
   for (int i = tile.begin; i < tile.end;) {
     const Rows<const float> keys{tile.key(i), tile.head_dim};
@@ -85,23 +74,6 @@ void score_keys(const float* query, const Tile& tile, Lookahead& ahead, float* s
       ++i;
     }
   }
-}
-
-// Turns scores into weights, and returns the factor by which the earlier sums shrink.
-float weigh(float* scores, float scale, Softmax& softmax) {
-  Vector best = splat(softmax.best);
-  for (int i = 0; i < kTile; i += kLanes) best = hn::Max(best, load(scores + i));
-  best = splat(max_of(best));
-  Vector total = splat(0);
-  for (int i = 0; i < kTile; i += kLanes) {
-    const Vector weight = hn::Exp(Floats(), hn::Mul(hn::Sub(load(scores + i), best), splat(scale)));
-    store(weight, scores + i);
-    total = hn::Add(total, weight);
-  }
-  const float shrink =
-      hn::GetLane(hn::Exp(Floats(), splat((softmax.best - hn::GetLane(best)) * scale)));
-  softmax = {hn::GetLane(best), softmax.total * shrink + sum_of(total)};
-  return shrink;
 }
 
 // Updates kVectors vectors of `sum` from `column`. `left` is under kLanes only for a head's tail.
@@ -126,7 +98,7 @@ HWY_INLINE void add_values(const Tile& tile, Lookahead& ahead, const float* weig
   for (int v = 0; v < kVectors; ++v) store(sums[v], sum + column + v * kLanes, left);
 }
 
-void attend_tile(const float* query, const Tile& tile, Lookahead& ahead, Softmax& softmax,
+void attend_tile(const float* query, const Tile& tile, Lookahead& ahead, OnlineSoftmax& softmax,
                  float* sum) {
   const int width = tile.head_dim;
   float scores[kTile];
@@ -191,7 +163,7 @@ struct Query {
   const float* q;
   float* out;
   int position;
-  Softmax softmax;
+  OnlineSoftmax softmax;
 };
 
 }  // namespace
@@ -219,10 +191,7 @@ void attend(const Attention& op, const AttentionItem& item, int kv_head) {
     }
   }
   for (const Query& query : std::span(queries, item.queries)) {
-    for (int c = 0; c < width; c += kLanes) {
-      const Vector sum = load(query.out + c, width - c);
-      store(hn::Div(sum, splat(query.softmax.total)), query.out + c, width - c);
-    }
+    divide_by_total(query.softmax, width, query.out);
   }
 }
 

@@ -11,6 +11,7 @@
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/expert_matmul.h"
 #include "kernels/cpu/host.h"
+#include "kernels/cpu/latent_parts.h"
 #include "kernels/cpu/logit_rules.h"
 #include "kernels/cpu/routing.h"
 #include "kernels/cpu/sampler.h"
@@ -160,6 +161,13 @@ class CpuBackend final : public Backend {
   void launch(const ChooseExperts& op) override { each_row(op, op.logits, cpu::choose_row); }
   void launch(const GroupChoices& op) override { cpu::group_choices(op); }
   void launch(const CombineExperts& op) override { each_row(op, op.out, cpu::combine_row); }
+  void launch(const CacheLatents& op) override {
+    each_row(op, op.latent.x, cpu::cache_latents_row);
+  }
+  void launch(const RotateHeads& op) override { each_row(op, op.x, cpu::rotate_heads_row); }
+  void launch(const SelectTop& op) override { each_row(op, op.scores, cpu::select_top_row); }
+  void launch(const AbsorbQueries& op) override { each_head(op, cpu::absorb_head); }
+  void launch(const ExpandValues& op) override { each_head(op, cpu::expand_head); }
 
   void launch(const Matmul& op) override {
     if (op.paired) {
@@ -200,6 +208,23 @@ class CpuBackend final : public Backend {
     });
   }
 
+  void launch(const ScoreIndex& op) override {
+    const int64_t pages = cpu::pages_in_context(op.pages);
+    each_range(op.out.rows * pages, int64_t{kPageTokens} * op.q.columns, 1, [&](Range part) {
+      for (int64_t i = part.begin; i < part.end; ++i) {
+        cpu::score_index_page(op, static_cast<int>(i / pages), static_cast<int>(i % pages));
+      }
+    });
+  }
+
+  // Every form is the fused one here.
+  void launch(const LatentAttention& op) override {
+    const int context = op.pages.context;
+    const int64_t rows = op.selected ? std::min(op.shape.index.selected, context) : context;
+    each_range(int64_t{op.out.rows} * op.shape.heads, rows * op.shape.row(), cpu::kLatentHeadGrain,
+               [&](Range queries) { cpu::attend_latents(op, queries); });
+  }
+
   // Spreads [0, count) over the threads in multiples of `grain`. An index costs `cost` elements.
   template <class Work>
   void each_range(int64_t count, int64_t cost, int grain, const Work& work) {
@@ -216,6 +241,21 @@ class CpuBackend final : public Backend {
   void each_row(const Op& op, ConstTensor tensor, void (*kernel)(const Op&, int)) {
     each_range(tensor.rows, tensor.columns, 1, [&](Range rows) {
       for (int64_t row = rows.begin; row < rows.end; ++row) kernel(op, static_cast<int>(row));
+    });
+  }
+
+  // For the ops that multiply each head by its own rows of LatentProjections.
+  template <class Op>
+  void each_head(const Op& op, void (*kernel)(const Op&, int head, Range tokens)) {
+    const LatentShape& shape = op.projections.shape;
+    const int64_t tokens = op.out.rows;
+    const int64_t batches = ceil_div(tokens, cpu::kProjectedTokens);
+    const int64_t batch = ceil_div(tokens, batches);
+    each_range(shape.heads * batches, batch * shape.latent * shape.value, 1, [&](Range part) {
+      for (int64_t i = part.begin; i < part.end; ++i) {
+        const int64_t first = i % batches * batch;
+        kernel(op, static_cast<int>(i / batches), {first, std::min(first + batch, tokens)});
+      }
     });
   }
 

@@ -15,15 +15,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
-namespace {
 
-void add_to(float* sum, const float* x, int count) {
-  for (int i = 0; i < count; i += kLanes) {
-    store(hn::Add(load(sum + i, count - i), load(x + i, count - i)), sum + i, count - i);
-  }
-}
-
-// `out` may be `x`.
 void normalise(const float* x, const float* weight, float epsilon, int count, float* out) {
   float squares = 0;
   dot_tile<1, 1>({x, 0}, Rows<const float>{x, 0}, count, {&squares, 0});
@@ -31,6 +23,14 @@ void normalise(const float* x, const float* weight, float epsilon, int count, fl
   for (int i = 0; i < count; i += kLanes) {
     const int left = count - i;
     store(hn::Mul(hn::Mul(load(x + i, left), scale), load(weight + i, left)), out + i, left);
+  }
+}
+
+namespace {
+
+void add_to(float* sum, const float* x, int count) {
+  for (int i = 0; i < count; i += kLanes) {
+    store(hn::Add(load(sum + i, count - i), load(x + i, count - i)), sum + i, count - i);
   }
 }
 
@@ -162,6 +162,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lockstep::cpu {
 
+HWY_EXPORT(normalise);
 HWY_EXPORT(add_norm_row);
 HWY_EXPORT(add_bias_row);
 HWY_EXPORT(swiglu_row);
@@ -175,6 +176,10 @@ void add_bias_row(const AddBias& op, int row) { HWY_DYNAMIC_DISPATCH(add_bias_ro
 void swiglu_row(const SwiGlu& op, int row) { HWY_DYNAMIC_DISPATCH(swiglu_row)(op, row); }
 void rope_cache_row(const RopeCache& op, int row) { HWY_DYNAMIC_DISPATCH(rope_cache_row)(op, row); }
 void combine_row(const CombineExperts& op, int row) { HWY_DYNAMIC_DISPATCH(combine_row)(op, row); }
+
+void normalise(const float* x, const float* weight, float epsilon, int count, float* out) {
+  HWY_DYNAMIC_DISPATCH(normalise)(x, weight, epsilon, count, out);
+}
 
 float best_logit(const float* logits, int count) {
   return HWY_DYNAMIC_DISPATCH(best_logit)(logits, count);

@@ -14,6 +14,13 @@ namespace lockstep::cpu {
 // The name that Highway gives the instruction set in use.
 const char* instruction_set();
 
+inline Tensor float_rows(float* data, int rows, int columns, int64_t stride) {
+  return {reinterpret_cast<std::byte*>(data), DType::kF32, rows, columns, stride};
+}
+inline ConstTensor float_rows(const float* data, int rows, int columns, int64_t stride) {
+  return {reinterpret_cast<const std::byte*>(data), DType::kF32, rows, columns, stride};
+}
+
 // Multiples of every instruction set's tile of outputs.
 inline constexpr int kOutputGrain = 12;
 inline constexpr int kBlockedOutputGrain = 32;
@@ -21,6 +28,18 @@ inline constexpr int kBlockedOutputGrain = 32;
 // These ignore `op.paired`.
 void matmul_outputs(const Matmul& op, Range outputs);
 void blocked_matmul_outputs(const Matmul& op, Range outputs);
+
+// sums[i] += weights[i, k] * rows[k], for each k in order. `rows` has a type that is not blocked,
+// and may have more columns than `sums`.
+void add_weighted_rows(const ConstTensor& weights, const ConstTensor& rows, const Tensor& sums);
+
+// out[c, r] = weight[r, first_column + c], for whole tiles of a blocked weight's rows.
+// `first_column` is a multiple of kTransposedColumns.
+inline constexpr int kTransposedColumns = 128;
+void transpose_blocks(const ConstTensor& weight, int first_column, const Tensor& out);
+
+// The RMS norm of `x`, times `weight`. `out` may be `x`.
+void normalise(const float* x, const float* weight, float epsilon, int count, float* out);
 
 void attend(const Attention& op, const AttentionItem& item, int kv_head);
 
