@@ -31,6 +31,17 @@ enum class Numerics { kExact, kFast };
 enum class Admission { kStable, kExperimental };
 enum class VendorUse { kOff, kTuned, kForced };  // of cuBLASLt
 
+// Where drafts come from. A draft is a guess at a coming token, which a step checks beside the
+// known one. It is kept only if it is the token that is drawn there, so no answer changes.
+enum class Speculation {
+  kOff,
+  kNgram,  // what followed the sequence's latest tokens when it held them before
+  kMtp,    // the model's own multi-token-prediction layer
+};
+
+// The most drafts of one sequence in one step.
+inline constexpr int kMaxDrafts = 15;
+
 struct EngineOptions {
   LoadFormat load_format = LoadFormat::kAuto;
   Numerics numerics = Numerics::kExact;
@@ -47,6 +58,8 @@ struct EngineOptions {
   Transport transport = Transport::kAuto;
   // Workers that use this very device, this one included. They divide its memory equally.
   int device_sharers = 1;
+  Speculation speculation = Speculation::kOff;
+  std::optional<int> max_drafts;  // from 1 to kMaxDrafts; unset: chosen for the kind of speculation
 
   bool operator==(const EngineOptions&) const = default;
 };
@@ -110,6 +123,9 @@ struct EngineStats {
   int64_t preemptions = 0;
   int64_t prefix_queried_tokens = 0;
   int64_t prefix_hit_tokens = 0;
+  int64_t draft_runs = 0;  // times that a sequence took drafts into a step
+  int64_t drafted_tokens = 0;
+  int64_t accepted_drafts = 0;
 
   bool operator==(const EngineStats&) const = default;
 };

@@ -19,6 +19,12 @@ inline int logit_rows(const EngineOptions& options, bool gpu) {
   return std::min(step_tokens(options, gpu), std::max(options.max_num_seqs, 128));
 }
 
+// Of one sequence in one step. A predictor looks one token ahead.
+inline int drafts_of(const EngineOptions& options) {
+  if (options.speculation == Speculation::kNgram) return options.max_drafts.value_or(7);
+  return options.speculation == Speculation::kMtp ? 1 : 0;
+}
+
 // The most running sequences of an attention group that may have penalties. Each takes as much
 // memory for its tallies as a row of logits.
 inline constexpr int kMaxTallySeats = 256;

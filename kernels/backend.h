@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "kernels/dispatch_ops.h"
 #include "kernels/expert_ops.h"
+#include "kernels/latent_ops.h"
 #include "kernels/ops.h"
 #include "kernels/plan/workload.h"
 #include "kernels/rule_ops.h"
@@ -22,7 +23,8 @@ struct BackendTraits {
   DType activations = DType::kF32;
   // Work is queued and runs later, so overlapping steps and replaying graphs both pay.
   bool asynchronous = false;
-  // What plan_attention() should be given room for; 0 if the backend has no use for partials.
+  // What plan_attention() should be given room for, and the size of an OpScratch; 0 if the backend
+  // has no use for either.
   int64_t attention_partial_bytes = 0;
   // A blocked weight takes the memory of whole tiles of this size, and its stride is whole tiles.
   struct {
@@ -73,6 +75,8 @@ class Backend {
 
   // Likewise, for experts whose matrices have rows of `inputs`.
   virtual Status supports_expert_inputs(int /*inputs*/) const { return {}; }
+  // Likewise, for latent attention and its indexer.
+  virtual Status supports_latent(const LatentShape&, Admission) const { return {}; }
 
   // Returns a function that queues what `work` queues. Neither needs to run `work` itself again,
   // so it must queue the same ops every time, and whatever it refers to must outlive the result.
@@ -123,6 +127,13 @@ class Backend {
   static bool has_work(const AdmitRecords& op, DType activations);
   static bool has_work(const PackOutputs& op, DType activations);
   static bool has_work(const JoinSlices& op, DType activations);
+  static bool has_work(const CacheLatents& op, DType activations);
+  static bool has_work(const RotateHeads& op, DType activations);
+  static bool has_work(const ScoreIndex& op, DType activations);
+  static bool has_work(const SelectTop& op, DType activations);
+  static bool has_work(const AbsorbQueries& op, DType activations);
+  static bool has_work(const LatentAttention& op, DType activations);
+  static bool has_work(const ExpandValues& op, DType activations);
 
   virtual void launch(const FillDummy& op) = 0;
   virtual void launch(const Quantize& op) = 0;
@@ -150,6 +161,13 @@ class Backend {
   virtual void launch(const AdmitRecords& op) = 0;
   virtual void launch(const PackOutputs& op) = 0;
   virtual void launch(const JoinSlices& op) = 0;
+  virtual void launch(const CacheLatents& op) = 0;
+  virtual void launch(const RotateHeads& op) = 0;
+  virtual void launch(const ScoreIndex& op) = 0;
+  virtual void launch(const SelectTop& op) = 0;
+  virtual void launch(const AbsorbQueries& op) = 0;
+  virtual void launch(const LatentAttention& op) = 0;
+  virtual void launch(const ExpandValues& op) = 0;
 
  protected:
   // Unless a backend fuses them, these run as their parts.

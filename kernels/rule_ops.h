@@ -4,6 +4,7 @@
 
 #include "base/penalties.h"
 #include "base/sampling.h"
+#include "kernels/sampling_rule.h"
 #include "kernels/tensor.h"
 
 // The ops that apply a request's LogitRules and grammar, by sampling_rule.h. Pointers are into the
@@ -49,6 +50,8 @@ struct RowRules {
   int32_t mask = -1;       // if not negative, a row of AdjustLogits::masks
   int32_t first_bias = 0;  // the row's part of AdjustLogits::biases, in which ids ascend
   int32_t biases = 0;
+  int32_t first_draft = 0;  // the row's part of AdjustLogits::drafts
+  int32_t drafts = 0;
 };
 
 // out = adjusted_logit() of each token that the row's mask allows, and -inf for the others.
@@ -60,6 +63,9 @@ struct AdjustLogits {
   // [any, ceil(vocab / 32)]. Token t is allowed if bit t % 32 of word t / 32 is set.
   const uint32_t* masks = nullptr;
   Tensor out;  // like `logits`
+  // Guessed tokens that come before a row. They count as output, but may yet be rejected, and so
+  // are not in its seat.
+  const TokenId* drafts = nullptr;
 
   constexpr bool allows(const RowRules& row, TokenId id) const {
     if (row.mask < 0) return true;
@@ -68,7 +74,10 @@ struct AdjustLogits {
   }
 
   constexpr uint32_t tally(const RowRules& row, TokenId id) const {
-    return row.seat < 0 ? 0 : tallies.of(row.seat)[id];
+    if (row.seat < 0) return 0;
+    uint32_t uses = tallies.of(row.seat)[id];
+    for (int i = 0; i < row.drafts; ++i) uses += drafts[row.first_draft + i] == id ? kInOutput : 0;
+    return uses;
   }
 
   constexpr float bias(const RowRules& row, TokenId id) const {

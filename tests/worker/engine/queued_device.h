@@ -68,6 +68,13 @@ class QueuedBackend final : public Backend {
   void launch(const AdmitRecords& op) override { later(op); }
   void launch(const PackOutputs& op) override { later(op); }
   void launch(const JoinSlices& op) override { later(op); }
+  void launch(const CacheLatents& op) override { later(op); }
+  void launch(const RotateHeads& op) override { later(op); }
+  void launch(const ScoreIndex& op) override { later(op); }
+  void launch(const SelectTop& op) override { later(op); }
+  void launch(const AbsorbQueries& op) override { later(op); }
+  void launch(const LatentAttention& op) override { later(op); }
+  void launch(const ExpandValues& op) override { later(op); }
 
   Backend& cpu_;
   std::vector<std::function<void()>>* recording_ = nullptr;
