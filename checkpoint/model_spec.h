@@ -7,16 +7,18 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/engine.h"
 #include "base/error.h"
 #include "base/experts.h"
 #include "base/sampling.h"
 
 namespace lockstep {
 
-// Rotary embedding, with any scaling (llama3, YaRN) already applied. Dimension i of a head pairs
-// with dimension i + head_dim / 2, and turns by position * inverse_frequencies[i].
+// Rotary embedding, with any scaling (llama3, YaRN) already applied. Pair i turns by
+// position * inverse_frequencies[i]. Unless a LatentSpec says otherwise, it is made of dimensions i
+// and i + head_dim / 2 of a head.
 struct RopeSpec {
-  std::vector<float> inverse_frequencies;  // [head_dim / 2]
+  std::vector<float> inverse_frequencies;  // [head_dim / 2], or [LatentSpec::rotary / 2]
   float amplitude = 1;                     // multiplies cos and sin
 
   bool operator==(const RopeSpec&) const = default;
@@ -25,6 +27,10 @@ struct RopeSpec {
 struct LayerSpec {
   int window = 0;       // as in CacheGroup
   bool routed = false;  // it has ModelSpec::experts in place of a dense MLP
+  // It has an indexer of its own. Other layers of a model that has any reuse the latest selection.
+  bool indexes = false;
+  // It is the multi-token-prediction layer, which comes after the final norm, and only drafts.
+  bool predicts = false;
 
   bool operator==(const LayerSpec&) const = default;
 };
@@ -37,6 +43,31 @@ struct ExpertsSpec {
   bool correction_bias = false;      // added to the scores for choosing, but not for weighting
 
   bool operator==(const ExpertsSpec&) const = default;
+};
+
+// Scores every earlier position for a token, which attends to the best alone.
+struct IndexerSpec {
+  int heads = 0;
+  int head_dim = 0;  // of which the first LatentSpec::rotary are rotated
+  int selected = 0;
+  bool interleaved = false;  // as in LatentSpec
+
+  bool operator==(const IndexerSpec&) const = default;
+};
+
+// Multi-head latent attention. ModelSpec::kv_heads is then 1, ModelSpec::head_dim is the size of a
+// head's value, and ModelSpec::qkv_bias is for the two projections down from the hidden size.
+struct LatentSpec {
+  int query_rank = 0;  // 0: queries are projected straight from the hidden state
+  int latent = 0;
+  int plain = 0;             // elements of a query or key head that are not rotated
+  int rotary = 0;            // and those that are
+  bool interleaved = false;  // rotary pairs are neighbours
+  float softmax_scale = 0;
+  float norm_epsilon = 0;  // of the norms inside attention
+  std::optional<IndexerSpec> indexer;
+
+  bool operator==(const LatentSpec&) const = default;
 };
 
 // The mathematics of a decoder. Families differ only in these values.
@@ -53,6 +84,10 @@ struct ModelSpec {
   RopeSpec rope;
   std::vector<LayerSpec> layers;
   std::optional<ExpertsSpec> experts;  // set if any layer is routed
+  std::optional<LatentSpec> latent;
+  // A multi-token-prediction layer that the config declares. with_speculation() makes it the last
+  // of `layers`; until then it is no part of the model, and its tensors may be absent.
+  std::optional<LayerSpec> predictor;
   bool qkv_bias = false;
   bool output_bias = false;  // of the attention's output projection
   bool mlp_bias = false;
@@ -67,6 +102,12 @@ struct ModelSpec {
 };
 
 bool has_blocked_weights(const ModelSpec& spec);
+
+inline bool predicts(const ModelSpec& spec) { return spec.layers.back().predicts; }
+
+// The model as --speculative needs it. Call it before the checkpoint is opened. kMtp is refused for
+// a model with no such layer.
+Result<ModelSpec> with_speculation(ModelSpec spec, Speculation speculation);
 
 // The model as --quantization leaves it. kFP8 spares the embedding and the head, and kQ8_0 spares
 // matrices whose rows are not whole blocks. A model that is already quantised to that very type is

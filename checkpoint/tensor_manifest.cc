@@ -47,21 +47,72 @@ MixtureTensors mixture_of(const ModelSpec& spec, const std::string& at) {
   return mixture;
 }
 
-LayerTensors layer_of(const ModelSpec& spec, size_t index) {
-  const std::string at = "model.layers." + std::to_string(index) + ".";
+QkvTensors qkv_of(const ModelSpec& spec, const std::string& at) {
   const int64_t hidden = spec.hidden_size;
   const int64_t queries = int64_t{spec.heads} * spec.head_dim;
   const int64_t keys = int64_t{spec.kv_heads} * spec.head_dim;
-  LayerTensors layer;
-  layer.attention_norm = norm(at + "input_layernorm", hidden);
-  layer.query = linear(spec, at + "self_attn.q_proj", queries, hidden, spec.qkv_bias);
-  layer.key = linear(spec, at + "self_attn.k_proj", keys, hidden, spec.qkv_bias);
-  layer.value = linear(spec, at + "self_attn.v_proj", keys, hidden, spec.qkv_bias);
-  layer.output = linear(spec, at + "self_attn.o_proj", hidden, queries, spec.output_bias);
+  QkvTensors qkv{.query = linear(spec, at + "q_proj", queries, hidden, spec.qkv_bias),
+                 .key = linear(spec, at + "k_proj", keys, hidden, spec.qkv_bias),
+                 .value = linear(spec, at + "v_proj", keys, hidden, spec.qkv_bias)};
   if (spec.qk_norm) {
-    layer.query_norm = norm(at + "self_attn.q_norm", spec.head_dim);
-    layer.key_norm = norm(at + "self_attn.k_norm", spec.head_dim);
+    qkv.query_norm = norm(at + "q_norm", spec.head_dim);
+    qkv.key_norm = norm(at + "k_norm", spec.head_dim);
   }
+  return qkv;
+}
+
+IndexerTensors indexer_of(const ModelSpec& spec, const std::string& at) {
+  const IndexerSpec& indexer = spec.latent.value().indexer.value();
+  const int64_t queries = int64_t{indexer.heads} * indexer.head_dim;
+  return {.query = linear(spec, at + "wq_b", queries, spec.latent->query_rank, false),
+          .key = linear(spec, at + "wk", indexer.head_dim, spec.hidden_size, false),
+          .weights = linear(spec, at + "weights_proj", indexer.heads, spec.hidden_size, false),
+          .key_norm = norm(at + "k_norm", indexer.head_dim),
+          .key_bias = {at + "k_norm.bias", {indexer.head_dim}}};
+}
+
+LatentTensors latent_of(const ModelSpec& spec, const std::string& at, bool indexes) {
+  const LatentSpec& sizes = spec.latent.value();
+  const int64_t hidden = spec.hidden_size;
+  const int64_t queries = int64_t{spec.heads} * (sizes.plain + sizes.rotary);
+  const int64_t expanded = int64_t{spec.heads} * (sizes.plain + spec.head_dim);
+  LatentTensors latent;
+  if (sizes.query_rank > 0) {
+    latent.query_down = linear(spec, at + "q_a_proj", sizes.query_rank, hidden, spec.qkv_bias);
+    latent.query_norm = norm(at + "q_a_layernorm", sizes.query_rank);
+    latent.query = linear(spec, at + "q_b_proj", queries, sizes.query_rank, false);
+  } else {
+    latent.query = linear(spec, at + "q_proj", queries, hidden, false);
+  }
+  latent.down =
+      linear(spec, at + "kv_a_proj_with_mqa", sizes.latent + sizes.rotary, hidden, spec.qkv_bias);
+  latent.latent_norm = norm(at + "kv_a_layernorm", sizes.latent);
+  latent.up = linear(spec, at + "kv_b_proj", expanded, sizes.latent, false);
+  if (indexes) latent.indexer = indexer_of(spec, at + "indexer.");
+  return latent;
+}
+
+PredictorTensors predictor_of(const ModelSpec& spec, const std::string& at) {
+  const int64_t hidden = spec.hidden_size;
+  return {.embedding_norm = norm(at + "enorm", hidden),
+          .hidden_norm = norm(at + "hnorm", hidden),
+          .projection = linear(spec, at + "eh_proj", hidden, 2 * hidden, false),
+          .final_norm = norm(at + "shared_head.norm", hidden)};
+}
+
+LayerTensors layer_of(const ModelSpec& spec, size_t index) {
+  const std::string at = "model.layers." + std::to_string(index) + ".";
+  const int64_t hidden = spec.hidden_size;
+  const int64_t values = int64_t{spec.heads} * spec.head_dim;
+  LayerTensors layer;
+  if (spec.layers[index].predicts) layer.predictor = predictor_of(spec, at);
+  layer.attention_norm = norm(at + "input_layernorm", hidden);
+  if (spec.latent) {
+    layer.latent = latent_of(spec, at + "self_attn.", spec.layers[index].indexes);
+  } else {
+    layer.qkv = qkv_of(spec, at + "self_attn.");
+  }
+  layer.output = linear(spec, at + "self_attn.o_proj", hidden, values, spec.output_bias);
   layer.mlp_norm = norm(at + "post_attention_layernorm", hidden);
   if (!spec.layers[index].routed) {
     layer.mlp = mlp_of(spec, at + "mlp.", spec.intermediate_size, spec.mlp_bias);
@@ -82,10 +133,26 @@ void append(std::vector<TensorSpec>& tensors, const LayerTensors& layer) {
     }
   };
   tensors.push_back(layer.attention_norm);
-  if (layer.query_norm) tensors.push_back(*layer.query_norm);
-  if (layer.key_norm) tensors.push_back(*layer.key_norm);
+  if (layer.qkv && layer.qkv->query_norm) tensors.push_back(*layer.qkv->query_norm);
+  if (layer.qkv && layer.qkv->key_norm) tensors.push_back(*layer.qkv->key_norm);
   tensors.push_back(layer.mlp_norm);
-  add_linears({&layer.query, &layer.key, &layer.value, &layer.output});
+  if (const auto& qkv = layer.qkv) add_linears({&qkv->query, &qkv->key, &qkv->value});
+  if (const auto& latent = layer.latent) {
+    if (latent->query_down) add_linears({&*latent->query_down});
+    if (latent->query_norm) tensors.push_back(*latent->query_norm);
+    add_linears({&latent->query, &latent->down, &latent->up});
+    tensors.push_back(latent->latent_norm);
+    if (const auto& indexer = latent->indexer) {
+      add_linears({&indexer->query, &indexer->key, &indexer->weights});
+      tensors.insert(tensors.end(), {indexer->key_norm, indexer->key_bias});
+    }
+  }
+  add_linears({&layer.output});
+  if (const auto& predictor = layer.predictor) {
+    add_linears({&predictor->projection});
+    tensors.insert(tensors.end(),
+                   {predictor->embedding_norm, predictor->hidden_norm, predictor->final_norm});
+  }
   if (layer.mlp) add_linears({&layer.mlp->gate, &layer.mlp->up, &layer.mlp->down});
   if (const auto& mixture = layer.mixture) {
     tensors.insert(tensors.end(), {mixture->router, mixture->gate, mixture->up, mixture->down});

@@ -54,10 +54,42 @@ struct MixtureTensors {
   int64_t shard_bytes(const ExpertShard& shard, const RowBytesRule& bytes_of_rows) const;
 };
 
-struct LayerTensors {
-  TensorSpec attention_norm;
-  LinearTensors query, key, value, output;
+struct QkvTensors {
+  LinearTensors query, key, value;
   std::optional<TensorSpec> query_norm, key_norm;
+};
+
+struct IndexerTensors {
+  LinearTensors query;    // from the queries' low-rank form
+  LinearTensors key;      // from the hidden state
+  LinearTensors weights;  // likewise, one for each head
+  TensorSpec key_norm, key_bias;
+};
+
+struct LatentTensors {
+  // Both are absent if LatentSpec::query_rank is 0.
+  std::optional<LinearTensors> query_down;
+  std::optional<TensorSpec> query_norm;
+  LinearTensors query;  // each head's plain part, and then its rotary part
+  LinearTensors down;   // the latent, and then the keys' rotary part
+  TensorSpec latent_norm;
+  LinearTensors up;  // from the latent: each head's plain key, and then its value
+  std::optional<IndexerTensors> indexer;
+};
+
+// What a multi-token-prediction layer has beside a block. It shares the embedding and the head.
+struct PredictorTensors {
+  TensorSpec embedding_norm, hidden_norm;
+  LinearTensors projection;  // from the next token's embedding, and then the hidden state
+  TensorSpec final_norm;
+};
+
+struct LayerTensors {
+  std::optional<PredictorTensors> predictor;
+  TensorSpec attention_norm;
+  std::optional<QkvTensors> qkv;  // one of these two is set
+  std::optional<LatentTensors> latent;
+  LinearTensors output;
   TensorSpec mlp_norm;
   std::optional<MlpTensors> mlp;  // in a routed layer, the shared expert if there is one
   std::optional<MixtureTensors> mixture;

@@ -26,6 +26,7 @@ class DeviceEngine final : public Engine {
     metrics_.set_weight_bytes(0);
     const bool dummy = options.load_format == LoadFormat::kDummy;
     LS_ASSIGN(ModelSpec spec, read_model_spec(model));
+    LS_ASSIGN(spec, with_speculation(std::move(spec), options.speculation));
     std::unique_ptr<Checkpoint> checkpoint;
     if (!dummy) {
       LS_ASSIGN(checkpoint, open_checkpoint(model, spec));

@@ -4,10 +4,30 @@
 
 #include "base/byte_size.h"
 #include "base/engine_sizes.h"
+#include "checkpoint/cache_type.h"
 #include "worker/model/part_slice.h"
 #include "worker/model/workloads.h"
 
 namespace lockstep {
+namespace {
+
+Status check_support(const LoadedModel& model, const Backend& backend) {
+  const EngineOptions& options = model.options;
+  LS_TRY(check_cache_type(model.spec, options.kv_cache_dtype));
+  if (const auto& latent = model.cache_layout.latent) {
+    LS_TRY(backend.supports_latent(*latent, options.admission));
+  } else {
+    const DType cache = options.kv_cache_dtype.value_or(backend.traits().activations);
+    for (const AttentionShape& shape : model.cache_layout.groups) {
+      LS_TRY(backend.supports_cache(shape, cache));
+    }
+  }
+  if (!model.spec.experts) return {};
+  LS_TRY(backend.supports_expert_inputs(model.spec.hidden_size));
+  return backend.supports_expert_inputs(model.spec.experts->intermediate_size);
+}
+
+}  // namespace
 
 int64_t LoadedModel::largest_exchange_bytes(DType activations) const {
   int64_t widest = std::max({spec.hidden_size, spec.intermediate_size, spec.heads * spec.head_dim});
@@ -28,6 +48,7 @@ Result<LoadedModel> load_model(const ModelSpec& spec, WeightSource& source,
     return invalid("--max-model-len is {}; the model's limit is {}", *options.max_model_len,
                    spec.max_positions);
   }
+  LS_CHECK(predicts(spec) == (options.speculation == Speculation::kMtp));
   const BackendTraits traits = backend.traits();
   LoadedModel model{.spec = spec, .options = options, .memory = std::make_unique<Arena>(backend)};
   model.max_tokens = step_tokens(options, traits.asynchronous);
@@ -35,13 +56,7 @@ Result<LoadedModel> load_model(const ModelSpec& spec, WeightSource& source,
   LS_ASSIGN(const ReplicaLayout layout, split_replica(spec, part.parallelism, part.shares));
   model.slice = slice_of(spec, layout, part.parallelism, part.rank, options.numerics);
   model.cache_layout = declare_caches(spec, model.slice.layout, model.slice.rank);
-  for (const AttentionShape& shape : model.cache_layout.groups) {
-    LS_TRY(backend.supports_cache(shape, options.kv_cache_dtype.value_or(traits.activations)));
-  }
-  if (spec.experts) {
-    LS_TRY(backend.supports_expert_inputs(spec.hidden_size));
-    LS_TRY(backend.supports_expert_inputs(spec.experts->intermediate_size));
-  }
+  LS_TRY(check_support(model, backend));
 
   // Before the weights, while there is memory to try things in.
   const auto weight_type = [&](DType stored) { return backend.weight_type(stored); };

@@ -54,6 +54,7 @@ class StepMeter {
   int64_t block_bytes_ = 0;  // of every matrix that each token passes through
   int64_t head_bytes_ = 0;
   std::vector<int64_t> position_bytes_;  // in each cache group
+  int64_t selected_bytes_ = 0;           // more, of a position that an indexer selects
 
   std::array<Pending, kMaxStepsInFlight> pending_;
   int64_t begun_ = 0;

@@ -1,17 +1,44 @@
 #include "worker/model/block_parts.h"
 
 namespace lockstep {
+namespace {
 
-BlockParts::BlockParts(const LayerTensors& layer, const Slice& slice, int head_dim) {
+LinearPart whole(const LinearTensors& tensors) { return {tensors, {0, tensors.weight.rows()}}; }
+
+// All heads read one latent and one selection. Every rank makes those itself, which costs less than
+// an exchange would.
+void add_latent_parts(const ModelSpec& spec, const LatentTensors& latent, Range heads,
+                      BlockParts& parts) {
+  const LatentSpec& sizes = spec.latent.value();
+  const LinearPart queries{latent.query, heads.scaled(sizes.plain + sizes.rotary)};
+  parts.qkv.push_back(whole(latent.down));
+  parts.qkv.push_back(latent.query_down ? whole(*latent.query_down) : queries);
+  if (latent.query_down) parts.latent_queries.push_back(queries);
+  parts.latent_up.push_back({latent.up, heads.scaled(sizes.plain + spec.head_dim)});
+  if (!latent.indexer) return;
+  parts.qkv.push_back(whole(latent.indexer->key));
+  parts.qkv.push_back(whole(latent.indexer->weights));
+  parts.latent_queries.push_back(whole(latent.indexer->query));
+}
+
+}  // namespace
+
+BlockParts::BlockParts(const ModelSpec& spec, const LayerTensors& layer, const Slice& slice) {
   const ShardLayout& layout = slice.layout;
-  const Range heads = layout.heads[slice.rank].scaled(head_dim);
-  const Range kv_heads = layout.kv_heads[slice.rank].scaled(head_dim);
+  const Range heads = layout.heads[slice.rank].scaled(spec.head_dim);
+  const Range kv_heads = layout.kv_heads[slice.rank].scaled(spec.head_dim);
   const auto closing = [&](const LinearTensors& tensors, Range inputs, Split split) {
     return split == Split::kOutputs ? LinearPart{tensors, layout.hidden[slice.rank]}
                                     : LinearPart{tensors, {0, tensors.weight.rows()}, inputs};
   };
-  qkv =
-      std::vector<LinearPart>{{layer.query, heads}, {layer.key, kv_heads}, {layer.value, kv_heads}};
+  if (layer.predictor)
+    predictor.push_back({layer.predictor->projection, layout.hidden[slice.rank]});
+  if (layer.latent) {
+    add_latent_parts(spec, *layer.latent, layout.heads[slice.rank], *this);
+  } else {
+    const QkvTensors& own = layer.qkv.value();
+    qkv = std::vector<LinearPart>{{own.query, heads}, {own.key, kv_heads}, {own.value, kv_heads}};
+  }
   output.push_back(closing(layer.output, heads, slice.split));
   if (!layer.mlp) return;
   const Range inner =

@@ -17,10 +17,15 @@ struct LinearPart {
 
 // The one place that says which parts of which projections a rank stacks. It refers to `layer`.
 struct BlockParts {
-  BlockParts(const LayerTensors& layer, const Slice& slice, int head_dim);
+  BlockParts(const ModelSpec& spec, const LayerTensors& layer, const Slice& slice);
 
+  // With latent attention, `qkv` is the latent and the rotary key, the queries or their low-rank
+  // form, and an indexer's key and head weights.
   std::vector<LinearPart> qkv, output;
-  std::vector<LinearPart> gate_up, down;  // empty without LayerTensors::mlp
+  std::vector<LinearPart> latent_queries,
+      latent_up;  // empty without those tensors, as are the rest
+  std::vector<LinearPart> predictor;
+  std::vector<LinearPart> gate_up, down;
 };
 
 // Neighbouring parts that are held in one type, and so in one matrix.

@@ -2,24 +2,46 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace lockstep {
 
+std::array<int, 2> CacheLayout::columns(int layer) const {
+  const int width = groups[group_of_layer[layer]].head_dim;
+  if (!latent) return {width, width};
+  return {width, indexed[layer] ? latent->index.head_dim : 0};
+}
+
 int64_t CacheLayout::page_bytes(int group, DType dtype) const {
-  const AttentionShape& shape = groups[group];
-  return std::ranges::count(group_of_layer, group) * 2 * shape.kv_heads * kPageTokens *
-         shape.head_dim * size_of(dtype);
+  int64_t row = 0;
+  for (int layer = 0; layer < std::ssize(group_of_layer); ++layer) {
+    if (group_of_layer[layer] == group) row += columns(layer)[0] + columns(layer)[1];
+  }
+  return row * groups[group].kv_heads * kPageTokens * size_of(dtype);
+}
+
+LatentShape latent_shape(const ModelSpec& spec, const ShardLayout& layout, int rank) {
+  const LatentSpec& sizes = spec.latent.value();
+  const IndexerSpec indexer = sizes.indexer.value_or(IndexerSpec{});
+  return {.heads = static_cast<int>(layout.heads[rank].size()),
+          .latent = sizes.latent,
+          .rotary = sizes.rotary,
+          .plain = sizes.plain,
+          .value = spec.head_dim,
+          .index = {indexer.heads, indexer.head_dim, indexer.selected}};
 }
 
 CacheLayout declare_caches(const ModelSpec& spec, const ShardLayout& layout, int rank) {
   CacheLayout caches;
+  if (spec.latent) caches.latent = latent_shape(spec, layout, rank);
   for (const LayerSpec& layer : spec.layers) {
     const auto known = std::ranges::find(caches.groups, layer.window, &AttentionShape::window);
     caches.group_of_layer.push_back(static_cast<int>(known - caches.groups.begin()));
+    caches.indexed.push_back(layer.indexes);
     if (known != caches.groups.end()) continue;
     caches.groups.push_back({.heads = static_cast<int>(layout.heads[rank].size()),
                              .kv_heads = static_cast<int>(layout.kv_heads[rank].size()),
-                             .head_dim = spec.head_dim,
+                             .head_dim = caches.latent ? caches.latent->row() : spec.head_dim,
                              .window = layer.window});
   }
   return caches;
@@ -32,21 +54,27 @@ Result<std::vector<LayerCache>> allocate_caches(const CacheLayout& layout,
   const auto rows_of = [&](int group) {
     return groups[group].pages * layout.groups[group].kv_heads * kPageTokens;
   };
-  const auto half_bytes = [&](int group) {
-    return round_up(rows_of(group) * bytes_of(dtype, layout.groups[group].head_dim), kAlignment);
+  const auto tensor_bytes = [&](int group, int columns) {
+    return round_up(rows_of(group) * bytes_of(dtype, columns), kAlignment);
   };
   // One allocation, since a GPU's driver rounds each up to 2 MiB that no budget counts.
   int64_t bytes = 0;
-  for (const int group : layout.group_of_layer) bytes += 2 * half_bytes(group);
+  for (int layer = 0; const int group : layout.group_of_layer) {
+    for (const int columns : layout.columns(layer++)) bytes += tensor_bytes(group, columns);
+  }
   LS_ASSIGN(std::byte * next, arena.array<std::byte>(bytes));
+  const auto take = [&](int group, int columns) {
+    if (columns == 0) return Tensor();
+    std::byte* const data = std::exchange(next, next + tensor_bytes(group, columns));
+    return Tensor{data, dtype, rows_of(group), columns, columns};
+  };
 
   std::vector<LayerCache> layers;
   for (const int group : layout.group_of_layer) {
+    const auto [first, second] = layout.columns(static_cast<int>(layers.size()));
     LayerCache& layer = layers.emplace_back(LayerCache{group, layout.groups[group]});
-    for (Tensor* half : {&layer.kv.keys, &layer.kv.values}) {
-      *half = {next, dtype, rows_of(group), layer.shape.head_dim, layer.shape.head_dim};
-      next += half_bytes(group);
-    }
+    (layout.latent ? layer.latents : layer.kv.keys) = take(group, first);
+    (layout.latent ? layer.index_keys : layer.kv.values) = take(group, second);
   }
   return layers;
 }

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <array>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "checkpoint/shard_layout.h"
 #include "kernels/ops.h"
+#include "kernels/plan/latent_shape.h"
 #include "worker/model/arena.h"
 
 namespace lockstep {
@@ -13,10 +16,20 @@ namespace lockstep {
 struct CacheLayout {
   std::vector<AttentionShape> groups;
   std::vector<int> group_of_layer;
+  // With latent attention there is one group, of one KV head as wide as a cached row. A position
+  // has that row in each layer, and an index key in each that is `indexed`.
+  std::optional<LatentShape> latent;
+  std::vector<bool> indexed;
+
+  // The widths of a layer's two tensors: keys and values, or latents and any index keys.
+  std::array<int, 2> columns(int layer) const;
 
   // Of one page, over all the group's layers.
   int64_t page_bytes(int group, DType dtype) const;
 };
+
+// `spec` has latent attention.
+LatentShape latent_shape(const ModelSpec& spec, const ShardLayout& layout, int rank);
 
 CacheLayout declare_caches(const ModelSpec& spec, const ShardLayout& layout, int rank);
 
@@ -24,6 +37,7 @@ struct LayerCache {
   int group = 0;
   AttentionShape shape;
   KvCache kv;
+  Tensor latents, index_keys;  // in its place, with latent attention
 };
 
 // The state that positions add to a model.

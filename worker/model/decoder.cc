@@ -3,27 +3,14 @@
 #include <algorithm>
 
 #include "base/engine_sizes.h"
+#include "worker/model/linear.h"
+#include "worker/model/mixer.h"
 #include "worker/model/mixture.h"
 
 namespace lockstep {
 namespace {
 
-int outputs_of(const LinearWeights& weights) {
-  int outputs = 0;
-  for (const ConstTensor& matrix : weights.matrices) outputs += matrix.rows;
-  return outputs;
-}
-
 int width_of(std::span<const Range> parts) { return static_cast<int>(parts.back().end); }
-
-// Matrix `first` and the one after it, if there is one. `out` starts at their columns.
-Matmul pair_from(const LinearWeights& weights, size_t first, MatmulRole role, ConstTensor x,
-                 Tensor out) {
-  Matmul op{.x = x, .weight = weights.matrices[first], .role = role};
-  if (first + 1 < weights.matrices.size()) op.paired = weights.matrices[first + 1];
-  op.out = out.slice_columns({0, op.weight.rows + op.paired.rows});
-  return op;
-}
 
 }  // namespace
 
@@ -42,10 +29,9 @@ Decoder::Decoder(const ModelSpec& spec, Slice slice, DecoderWeights weights, Bac
 
 Decoder::~Decoder() = default;
 
-Status Decoder::reserve(int max_tokens, int max_rows, Arena& arena) {
+Status Decoder::reserve(int max_tokens, int max_rows, int context, Arena& arena) {
   const DType type = backend_.traits().activations;
   const int hidden = spec_.hidden_size;
-  const int qkv = outputs_of(weights_.blocks.front().attention.qkv);
   int gate_up = 0;
   int activated = 0;
   for (const BlockWeights& block : weights_.blocks) {
@@ -57,7 +43,8 @@ Status Decoder::reserve(int max_tokens, int max_rows, Arena& arena) {
   }
   LS_ASSIGN(x_, arena.aligned(type, max_tokens, hidden));
   LS_ASSIGN(residual_, arena.aligned(type, max_tokens, hidden));
-  LS_ASSIGN(qkv_, arena.aligned(type, max_tokens, qkv));
+  const auto make_mixer = spec_.latent ? latent_mixer : key_value_mixer;
+  LS_ASSIGN(mixer_, make_mixer({spec_, slice_, weights_, backend_, max_tokens, context}, arena));
   LS_ASSIGN(attended_, arena.aligned(type, max_tokens, width_of(head_columns_)));
   LS_ASSIGN(gate_up_, arena.aligned(type, max_tokens, gate_up));
   LS_ASSIGN(activated_, arena.aligned(type, max_tokens, activated));
@@ -70,6 +57,10 @@ Status Decoder::reserve(int max_tokens, int max_rows, Arena& arena) {
   LS_ASSIGN(tallies_.data, arena.array<uint32_t>(seats * vocab));
   tallies_.vocab = vocab;
   LS_ASSIGN(nominations_, arena.aligned(DType::kF32, max_rows, width_of(nomination_columns_)));
+  if (predicts()) {
+    LS_ASSIGN(joined_, arena.aligned(type, max_tokens, 2 * hidden));
+    LS_ASSIGN(unused_scores_, arena.array<DrawScores>(max_rows));
+  }
   return spec_.experts ? reserve_mixture(max_tokens, arena) : Status();
 }
 
@@ -96,26 +87,61 @@ bool Decoder::can_record() const {
          communicators_.expert_sharers.capturable();
 }
 
+Range Decoder::main_layers() const { return {0, std::ssize(spec_.layers) - (predicts() ? 1 : 0)}; }
+
 void Decoder::forward(const Step& step, const Caches& caches) const {
-  const int layers = static_cast<int>(weights_.blocks.size());
-  if (step.tokens == 0) {
-    for (const int layer : counters_.layers) mixture_->assist(routed_layer(layer), step);
-    return;
-  }
-  const Tensor x = x_.first_rows(step.tokens);
+  if (step.tokens == 0) return assist(main_layers(), step);
+  backend_.run(Embed{weights_.embedding, step.ids, step.fed, residual_.first_rows(step.tokens)});
+  run_layers(main_layers(), weights_.final_norm, step, caches);
+}
+
+void Decoder::propose(const Step& step, const Caches& caches, const TokenId* drawn,
+                      TokenId* proposals) const {
+  const Range layer{main_layers().end, std::ssize(spec_.layers)};
+  if (step.tokens == 0) return assist(layer, step);
+  const PredictorWeights& weights = weights_.predictor.value();
   const Tensor residual = residual_.first_rows(step.tokens);
-  backend_.run(
-      Embed{.table = weights_.embedding, .ids = step.ids, .fed = step.fed, .out = residual});
-  backend_.run(AddNorm{.residual = residual,
-                       .weight = weights_.blocks.front().attention_norm,
+  const Tensor joined = joined_.first_rows(step.tokens);
+  const auto join = [&](int half, Tensor x, const float* weight) {
+    backend_.run(AddNorm{.residual = x,
+                         .weight = weight,
+                         .epsilon = spec_.norm_epsilon,
+                         .out = joined.slice_columns(Range{half, half + 1}.scaled(x.columns))});
+  };
+  backend_.run(Embed{weights_.embedding, step.next_ids, drawn, residual});
+  join(0, residual, weights.embedding_norm);
+  join(1, x_.first_rows(step.tokens), weights.hidden_norm);
+  run_linear(backend_, weights.projection, MatmulRole::kQkv, joined,
+             residual.slice_columns(slice_.layout.hidden[slice_.rank]));
+  communicators_.attention.all_gather(residual, slice_.layout.hidden);
+  run_layers(layer, weights.final_norm, step, caches);
+
+  Step ahead = step;
+  ahead.draw_rules = step.proposal_rules;
+  for (int first = 0; first < step.draws; first += logits_.rows) {
+    draw(ahead, first, std::min(logits_.rows, step.draws - first), proposals, unused_scores_);
+  }
+}
+
+void Decoder::assist(Range layers, const Step& step) const {
+  for (auto layer = static_cast<int>(layers.begin); layer < layers.end; ++layer) {
+    if (spec_.layers[layer].routed) mixture_->assist(routed_layer(layer), step);
+  }
+}
+
+void Decoder::run_layers(Range layers, const float* final_norm, const Step& step,
+                         const Caches& caches) const {
+  const Tensor x = x_.first_rows(step.tokens);
+  backend_.run(AddNorm{.residual = residual_.first_rows(step.tokens),
+                       .weight = weights_.blocks[layers.begin].attention_norm,
                        .epsilon = spec_.norm_epsilon,
                        .out = x});
-  for (int layer = 0; layer < layers; ++layer) {
+  for (auto layer = static_cast<int>(layers.begin); layer < layers.end; ++layer) {
     const BlockWeights& block = weights_.blocks[layer];
     const AddNorm before = norm(block.mlp_norm, x);
-    const AddNorm after = norm(
-        layer + 1 < layers ? weights_.blocks[layer + 1].attention_norm : weights_.final_norm, x);
-    attention(block.attention, caches.layers[layer], caches.rotations, step, x);
+    const AddNorm after =
+        norm(layer + 1 < layers.end ? weights_.blocks[layer + 1].attention_norm : final_norm, x);
+    attention(layer, step, caches, x);
     if (block.mixture) {
       const RoutedLayer routed = routed_layer(layer);
       mixture_->route(routed, step, before);
@@ -136,15 +162,14 @@ RoutedLayer Decoder::routed_layer(int layer) const {
 
 void Decoder::draw(const Step& step, TokenId* ids, DrawScores* scores) const {
   for (int first = 0; first < step.draws; first += logits_.rows) {
-    const int count = std::min(logits_.rows, step.draws - first);
-    if (step.plain_greedy) {
-      elect(gather_for_head(step, first, count), ids + first);
-    } else {
-      project(step, first, count);
-      backend_.run(
-          Sample{logits_.first_rows(count), step.draw_rules + first, ids + first, scores + first});
-    }
+    draw(step, first, std::min(logits_.rows, step.draws - first), ids, scores + first);
   }
+}
+
+void Decoder::draw(const Step& step, int first, int count, TokenId* ids, DrawScores* scores) const {
+  if (step.plain_greedy) return elect(gather_for_head(step, first, count), ids + first);
+  project(step, first, count);
+  backend_.run(Sample{logits_.first_rows(count), step.draw_rules + first, ids + first, scores});
 }
 
 void Decoder::project(const Step& step) const {
@@ -196,30 +221,11 @@ AddNorm Decoder::norm(const float* weight, Tensor x) const {
           .out = x};
 }
 
-void Decoder::attention(const AttentionWeights& weights, const LayerCache& cache,
-                        ConstTensor rotations, const Step& step, Tensor x) const {
-  const StepGroup& group = step.groups[cache.group];
-  const Tensor qkv = qkv_.first_rows(x.rows);
+void Decoder::attention(int layer, const Step& step, const Caches& caches, Tensor x) const {
+  const AttentionWeights& weights = weights_.blocks[layer].attention;
   const Tensor attended = attended_.first_rows(x.rows);
-  const KvCache kv{cache.kv.keys, cache.kv.values, weights.key_scale, weights.value_scale};
-  linear(weights.qkv, MatmulRole::kQkv, x, qkv);
-  const RopeCache rope{.shape = cache.shape,
-                       .qkv = qkv,
-                       .query_norm = weights.query_norm,
-                       .key_norm = weights.key_norm,
-                       .epsilon = spec_.norm_epsilon,
-                       .rotations = rotations,
-                       .positions = step.positions,
-                       .slots = group.slots,
-                       .cache = kv};
-  const Attention attend{.shape = cache.shape,
-                         .q = qkv.slice_columns({0, head_columns_[slice_.rank].size()}),
-                         .cache = kv,
-                         .plan = group.plan,
-                         .launch = group.launch,
-                         .partials = group.partials,
-                         .out = attended.slice_columns(head_columns_[slice_.rank])};
-  backend_.run(RopeAttention{rope, attend});
+  mixer_->mix({weights, caches.layers[layer], caches.rotations}, step, x,
+              attended.slice_columns(head_columns_[slice_.rank]));
   close(weights.output, MatmulRole::kAttentionOutput, attended, head_columns_, x);
 }
 
@@ -232,8 +238,8 @@ Tensor Decoder::shared_expert(const MlpWeights& weights, ConstTensor x) const {
   const Tensor activated = activate(weights, slice_.layout.shared_intermediate, x);
   const Tensor out = shared_.first_rows(x.rows);
   communicators_.attention.all_gather(activated, slice_.layout.shared_intermediate);
-  linear(weights.down, MatmulRole::kDown, activated,
-         out.slice_columns(slice_.layout.hidden[slice_.rank]));
+  run_linear(backend_, weights.down, MatmulRole::kDown, activated,
+             out.slice_columns(slice_.layout.hidden[slice_.rank]));
   return out;
 }
 
@@ -244,7 +250,7 @@ Tensor Decoder::activate(const MlpWeights& weights, std::span<const Range> colum
   const Tensor activated = activated_.first_rows(x.rows).slice_columns({0, width_of(columns)});
   const Tensor own = activated.slice_columns(columns[slice_.rank]);
   if (weights.gate_up.bias) {
-    linear(weights.gate_up, MatmulRole::kGateUp, x, gate_up);
+    run_linear(backend_, weights.gate_up, MatmulRole::kGateUp, x, gate_up);
     backend_.run(SwiGlu{gate_up, own});
   } else {
     backend_.run(GatedMatmul{pair_from(weights.gate_up, 0, MatmulRole::kGateUp, x, gate_up), own});
@@ -252,22 +258,11 @@ Tensor Decoder::activate(const MlpWeights& weights, std::span<const Range> colum
   return activated;
 }
 
-void Decoder::linear(const LinearWeights& weights, MatmulRole role, ConstTensor x,
-                     Tensor out) const {
-  Tensor rest = out;
-  for (size_t first = 0; first < weights.matrices.size(); first += 2) {
-    const Matmul op = pair_from(weights, first, role, x, rest);
-    backend_.run(op);
-    rest = rest.slice_columns({op.out.columns, rest.columns});
-  }
-  if (weights.bias) backend_.run(AddBias{.x = out, .bias = weights.bias});
-}
-
 void Decoder::close(const LinearWeights& weights, MatmulRole role, Tensor x,
                     std::span<const Range> columns, Tensor out) const {
   if (slice_.split == Split::kOutputs) {
     communicators_.attention.all_gather(x, columns);
-    linear(weights, role, x, out.slice_columns(slice_.layout.hidden[slice_.rank]));
+    run_linear(backend_, weights, role, x, out.slice_columns(slice_.layout.hidden[slice_.rank]));
     communicators_.attention.all_gather(out, slice_.layout.hidden);
   } else {
     backend_.run(pair_from(weights, 0, role, x.slice_columns(columns[slice_.rank]), out));

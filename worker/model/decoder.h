@@ -12,6 +12,7 @@
 
 namespace lockstep {
 
+class Mixer;
 class Mixture;
 struct RoutedLayer;
 
@@ -23,8 +24,8 @@ class Decoder {
   ~Decoder();
 
   // Takes the scratch for steps of `max_tokens` in each attention group, which is the same on every
-  // rank, and for logits of `max_rows`.
-  Status reserve(int max_tokens, int max_rows, Arena& arena);
+  // rank, for logits of `max_rows`, and for sequences of up to `context` tokens.
+  Status reserve(int max_tokens, int max_rows, int context, Arena& arena);
 
   // Runs the step's tokens through every layer. A rank whose group has no tokens must call it too,
   // with only Step::replica_tokens and Step::recorded set, since its experts serve the others.
@@ -40,6 +41,14 @@ class Decoder {
   void project(const Step& step) const;
   void draw(const Step& step, const AdjustLogits& rules, TokenId* ids, DrawScores* scores) const;
 
+  bool predicts() const { return lockstep::predicts(spec_); }
+
+  // Runs the step's tokens through the predictor, which must see every step, after its draw(). It
+  // guesses, for each draw, the token after the one `drawn`. As with forward(), every rank of the
+  // replica must call it, and it may wait for the others.
+  void propose(const Step& step, const Caches& caches, const TokenId* drawn,
+               TokenId* proposals) const;
+
   // Whether Backend::record() can hold a Step that is marked as recorded, whatever its sizes. All
   // ranks agree. When one replays such a step, all must, with the same Step::replica_tokens.
   bool can_record() const;
@@ -49,9 +58,15 @@ class Decoder {
   Tallies tallies() const { return tallies_; }  // `max_rows` seats, up to kMaxTallySeats
 
  private:
+  Range main_layers() const;
+  // These two are for consecutive layers. The first starts from the residual, and leaves its result
+  // in x_, normalised by `final_norm`. The second is its part in a group that has no tokens.
+  void run_layers(Range layers, const float* final_norm, const Step& step,
+                  const Caches& caches) const;
+  void assist(Range layers, const Step& step) const;
+
   // These two rewrite x.
-  void attention(const AttentionWeights& weights, const LayerCache& cache, ConstTensor rotations,
-                 const Step& step, Tensor x) const;
+  void attention(int layer, const Step& step, const Caches& caches, Tensor x) const;
   void mlp(const MlpWeights& weights, Tensor x) const;
 
   RoutedLayer routed_layer(int layer) const;
@@ -60,11 +75,11 @@ class Decoder {
   Tensor activate(const MlpWeights& weights, std::span<const Range> columns, ConstTensor x) const;
   // Each rank makes its ShardLayout::hidden columns of the result.
   Tensor shared_expert(const MlpWeights& weights, ConstTensor x) const;
-  void linear(const LinearWeights& weights, MatmulRole role, ConstTensor x, Tensor out) const;
   // Rank r has made columns[r] of `x`. Every rank gets the whole product.
   void close(const LinearWeights& weights, MatmulRole role, Tensor x,
              std::span<const Range> columns, Tensor out) const;
-  // These two are for a turn of `count` draws from `first`.
+  // These three are for a turn of `count` draws from `first`. `scores` starts at that turn.
+  void draw(const Step& step, int first, int count, TokenId* ids, DrawScores* scores) const;
   Matmul gather_for_head(const Step& step, int first, int count) const;
   void project(const Step& step, int first, int count) const;
   void elect(const Matmul& head, TokenId* ids) const;
@@ -76,14 +91,17 @@ class Decoder {
   DecoderWeights weights_;
   Backend& backend_;
   Communicators communicators_;
+  std::unique_ptr<Mixer> mixer_;
   std::unique_ptr<Mixture> mixture_;  // null in a dense model
   ExpertCounters counters_;
 
-  Tensor x_, residual_, qkv_, attended_, gate_up_, activated_, shared_;
+  Tensor x_, residual_, attended_, gate_up_, activated_, shared_;
   Tensor last_, logits_, nominations_;
   Tensor
       adjusted_;  // the second half of logits_, so a step with rules takes turns of half the size
   Tallies tallies_;
+  Tensor joined_;                        // a predictor's input
+  DrawScores* unused_scores_ = nullptr;  // of a turn of its draws
 };
 
 }  // namespace lockstep

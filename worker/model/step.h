@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/latent_ops.h"
 #include "kernels/ops.h"
 
 namespace lockstep {
@@ -10,9 +11,15 @@ namespace lockstep {
 // Where one step's tokens live in one cache group.
 struct StepGroup {
   const int32_t* slots = nullptr;  // [tokens]
+
+  // For keys and values.
   int32_t* plan = nullptr;
   AttentionLaunch launch;
   float* partials = nullptr;
+
+  // For latents.
+  TokenPages pages;
+  OpScratch scratch;
 };
 
 // A step plan as the device sees it. Every pointer is into device memory.
@@ -32,6 +39,10 @@ struct Step {
   bool plain_greedy = false;           // every draw is greedy, and none is scored or forced
   const int32_t* draw_rows = nullptr;  // the token that each draw follows
   const Draw* draw_rules = nullptr;
+
+  // For a model with a predictor.
+  const TokenId* next_ids = nullptr;  // [tokens], as in Embed, but fed from this step's own draws
+  const Draw* proposal_rules = nullptr;  // [draws]: a position on, and neither forced nor scored
 };
 
 }  // namespace lockstep

@@ -23,7 +23,9 @@ std::vector<MatmulShape> shapes_of(const LayerTensors& layer, const BlockParts& 
       shapes.push_back(shape);
     }
   };
-  add(parts.qkv, MatmulRole::kQkv, Epilogue::kStore);
+  for (const auto* linear : {&parts.predictor, &parts.qkv, &parts.latent_queries}) {
+    add(*linear, MatmulRole::kQkv, Epilogue::kStore);
+  }
   add(parts.output, MatmulRole::kAttentionOutput, Epilogue::kStore);
   if (layer.mixture) {
     const TensorSpec& router = layer.mixture->router;
@@ -45,7 +47,7 @@ DecoderShapes matmul_shapes(const ModelSpec& spec, const Slice& slice, DType act
   const TensorManifest manifest = manifest_of(spec);
   DecoderShapes shapes;
   for (const LayerTensors& layer : manifest.layers) {
-    const BlockParts parts(layer, slice, spec.head_dim);
+    const BlockParts parts(spec, layer, slice);
     for (const MatmulShape& shape : shapes_of(layer, parts, activations, weight_type)) {
       if (std::ranges::count(shapes.blocks, shape) == 0) shapes.blocks.push_back(shape);
     }
@@ -63,7 +65,7 @@ std::vector<MatmulShape> layer_matmul_shapes(const ModelSpec& spec, const Slice&
                                              DType activations, const WeightTypeRule& weight_type) {
   const TensorManifest manifest = manifest_of(spec);
   const LayerTensors& tensors = manifest.layers.at(layer);
-  return shapes_of(tensors, BlockParts(tensors, slice, spec.head_dim), activations, weight_type);
+  return shapes_of(tensors, BlockParts(spec, tensors, slice), activations, weight_type);
 }
 
 }  // namespace lockstep

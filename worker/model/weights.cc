@@ -1,5 +1,6 @@
 #include "worker/model/weights.h"
 
+#include <algorithm>
 #include <cmath>
 #include <span>
 
@@ -38,8 +39,11 @@ class Loader {
                                          embedding_range(spec, manifest.embedding)));
     for (int i = 0; i < std::ssize(manifest.layers); ++i) {
       const LayerTensors& layer = manifest.layers[i];
-      LS_ASSIGN(weights.blocks.emplace_back(),
-                block(layer, BlockParts(layer, slice, spec.head_dim), source_.cache_scales(i)));
+      const BlockParts parts(spec, layer, slice);
+      LS_ASSIGN(weights.blocks.emplace_back(), block(layer, parts, source_.cache_scales(i)));
+      if (layer.predictor) {
+        LS_ASSIGN(weights.predictor, predictor(*layer.predictor, parts));
+      }
       if (!layer.mixture) continue;
       LS_ASSIGN(weights.blocks.back().mixture, mixture(*layer.mixture, slice.own_experts()));
     }
@@ -70,8 +74,12 @@ class Loader {
     BlockWeights block;
     LS_ASSIGN(block.attention_norm, norm(layer.attention_norm));
     LS_ASSIGN(block.attention.qkv, linear(parts.qkv));
-    LS_ASSIGN(block.attention.query_norm, norm(layer.query_norm));
-    LS_ASSIGN(block.attention.key_norm, norm(layer.key_norm));
+    if (layer.qkv) {
+      LS_ASSIGN(block.attention.query_norm, norm(layer.qkv->query_norm));
+      LS_ASSIGN(block.attention.key_norm, norm(layer.qkv->key_norm));
+    } else {
+      LS_ASSIGN(block.attention.latent, latent(layer.latent.value(), parts));
+    }
     block.attention.key_scale = scales.key;
     block.attention.value_scale = scales.value;
     LS_ASSIGN(block.attention.output, linear(parts.output));
@@ -82,6 +90,28 @@ class Loader {
     LS_ASSIGN(mlp.down, linear(parts.down));
     block.mlp = std::move(mlp);
     return block;
+  }
+
+  Result<LatentWeights> latent(const LatentTensors& tensors, const BlockParts& parts) {
+    LatentWeights weights;
+    LS_ASSIGN(weights.latent_norm, norm(tensors.latent_norm));
+    LS_ASSIGN(weights.query_norm, norm(tensors.query_norm));
+    LS_ASSIGN(weights.queries, linear(parts.latent_queries));
+    LS_ASSIGN(const LinearWeights up, linear(parts.latent_up));
+    weights.up = up.matrices.front();
+    if (!tensors.indexer) return weights;
+    LS_ASSIGN(weights.index_norm, norm(tensors.indexer->key_norm));
+    LS_ASSIGN(weights.index_bias, floats(tensors.indexer->key_bias, kBiasRange));
+    return weights;
+  }
+
+  Result<PredictorWeights> predictor(const PredictorTensors& tensors, const BlockParts& parts) {
+    PredictorWeights weights;
+    LS_ASSIGN(weights.embedding_norm, norm(tensors.embedding_norm));
+    LS_ASSIGN(weights.hidden_norm, norm(tensors.hidden_norm));
+    LS_ASSIGN(weights.projection, linear(parts.predictor));
+    LS_ASSIGN(weights.final_norm, norm(tensors.final_norm));
+    return weights;
   }
 
   Result<MixtureWeights> mixture(const MixtureTensors& tensors, const ExpertShard& shard) {
@@ -118,7 +148,11 @@ class Loader {
     for (const PartStack& stack : stacks_of(parts, weight_type)) {
       LS_ASSIGN(weights.matrices.emplace_back(), matrix(stack));
     }
-    LS_ASSIGN(weights.bias, bias(parts));
+    const auto has_bias = [](const LinearPart& part) { return part.tensors.bias.has_value(); };
+    LS_CHECK(std::ranges::is_partitioned(parts, has_bias));
+    const std::span biased = parts.first(std::ranges::count_if(parts, has_bias));
+    for (const LinearPart& part : biased) weights.biased += static_cast<int>(part.rows.size());
+    LS_ASSIGN(weights.bias, bias(biased, weights.biased));
     return weights;
   }
 
@@ -142,15 +176,13 @@ class Loader {
     return ConstTensor(out);
   }
 
-  Result<const float*> bias(std::span<const LinearPart> parts) {
-    if (!parts[0].tensors.bias) return nullptr;
-    int outputs = 0;
-    for (const LinearPart& part : parts) outputs += static_cast<int>(part.rows.size());
+  Result<const float*> bias(std::span<const LinearPart> parts, int outputs) {
+    if (parts.empty()) return nullptr;
     LS_ASSIGN(const Tensor out, arena_.weight(DType::kF32, outputs, 1));
     Range place;
     for (const LinearPart& part : parts) {
       place = {place.end, place.end + part.rows.size()};
-      LS_TRY(source_.read(*part.tensors.bias, kBiasRange, {part.rows.begin}, out, place));
+      LS_TRY(source_.read(part.tensors.bias.value(), kBiasRange, {part.rows.begin}, out, place));
     }
     return out.row<float>(0);
   }

@@ -15,10 +15,21 @@ struct LinearWeights {
   // One after another. Neighbouring projections of one type are one matrix.
   std::vector<ConstTensor> matrices;
   const float* bias = nullptr;
+  int biased = 0;  // the outputs that have one, which come first
+};
+
+struct LatentWeights {
+  const float* latent_norm = nullptr;
+  const float* query_norm = nullptr;  // of the queries' low-rank form, if they have one
+  LinearWeights queries;              // from that form: the rank's heads, then any indexer's
+  ConstTensor up;                     // as in LatentProjections
+  const float* index_norm = nullptr;  // of an indexer's keys
+  const float* index_bias = nullptr;
 };
 
 struct AttentionWeights {
-  LinearWeights qkv;
+  LinearWeights qkv;  // all that is projected from the hidden state
+  std::optional<LatentWeights> latent;
   const float* query_norm = nullptr;
   const float* key_norm = nullptr;
   float key_scale = 1;  // as in KvCache, for a cache that is e4m3
@@ -38,6 +49,14 @@ struct MixtureWeights {
   ExpertMatrix gate, up, down;             // each in its own type
 };
 
+// What comes before and after the block of a multi-token-prediction layer.
+struct PredictorWeights {
+  const float* embedding_norm = nullptr;
+  const float* hidden_norm = nullptr;
+  LinearWeights projection;  // split by outputs, along ShardLayout::hidden
+  const float* final_norm = nullptr;
+};
+
 struct BlockWeights {
   const float* attention_norm = nullptr;
   AttentionWeights attention;
@@ -54,6 +73,7 @@ struct DecoderWeights {
   std::vector<BlockWeights> blocks;
   const float* final_norm = nullptr;
   LinearWeights head;
+  std::optional<PredictorWeights> predictor;  // its block is the last
 };
 
 Result<DecoderWeights> load_weights(const ModelSpec& spec, const Slice& slice, WeightSource& source,

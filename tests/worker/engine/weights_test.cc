@@ -54,10 +54,12 @@ ModelSpec plain_spec() {
 ModelSpec mixed_spec() {
   ModelSpec spec = plain_spec();
   const LayerTensors layer = manifest_of(spec).layers[0];
-  spec.matrix_types = {
-      {kEmbeddingName, DType::kQ6_K},           {layer.query.weight.name, DType::kQ4_K},
-      {layer.value.weight.name, DType::kQ4_K},  {layer.mlp->gate.weight.name, DType::kFP8},
-      {layer.mlp->up.weight.name, DType::kFP8}, {layer.mlp->down.weight.name, DType::kQ5_1}};
+  spec.matrix_types = {{kEmbeddingName, DType::kQ6_K},
+                       {layer.qkv->query.weight.name, DType::kQ4_K},
+                       {layer.qkv->value.weight.name, DType::kQ4_K},
+                       {layer.mlp->gate.weight.name, DType::kFP8},
+                       {layer.mlp->up.weight.name, DType::kFP8},
+                       {layer.mlp->down.weight.name, DType::kQ5_1}};
   return spec;
 }
 
@@ -179,9 +181,9 @@ TEST_P(Weights, ARankHoldsItsRowsOfEachType) {
     const Range inner = slice.layout.intermediate[rank];
     EXPECT_EQ(block.attention.qkv.matrices.size(), 3);
     EXPECT_EQ(block.mlp->gate_up.matrices.size(), 1);
-    EXPECT_EQ(held(block.attention.qkv), stored(spec, {{layer.query.weight, heads},
-                                                       {layer.key.weight, kv_heads},
-                                                       {layer.value.weight, kv_heads}}));
+    EXPECT_EQ(held(block.attention.qkv), stored(spec, {{layer.qkv->query.weight, heads},
+                                                       {layer.qkv->key.weight, kv_heads},
+                                                       {layer.qkv->value.weight, kv_heads}}));
     EXPECT_EQ(held(block.mlp->gate_up),
               stored(spec, {{layer.mlp->gate.weight, inner}, {layer.mlp->up.weight, inner}}));
     EXPECT_EQ(held(block.mlp->down),
