@@ -7,6 +7,7 @@
 #include "checkpoint/experts_config.h"
 #include "checkpoint/family.h"
 #include "checkpoint/gguf_spec.h"
+#include "checkpoint/latent_config.h"
 #include "checkpoint/locate.h"
 #include "checkpoint/model_limits.h"
 #include "checkpoint/quantization_config.h"
@@ -47,15 +48,7 @@ void refuse_unimplemented(const ConfigFields& config) {
   }
 }
 
-Status read_sizes(const ConfigFields& config, const Family& family, ModelSpec& spec) {
-  spec.vocab_size = config.integer("vocab_size", 1, kMaxVocabulary).value_or(family.vocab_size);
-  spec.hidden_size = config.integer("hidden_size", 1, kMaxModelWidth).value_or(family.hidden_size);
-  spec.intermediate_size =
-      config.integer("intermediate_size", 1, kMaxModelWidth).value_or(family.intermediate_size);
-  spec.layers.resize(config.integer("num_hidden_layers", 1, kMaxLayers).value_or(family.layers));
-  spec.max_positions = config.integer("max_position_embeddings", 1, kMaxModelPositions)
-                           .value_or(family.max_positions);
-  spec.heads = config.integer("num_attention_heads", 1, kMaxModelHeads).value_or(32);
+void read_heads(const ConfigFields& config, const Family& family, ModelSpec& spec) {
   // Here null differs from absent: it means one KV head for each head.
   spec.kv_heads =
       config.mentions("num_key_value_heads")
@@ -76,6 +69,22 @@ Status read_sizes(const ConfigFields& config, const Family& family, ModelSpec& s
     config.refuse("head_dim", fmt::format("is {}; it must be even and at most {}", spec.head_dim,
                                           kMaxModelHeadDim));
   }
+}
+
+Status read_sizes(const ConfigFields& config, const Family& family, ModelSpec& spec) {
+  spec.vocab_size = config.integer("vocab_size", 1, kMaxVocabulary).value_or(family.vocab_size);
+  spec.hidden_size = config.integer("hidden_size", 1, kMaxModelWidth).value_or(family.hidden_size);
+  spec.intermediate_size =
+      config.integer("intermediate_size", 1, kMaxModelWidth).value_or(family.intermediate_size);
+  spec.layers.resize(config.integer("num_hidden_layers", 1, kMaxLayers).value_or(family.layers));
+  spec.max_positions = config.integer("max_position_embeddings", 1, kMaxModelPositions)
+                           .value_or(family.max_positions);
+  spec.heads = config.integer("num_attention_heads", 1, kMaxModelHeads).value_or(family.heads);
+  if (family.latent) {
+    read_latent(config, *family.latent, spec);
+  } else {
+    read_heads(config, family, spec);
+  }
   return config.status();
 }
 
@@ -89,8 +98,10 @@ int window_size(const ConfigFields& config, const Family& family) {
 void read_windows(const ConfigFields& config, const Family& family, std::span<LayerSpec> layers) {
   if (family.windows == Windows::kNever) return;
   const int window = window_size(config, family);
-  const auto types =
-      family.windows == Windows::kEveryLayer ? std::nullopt : config.texts("layer_types");
+  const auto types = family.windows == Windows::kEveryLayer
+                         ? std::nullopt
+                         : config.layer_kinds("layer_types", layers.size(),
+                                              {"sliding_attention", "full_attention"});
   if (!types) {
     const size_t first =
         family.windows == Windows::kUpperLayers && window > 0
@@ -99,18 +110,10 @@ void read_windows(const ConfigFields& config, const Family& family, std::span<La
     for (size_t i = first; i < layers.size(); ++i) layers[i].window = window;
     return;
   }
-  if (types->size() != layers.size()) {
-    return config.refuse("layer_types", fmt::format("has {} entries, but there are {} layers",
-                                                    types->size(), layers.size()));
-  }
   for (size_t i = 0; i < layers.size(); ++i) {
-    const std::string& type = (*types)[i];
-    if (type == "sliding_attention") {
-      if (window == 0) config.refuse("layer_types", "has sliding layers, but no window is in use");
-      layers[i].window = window;
-    } else if (type != "full_attention") {
-      config.refuse("layer_types", fmt::format("has '{}', which is not implemented", type));
-    }
+    if ((*types)[i] != "sliding_attention") continue;
+    if (window == 0) config.refuse("layer_types", "has sliding layers, but no window is in use");
+    layers[i].window = window;
   }
 }
 
@@ -156,7 +159,8 @@ Result<ModelSpec> read_folder_spec(const std::filesystem::path& folder) {
   ModelSpec spec;
   spec.model_type = family->model_type;
   LS_TRY(read_sizes(config, *family, spec));
-  LS_TRY(read_experts(config, family->experts, spec));
+  LS_TRY(read_experts(config, *family, spec));
+  if (family->latent) read_predictor(config, *family->latent, spec);
   LS_TRY(read_rope(config, family->rope_theta, spec));
   read_windows(config, *family, spec.layers);
   spec.norm_epsilon =

@@ -39,6 +39,8 @@ ConfigFields::ConfigFields(std::shared_ptr<File> file, const json* object, std::
 
 bool ConfigFields::mentions(const char* key) const { return object_ && object_->contains(key); }
 
+bool ConfigFields::is_text(const char* key) const { return has(key) && find(key)->is_string(); }
+
 bool ConfigFields::empty() const { return !object_ || object_->empty(); }
 
 std::vector<std::string> ConfigFields::keys() const {
@@ -87,6 +89,22 @@ std::optional<std::vector<std::string>> ConfigFields::texts(const char* key) con
     return expected(key, "a list of strings");
   }
   return value->get<std::vector<std::string>>();
+}
+
+std::optional<std::vector<std::string>> ConfigFields::layer_kinds(
+    const char* key, size_t layers, std::initializer_list<std::string_view> allowed) const {
+  auto kinds = texts(key);
+  if (!kinds) return std::nullopt;
+  if (kinds->size() != layers) {
+    refuse(key, fmt::format("has {} entries, but there are {} layers", kinds->size(), layers));
+    return std::nullopt;
+  }
+  for (const std::string& kind : *kinds) {
+    if (std::ranges::count(allowed, kind) > 0) continue;
+    refuse(key, fmt::format("has '{}', which is not implemented", kind));
+    return std::nullopt;
+  }
+  return kinds;
 }
 
 std::vector<int64_t> ConfigFields::integers(const char* key) const {

@@ -20,6 +20,7 @@ class ConfigFields {
 
   bool mentions(const char* key) const;  // even as null
   bool has(const char* key) const { return find(key) != nullptr; }
+  bool is_text(const char* key) const;
   bool empty() const;
   std::vector<std::string> keys() const;
 
@@ -28,6 +29,9 @@ class ConfigFields {
   std::optional<bool> flag(const char* key) const;
   std::optional<std::string> text(const char* key) const;
   std::optional<std::vector<std::string>> texts(const char* key) const;
+  // A list with one of `allowed` for each of `layers`.
+  std::optional<std::vector<std::string>> layer_kinds(
+      const char* key, size_t layers, std::initializer_list<std::string_view> allowed) const;
   std::vector<int64_t> integers(const char* key) const;  // one, or a list
   ConfigFields object(const char* key) const;            // empty if there is none
 

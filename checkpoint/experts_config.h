@@ -9,6 +9,6 @@ namespace lockstep {
 
 // Given the spec's sizes, marks its routed layers and sets spec.experts if there are any. If no
 // layer is left dense, it clears spec.intermediate_size.
-Status read_experts(const ConfigFields& config, ExpertKeys keys, ModelSpec& spec);
+Status read_experts(const ConfigFields& config, const Family& family, ModelSpec& spec);
 
 }  // namespace lockstep

@@ -20,7 +20,44 @@ enum class Windows {
 };
 
 // Whose keys describe the experts, and so how tokens are routed.
-enum class ExpertKeys { kNone, kMixtral, kQwen, kDeepSeek };
+enum class ExpertKeys {
+  kNone,
+  kMixtral,
+  kQwen,
+  kDeepSeek,
+  kDeepSeekListed,  // those, with mlp_layer_types and num_experts as well
+};
+
+// The values of the DeepSeek keys that a config leaves out.
+struct DeepSeekDefaults {
+  std::optional<int> experts;  // unset: the key is required
+  std::optional<int> chosen;   // likewise
+  int width = 1408;
+  int shared = 0;
+  int dense_layers = 0;
+  int groups = 1;
+  int chosen_groups = 1;
+  bool normalize = false;
+  double scale = 1;
+};
+
+// Which layers of a model with latent attention have an indexer.
+enum class Indexers {
+  kNone,
+  kEveryLayer,
+  kListed,  // those that indexer_types, or a pattern or a frequency, names
+};
+
+// The values of latent attention's keys that a config leaves out.
+struct LatentDefaults {
+  int query_rank = 1536;
+  int plain = 128;
+  int value = 128;
+  Indexers indexers = Indexers::kNone;
+  int index_heads = 0;
+  bool index_interleaved = false;  // no key changes it
+  int predictors = 0;
+};
 
 // What a model_type means to transformers, and the values of fields that a config leaves out.
 struct Family {
@@ -32,12 +69,15 @@ struct Family {
   Windows windows = Windows::kNever;
   bool windows_opt_in = false;  // no layer slides unless use_sliding_window is set
   ExpertKeys experts = ExpertKeys::kNone;
+  DeepSeekDefaults deepseek;
+  std::optional<LatentDefaults> latent;  // set if the family has latent attention
 
   int vocab_size = 0;
   int hidden_size = 4096;
   int intermediate_size = 0;
   int layers = 32;
   int max_positions = 0;
+  int heads = 32;
   std::optional<int> kv_heads;  // unset: one for each head
   std::optional<int> head_dim;  // unset: hidden_size / heads
   std::optional<TokenId> eos_id;

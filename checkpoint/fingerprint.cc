@@ -5,6 +5,8 @@
 
 #include <vector>
 
+#include "checkpoint/predictor_layers.h"
+
 namespace lockstep {
 namespace {
 
@@ -12,7 +14,16 @@ std::string describe(const ModelSpec& spec) {
   std::string text = fmt::format(
       "{} {} {} {} {} {} {}", spec.heads, spec.kv_heads, spec.max_positions, spec.norm_epsilon,
       name_of(spec.dtype), spec.rope.amplitude, fmt::join(spec.rope.inverse_frequencies, " "));
-  for (const LayerSpec& layer : spec.layers) text += fmt::format(" {}", layer.window);
+  for (const LayerSpec& layer : spec.layers) {
+    if (!layer.predicts) text += fmt::format(" {}", layer.window);
+  }
+  if (const auto& latent = spec.latent) {
+    text +=
+        fmt::format(" {} {} {}", latent->interleaved, latent->softmax_scale, latent->norm_epsilon);
+    if (const auto& indexer = latent->indexer) {
+      text += fmt::format(" {} {}", indexer->selected, indexer->interleaved);
+    }
+  }
   if (!spec.experts) return text;
   // The tensors' names and shapes say the rest.
   const RoutingRule& rule = spec.experts->routing;
@@ -29,27 +40,31 @@ std::vector<Range> sampled_rows(const TensorSpec& tensor) {
 }  // namespace
 
 Result<std::string> fingerprint_of(const ModelSpec& spec, const Checkpoint* checkpoint) {
-  uint64_t hash = 0;
-  const auto absorb = [&](const auto& bytes) {
+  uint64_t model = 0;
+  uint64_t predictor = 0;
+  const auto absorb = [](uint64_t& hash, const auto& bytes) {
     hash = XXH3_64bits_withSeed(bytes.data(), bytes.size(), hash);
   };
-  absorb(describe(spec));
+  absorb(model, describe(spec));
   for (const TensorSpec& tensor : manifest_of(spec).all()) {
-    absorb(
-        fmt::format("{} {} {}", tensor.name, fmt::join(tensor.shape, " "), name_of(tensor.dtype)));
+    uint64_t& hash = is_of_predictor(spec, tensor.name) ? predictor : model;
+    absorb(hash, fmt::format("{} {} {}", tensor.name, fmt::join(tensor.shape, " "),
+                             name_of(tensor.dtype)));
     if (!checkpoint) continue;
     for (const Range& rows : sampled_rows(tensor)) {
       std::vector<std::byte> bytes(rows.size() *
                                    bytes_of(checkpoint->dtype(tensor), tensor.columns()));
       LS_TRY(checkpoint->read_rows(tensor, rows, bytes));
-      absorb(bytes);
+      absorb(hash, bytes);
     }
   }
   for (int layer = 0; checkpoint && layer < std::ssize(spec.layers); ++layer) {
     const CacheScales scales = checkpoint->cache_scales(layer);
-    absorb(fmt::format("{} {}", scales.key, scales.value));
+    absorb(spec.layers[layer].predicts ? predictor : model,
+           fmt::format("{} {}", scales.key, scales.value));
   }
-  return fmt::format("{:016x}", hash);
+  if (!predicts(spec)) return fmt::format("{:016x}", model);
+  return fmt::format("{:016x}+{:016x}", model, predictor);
 }
 
 }  // namespace lockstep

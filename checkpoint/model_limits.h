@@ -9,7 +9,10 @@ inline constexpr int kMaxModelWidth = 1 << 20;
 inline constexpr int kMaxLayers = 1024;
 inline constexpr int kMaxModelHeads = 1024;
 inline constexpr int kMaxModelHeadDim = 1024;
+inline constexpr int kMaxModelLatent = 1 << 13;
 inline constexpr int kMaxModelPositions = 1 << 24;
+inline constexpr int kMaxModelSelected =
+    2048;  // this one is SelectTop's limit, and published models'
 inline constexpr int kMaxWindow = 1 << 30;
 inline constexpr double kMaxRoutingScale = 1e4;
 

@@ -3,13 +3,26 @@
 #include <algorithm>
 
 #include "base/check.h"
-#include "checkpoint/tensor_manifest.h"
+#include "checkpoint/predictor_layers.h"
+#include "checkpoint/quantizable.h"
 
 namespace lockstep {
 
 bool has_blocked_weights(const ModelSpec& spec) {
   return std::ranges::any_of(spec.matrix_types,
                              [](const auto& entry) { return is_blocked(entry.second); });
+}
+
+Result<ModelSpec> with_speculation(ModelSpec spec, Speculation speculation) {
+  if (speculation != Speculation::kMtp || predicts(spec)) return spec;
+  if (!spec.predictor) {
+    return invalid(
+        "--speculative mtp needs a multi-token-prediction layer, and this {} model has none that "
+        "can be served; --speculative ngram works with every model",
+        spec.model_type);
+  }
+  spec.layers.push_back(*spec.predictor);
+  return spec;
 }
 
 Result<ModelSpec> with_quantization(ModelSpec spec, std::optional<DType> type) {
@@ -20,15 +33,18 @@ Result<ModelSpec> with_quantization(ModelSpec spec, std::optional<DType> type) {
     return invalid("--quantization {} needs unquantised weights, but {} is already {}",
                    name_of(*type), name, name_of(stored));
   }
-  // What a quantised model leaves in floats, its maker left so on purpose.
-  if (has_blocked_weights(spec)) return spec;
-  for (const TensorSpec& tensor : manifest_of(spec).all()) {
+  // What a quantised model leaves in floats, its maker left so on purpose. The predictor has no
+  // say, or --speculative would change answers.
+  if (std::ranges::any_of(spec.matrix_types, [&](const auto& entry) {
+        return is_blocked(entry.second) && !is_of_predictor(spec, entry.first);
+      })) {
+    return spec;
+  }
+  for (const TensorSpec& tensor : quantizable_matrices(spec)) {
     const bool fits = type == DType::kFP8
                           ? tensor.name != kEmbeddingName && tensor.name != kHeadName
                           : tensor.columns() % format_of(*type).values == 0;
-    if (tensor.is_matrix() && tensor.role != TensorRole::kRouter && fits) {
-      spec.matrix_types[tensor.name] = *type;
-    }
+    if (fits) spec.matrix_types[tensor.name] = *type;
   }
   return spec;
 }

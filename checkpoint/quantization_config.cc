@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "checkpoint/tensor_manifest.h"
+#include "checkpoint/quantizable.h"
 
 namespace lockstep {
 namespace {
@@ -172,9 +172,8 @@ Status read_quantization(const std::filesystem::path& folder, const ConfigFields
                          ModelSpec& spec) {
   LS_ASSIGN(const Selection selection, read_selection(folder, config));
   LS_TRY(config.status());
-  for (const TensorSpec& tensor : manifest_of(spec).all()) {
-    if (!tensor.is_matrix() || tensor.name == kEmbeddingName) continue;
-    if (tensor.role == TensorRole::kRouter) continue;
+  for (const TensorSpec& tensor : quantizable_matrices(spec)) {
+    if (tensor.name == kEmbeddingName) continue;
     const std::string module = module_of(tensor);
     const auto names_it = [&](const std::string& entry) { return names(entry, module); };
     if (std::ranges::any_of(selection.targets, names_it) &&

@@ -35,6 +35,10 @@ struct RopeConfig {
   }
 };
 
+int rotated_size(const ModelSpec& spec) {
+  return spec.latent ? spec.latent->rotary : spec.head_dim;
+}
+
 // Positions that pair i takes to turn by one radian.
 float period(double theta, int pair, int head_dim) {
   const float exponent = static_cast<float>(2 * pair) / static_cast<float>(head_dim);
@@ -89,9 +93,22 @@ std::pair<double, double> yarn_ramp(const Yarn& yarn, int head_dim) {
   return {first, first == last ? last + 0.001 : last};
 }
 
-void scale_yarn(const RopeConfig& rope, ModelSpec& spec) {
+double extension_of(const RopeConfig& rope, const ModelSpec& spec) {
   const double context = rope.original_positions;
-  const double factor = rope.factor("factor").value_or(spec.max_positions / context);
+  return rope.factor("factor").value_or(spec.max_positions / context);
+}
+
+// Latent attention rotates only a part of each head, so its softmax takes the gain of the whole.
+void scale_softmax(const RopeConfig& rope, ModelSpec& spec) {
+  const auto weight = rope.nonzero("mscale_all_dim");
+  if (!weight) return;
+  const double gain = yarn_gain(extension_of(rope, spec), *weight);
+  LatentSpec& latent = spec.latent.value();
+  latent.softmax_scale = static_cast<float>(gain * gain / std::sqrt(latent.plain + latent.rotary));
+}
+
+void scale_yarn(const RopeConfig& rope, ModelSpec& spec) {
+  const double factor = extension_of(rope, spec);
   Yarn yarn{.theta = rope.theta, .factor = factor, .original_positions = rope.original_positions};
   yarn.beta_fast = rope.nonzero("beta_fast").value_or(yarn.beta_fast);
   yarn.beta_slow = rope.nonzero("beta_slow").value_or(yarn.beta_slow);
@@ -137,13 +154,13 @@ double yarn_gain(double factor, double weight) {
 }
 
 void apply_yarn(const Yarn& yarn, ModelSpec& spec) {
-  const auto [first, last] = yarn_ramp(yarn, spec.head_dim);
-  for (int pair = 0; pair < spec.head_dim / 2; ++pair) {
+  const int size = rotated_size(spec);
+  const auto [first, last] = yarn_ramp(yarn, size);
+  for (int pair = 0; pair < size / 2; ++pair) {
     const float along =
         (static_cast<float>(pair) - static_cast<float>(first)) / static_cast<float>(last - first);
     const float kept = 1 - std::clamp(along, 0.0f, 1.0f);
-    const float scaled =
-        1 / (static_cast<float>(yarn.factor) * period(yarn.theta, pair, spec.head_dim));
+    const float scaled = 1 / (static_cast<float>(yarn.factor) * period(yarn.theta, pair, size));
     float& frequency = spec.rope.inverse_frequencies[pair];
     frequency = scaled * (1 - kept) + frequency * kept;
   }
@@ -155,9 +172,10 @@ void apply_yarn(const Yarn& yarn, ModelSpec& spec) {
 
 Status read_rope(const ConfigFields& config, double default_theta, ModelSpec& spec) {
   const RopeConfig rope = rope_config_of(config, default_theta, spec.max_positions);
-  spec.rope = unscaled_rope(rope.theta, spec.head_dim);
+  spec.rope = unscaled_rope(rope.theta, rotated_size(spec));
   const char* key = rope.fields.has("rope_type") ? "rope_type" : "type";
   const std::string type = rope.fields.text(key).value_or("default");
+  if (spec.latent && type != "default") scale_softmax(rope, spec);
   if (type == "linear") {
     scale_linear(rope, spec);
   } else if (type == "llama3") {

@@ -27,8 +27,8 @@ double yarn_gain(double factor, double weight = 1);
 // Scales spec.rope, and raises spec.max_positions to the extended context.
 void apply_yarn(const Yarn& yarn, ModelSpec& spec);
 
-// Sets spec.rope from spec.head_dim and spec.max_positions, and raises the latter if YaRN extends
-// it.
+// Sets spec.rope from the heads' sizes and spec.max_positions, and raises the latter if YaRN
+// extends it. Scaling can also change the softmax scale of latent attention.
 Status read_rope(const ConfigFields& config, double default_theta, ModelSpec& spec);
 
 }  // namespace lockstep

@@ -61,9 +61,13 @@ Result<DType> dtype_in(const json& entry) {
   return invalid("its type is {}; only BF16, F16, F32 and F8_E4M3 are implemented", name);
 }
 
-Result<StoredTensor> parse_tensor(const json& entry, int64_t data_start) {
-  StoredTensor tensor;
-  LS_ASSIGN(tensor.dtype, dtype_in(entry));
+Result<StoredTensor> parse_tensor(const std::string& name, const json& entry, int64_t data_start) {
+  StoredTensor tensor{.name = name, .dtype = DType::kE4M3};
+  const auto type = entry.find("dtype");
+  tensor.exponents = name.ends_with("_scale_inv") && type != entry.end() && *type == "F8_E8M0";
+  if (!tensor.exponents) {
+    LS_ASSIGN(tensor.dtype, dtype_in(entry));
+  }
   LS_ASSIGN(tensor.shape, sizes_in(entry, "shape"));
   LS_ASSIGN(const std::vector<int64_t> offsets, sizes_in(entry, "data_offsets"));
   if (offsets.size() != 2) return invalid("its data_offsets must be a pair");
@@ -117,9 +121,8 @@ Result<std::vector<StoredTensor>> read_safetensors(const std::filesystem::path& 
   std::vector<StoredTensor> tensors;
   for (const auto& [name, entry] : header.get_ref<const json::object_t&>()) {
     if (name == "__metadata__") continue;
-    auto tensor = parse_tensor(entry, data.begin);
+    auto tensor = parse_tensor(name, entry, data.begin);
     if (!tensor) return within(fmt::format("{}: tensor {}", path.string(), name), tensor.error());
-    tensor->name = name;
     tensor->file = file;
     tensors.push_back(std::move(*tensor));
   }

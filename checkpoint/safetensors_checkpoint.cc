@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "checkpoint/fp8_scales.h"
+#include "checkpoint/predictor_layers.h"
 #include "checkpoint/tensor_place.h"
 #include "checkpoint/weight_files.h"
 
@@ -121,6 +122,7 @@ Result<ScalesByMatrix> take_weight_scales(StoredTensors& stored,
 Result<std::unique_ptr<Checkpoint>> open_safetensors_checkpoint(const std::filesystem::path& folder,
                                                                 const ModelSpec& spec) {
   LS_ASSIGN(StoredTensors stored, read_stored_tensors(folder));
+  LS_TRY(drop_unused_predictors(stored, spec, folder));
   const TensorManifest manifest = manifest_of(spec);
   TensorPlaces places = places_of(manifest, stored);
   const std::vector<TensorSpec> wanted = stored_specs(manifest.all(), places);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "base/check.h"
@@ -11,6 +13,10 @@ namespace {
 
 std::string first_and_count(const std::string& first, size_t count) {
   return count == 1 ? first : fmt::format("{} (and {} more)", first, count - 1);
+}
+
+float e8m0_to_float(std::byte code) {
+  return code == std::byte{0xff} ? NAN : std::ldexp(1.0f, std::to_integer<int>(code) - 127);
 }
 
 }  // namespace
@@ -26,7 +32,11 @@ Result<std::vector<float>> StoredTensor::read_values(Range values) const {
   std::vector<std::byte> stored(part.size());
   LS_TRY(file->read(bytes.begin + part.begin, stored));
   std::vector<float> floats(values.size());
-  convert(dtype, stored.data(), DType::kF32, floats.data(), values.size());
+  if (exponents) {
+    std::ranges::transform(stored, floats.begin(), e8m0_to_float);
+  } else {
+    convert(dtype, stored.data(), DType::kF32, floats.data(), values.size());
+  }
   return floats;
 }
 

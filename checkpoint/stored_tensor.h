@@ -25,6 +25,8 @@ struct StoredTensor {
   std::vector<int64_t> shape;
   std::shared_ptr<const BinaryFile> file;
   Range bytes;  // from the start of the file
+  // Its bytes, for which `dtype` is kE4M3, are really E8M0: biased powers of two. Only scales are.
+  bool exponents = false;
 
   // Of a vector, a matrix or a stack of matrices that is not empty. A vector's rows are its values.
   int64_t rows() const { return shape.size() == 3 ? shape[0] * shape[1] : shape[0]; }
