@@ -110,7 +110,27 @@ std::shared_ptr<const Compiled> Compiler::find(const std::string& grammar) {
   return kept ? kept->compiled.value_or(nullptr) : nullptr;
 }
 
-struct Matcher::State {
+namespace {
+
+// All that a matcher knows of its place, beside XGrammar's own state.
+struct Standing {
+  std::vector<uint32_t> next;  // the tokens that may follow, but for stop ids
+  bool looked = false;
+  bool complete = false;
+  bool stopped = false;
+  int64_t budget = kMaxMatchSteps;
+  Status health;
+};
+
+}  // namespace
+
+struct Matcher::State : Standing {
+  // How things stood before a supposed token.
+  struct Mark {
+    Standing standing;
+    size_t taken = 0;
+  };
+
   void follow(const std::function<void()>& work, int step_price = 1) {
     if (!health) return;
     int64_t steps = budget / step_price;
@@ -141,25 +161,41 @@ struct Matcher::State {
     for (const TokenId id : stop_ids) next[id / 32] &= ~(1U << (id % 32));
   }
 
+  // Work that ran out of steps has left XGrammar's state unusable, so that is made again. The
+  // tokens have been followed within the budget before.
+  void rewind(Mark mark) {
+    const bool broken = !health;
+    const int undone = static_cast<int>(taken.size() - mark.taken);
+    wasteful |= broken || budget < mark.standing.budget - kMatchStepsPerToken;
+    taken.resize(mark.taken);
+    static_cast<Standing&>(*this) = std::move(mark.standing);
+    if (!health) return;
+    int64_t unlimited = INT64_MAX;
+    health = run_within(unlimited, "follow", [&] {
+      if (!broken) return matcher->Rollback(undone);
+      matcher.emplace(grammar->grammar);
+      for (const TokenId token : taken) matcher->AcceptToken(token);
+    });
+  }
+
+  std::shared_ptr<const Compiled> grammar;
   int vocab_size = 0;
   std::vector<TokenId> stop_ids;
   std::optional<xgrammar::GrammarMatcher> matcher;
-  std::vector<uint32_t> next;  // the tokens that may follow, but for stop ids
-  bool looked = false;
-  bool complete = false;
-  bool stopped = false;
-  int64_t budget = kMaxMatchSteps;
-  Status health;
+  std::vector<TokenId> taken;  // by `matcher`
+  std::vector<Mark> marks;
+  bool wasteful = false;
 };
 
 Matcher::Matcher(std::shared_ptr<const Compiled> grammar, std::vector<TokenId> stop_ids)
     : state_(std::make_unique<State>()) {
   State& s = *state_;
-  s.vocab_size = grammar->vocab_size;
+  s.grammar = std::move(grammar);
+  s.vocab_size = s.grammar->vocab_size;
   s.stop_ids = std::move(stop_ids);
   std::erase_if(s.stop_ids, [&](TokenId id) { return id < 0 || id >= s.vocab_size; });
   s.next.resize(mask_words(s.vocab_size));
-  s.follow([&] { s.matcher.emplace(grammar->grammar); });
+  s.follow([&] { s.matcher.emplace(s.grammar->grammar); });
   s.look_for_end();
 }
 
@@ -177,6 +213,7 @@ bool Matcher::accept(TokenId token) {
   bool accepted = false;
   s.follow([&] { accepted = s.matcher->AcceptToken(token); }, kAcceptStepPrice);
   if (accepted) {
+    s.taken.push_back(token);
     s.looked = false;
     s.budget = std::min(s.budget + kMatchStepsPerToken, kMaxMatchSteps);
     s.look_for_end();
@@ -208,5 +245,24 @@ bool Matcher::finished() {
   state_->look_ahead();
   return state_->health && std::ranges::all_of(state_->next, std::logical_not());
 }
+
+bool Matcher::suppose(TokenId token) {
+  State& s = *state_;
+  State::Mark mark{static_cast<const Standing&>(s), s.taken.size()};
+  if (!accept(token)) {
+    s.budget = mark.standing.budget;
+    return false;
+  }
+  s.marks.push_back(std::move(mark));
+  return true;
+}
+
+void Matcher::settle(int count) {
+  State& s = *state_;
+  if (count < std::ssize(s.marks)) s.rewind(std::move(s.marks[count]));
+  s.marks.clear();
+}
+
+bool Matcher::worth_supposing() const { return !state_->wasteful; }
 
 }  // namespace lockstep::grammar

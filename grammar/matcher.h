@@ -58,6 +58,13 @@ class Matcher {
   // It may end, and nothing but a stop id can follow. Costs a mask when it may end.
   bool finished();
 
+  // As accept(), for a guess. settle() must come before the next accept().
+  bool suppose(TokenId token);
+  // Keeps the first `count` supposed tokens. The others are taken back, with the steps they cost.
+  void settle(int count);
+  // False once guesses that were taken back have cost more than their tokens would have earned.
+  bool worth_supposing() const;
+
  private:
   struct State;
   std::unique_ptr<State> state_;

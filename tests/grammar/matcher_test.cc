@@ -104,6 +104,55 @@ TEST(Matcher, AnAmbiguousGrammarRunsOutOfSteps) {
   EXPECT_FALSE(matcher.may_end());
 }
 
+TEST(Matcher, SupposedTokensThatAreTakenBackLeaveNoTrace) {
+  std::mt19937 random(3);
+  const auto any_allowed = [&](Matcher& matcher) {
+    const std::vector<TokenId> ids = allowed(matcher);
+    const size_t among = random() % 2 ? ids.size() : std::min<size_t>(ids.size(), 16);
+    return ids.rbegin()[random() % among];  // the last have several bytes
+  };
+  for (const Shape& shape :
+       {json(R"({"items":{"maxLength":9},"maxItems":5})"), regex("(ab|c){3,9}d?")}) {
+    for (int i = 0; i < 20; ++i) {
+      Matcher plain = matcher_of(shape);
+      Matcher guessing = matcher_of(shape);
+      for (int run = 0; run < 30 && !plain.finished(); ++run) {
+        std::vector<TokenId> supposed;
+        while (supposed.size() < 5 && !guessing.finished()) {
+          EXPECT_FALSE(guessing.suppose(kSpecial));
+          supposed.push_back(any_allowed(guessing));
+          ASSERT_TRUE(guessing.suppose(supposed.back()));
+        }
+        supposed.resize(random() % (supposed.size() + 1));
+        guessing.settle(static_cast<int>(supposed.size()));
+        for (const TokenId id : supposed) ASSERT_TRUE(plain.accept(id));
+        ASSERT_EQ(guessing.finished(), plain.finished());
+        ASSERT_EQ(guessing.may_end(), plain.may_end());
+        if (!plain.finished()) {
+          ASSERT_EQ(allowed(guessing), allowed(plain));
+        }
+      }
+      EXPECT_TRUE(guessing.worth_supposing());
+    }
+  }
+}
+
+TEST(Matcher, AGuessThatRunsOutOfStepsDoesNoHarm) {
+  std::string rules = R"(root ::= "xy" ("z" "w" | "a" costly)
+costly ::= "")";
+  for (int i = 0; i < 30; ++i) rules += fmt::format(R"( | costly costly costly . "{}"?)", i);
+  Matcher matcher = matcher_of(ebnf(rules));
+  ASSERT_TRUE(matcher.accept('x'));
+  ASSERT_TRUE(matcher.suppose('y'));
+  std::vector<uint32_t> mask(mask_words(kVocabSize));
+  for (int i = 0; i < 10'000 && matcher.fill(mask); ++i) ASSERT_TRUE(matcher.suppose('a'));
+  ASSERT_THAT(error_of(matcher.fill(mask)), HasSubstr("too costly to follow"));
+  matcher.settle(1);
+  EXPECT_FALSE(matcher.worth_supposing());
+  ASSERT_TRUE(matcher.accept('z'));
+  EXPECT_THAT(allowed(matcher), ElementsAre('w'));
+}
+
 TEST(Compiler, KeepsOneResultForAllThreads) {
   Compiler compiler(test_tokens(), kVocabSize);
   const std::string grammar = must(make(json_object()));
