@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "base/range.h"
+#include "kernels/plan/drafted_attention.h"
 #include "kernels/plan/segments.h"
 
 namespace lockstep {
@@ -29,12 +30,19 @@ int tasks_per_token(const AttentionShape& shape) {
   return shape.kv_heads * ceil_div(shape.group(), kNarrowQueries);
 }
 
+struct PlannedRun {
+  AttentionSequence sequence;
+  bool one_by_one = false;  // each token gets items of its own
+};
+
 // How many keys an item should read, for no block to be left working alone.
-int fair_share(const AttentionShape& shape, std::span<const AttentionSequence> sequences) {
+int fair_share(const AttentionShape& shape, std::span<const PlannedRun> runs) {
   int64_t keys = 0;
-  for (const AttentionSequence& sequence : sequences) {
-    if (sequence.tokens != 1) continue;
-    keys += sequence.position + 1 - first_visible(sequence.position, shape.window);
+  for (const auto& [sequence, one_by_one] : runs) {
+    for (int i = 0; one_by_one && i < sequence.tokens; ++i) {
+      const int position = sequence.position + i;
+      keys += position + 1 - first_visible(position, shape.window);
+    }
   }
   const int64_t share = keys * tasks_per_token(shape) / kSpread;
   return static_cast<int>(std::clamp<int64_t>(share, kKeyTile, INT32_MAX / 2));
@@ -48,21 +56,13 @@ class Planner {
         share_(share),
         words_(kWords<AttentionHeader>) {}
 
-  void add(const AttentionSequence& sequence) {
-    const int begin = first_visible(sequence.position, shape_.window);
-    const int end = sequence.position + sequence.tokens;
-    const AttentionItem run{.token = sequence.token,
-                            .position = sequence.position,
-                            .queries = sequence.tokens * shape_.group(),
-                            .table = add_table(sequence, begin, end),
-                            .partial = -1};
+  void add(const AttentionSequence& sequence, bool one_by_one) {
+    const int table = add_table(sequence, first_visible(sequence.position, shape_.window),
+                                sequence.position + sequence.tokens);
     single_tokens_ &= sequence.tokens == 1;
-    if (sequence.tokens == 1 && worth_spreading(begin, end)) {
-      spread(run, begin, end);
-    } else if (sequence.tokens == 1 || run.queries <= 2 * kNarrowQueries) {
-      cut(run, begin, end, kNarrowQueries, narrow_);
-    } else {
-      cut(run, begin, end, kWideQueries, wide_);
+    const int length = one_by_one ? 1 : sequence.tokens;
+    for (int first = 0; first < sequence.tokens; first += length) {
+      add_items(sequence.token + first, sequence.position + first, length, table);
     }
   }
 
@@ -87,6 +87,23 @@ class Planner {
     const auto pages = sequence.pages.subspan(skipped, count);
     words_.insert(words_.end(), pages.begin(), pages.end());
     return table;
+  }
+
+  void add_items(int token, int position, int tokens, int table) {
+    const int begin = first_visible(position, shape_.window);
+    const int end = position + tokens;
+    const AttentionItem run{.token = token,
+                            .position = position,
+                            .queries = tokens * shape_.group(),
+                            .table = table,
+                            .partial = -1};
+    if (tokens == 1 && worth_spreading(begin, end)) {
+      spread(run, begin, end);
+    } else if (tokens == 1 || run.queries <= 2 * kNarrowQueries) {
+      cut(run, begin, end, kNarrowQueries, narrow_);
+    } else {
+      cut(run, begin, end, kWideQueries, wide_);
+    }
   }
 
   bool worth_spreading(int begin, int end) const {
@@ -157,12 +174,23 @@ class Planner {
 
 AttentionPlan plan_attention(const AttentionShape& shape,
                              std::span<const AttentionSequence> sequences, int partial_slots) {
+  return plan_drafted_attention(shape, sequences, {}, partial_slots);
+}
+
+AttentionPlan plan_drafted_attention(const AttentionShape& shape,
+                                     std::span<const AttentionSequence> plain,
+                                     std::span<const AttentionSequence> drafted,
+                                     int partial_slots) {
+  std::vector<PlannedRun> runs;
+  runs.reserve(plain.size() + drafted.size());
+  for (const AttentionSequence& sequence : plain) runs.push_back({sequence, sequence.tokens == 1});
+  for (const AttentionSequence& sequence : drafted) runs.push_back({sequence, true});
   // The longest contexts gain most from being spread, so they get the slots first.
-  std::vector<AttentionSequence> ordered(sequences.begin(), sequences.end());
-  std::ranges::stable_sort(ordered, std::greater{}, &AttentionSequence::position);
-  Planner planner(shape, partial_slots, fair_share(shape, sequences));
-  for (const AttentionSequence& sequence : ordered) {
-    if (sequence.tokens > 0) planner.add(sequence);
+  std::ranges::stable_sort(runs, std::greater{},
+                           [](const PlannedRun& run) { return run.sequence.position; });
+  Planner planner(shape, partial_slots, fair_share(shape, runs));
+  for (const auto& [sequence, one_by_one] : runs) {
+    if (sequence.tokens > 0) planner.add(sequence, one_by_one);
   }
   return planner.finish();
 }
@@ -175,6 +203,12 @@ int64_t max_plan_words(const AttentionShape& shape, int sequences, int tokens, i
   const int64_t tables = int64_t{sequences} * ceil_div(context, kPageTokens);
   return kWords<AttentionHeader> + tables + kListAlignment +
          (narrow + wide) * kWords<AttentionItem> + int64_t{sequences} * tasks_per_token(shape);
+}
+
+// A draft has its items, or if it is spread, its tallies and items that the partial slots bound.
+int64_t max_draft_words(const AttentionShape& shape, int drafts) {
+  const int items = ceil_div(shape.group(), kNarrowQueries);
+  return int64_t{drafts} * (items * kWords<AttentionItem> + tasks_per_token(shape));
 }
 
 }  // namespace lockstep

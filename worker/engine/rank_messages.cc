@@ -12,13 +12,13 @@ concept Is = std::same_as<std::remove_const_t<T>, Like>;
 
 void fields(auto& visit, Is<PageTable> auto& table) { visit(table.first, table.pages); }
 void fields(auto& visit, Is<StepSequence> auto& sequence) {
-  visit(sequence.position, sequence.tokens, sequence.tables);
+  visit(sequence.position, sequence.tokens, sequence.tables, sequence.drafts, sequence.next);
 }
 void fields(auto& visit, Is<StepDraw> auto& draw) {
   visit(draw.sequence, draw.offset, draw.sampling, draw.forced, draw.logprobs);
 }
 void fields(auto& visit, Is<StepRules> auto& rules) {
-  visit(rules.draw, rules.penalties, rules.seat, rules.biases, rules.masked);
+  visit(rules.draw, rules.penalties, rules.seat, rules.biases, rules.masked, rules.untallied);
 }
 void fields(auto& visit, Is<StepHistory> auto& history) {
   visit(history.seat, history.prompt_length, history.tokens);
@@ -26,10 +26,12 @@ void fields(auto& visit, Is<StepHistory> auto& history) {
 void fields(auto& visit, Is<StepPlan> auto& plan) {
   visit(plan.id, plan.sequences, plan.draws, plan.rules, plan.histories);
 }
-void fields(auto& visit, Is<StepShape> auto& shape) { visit(shape.tokens, shape.single_tokens); }
+void fields(auto& visit, Is<StepShape> auto& shape) {
+  visit(shape.tokens, shape.single_tokens, shape.decoding);
+}
 void fields(auto& visit, Is<StepOrder> auto& order) { visit(order.plan, order.shape); }
 void fields(auto& visit, Is<ScoredToken> auto& token) { visit(token.id, token.logprob, token.top); }
-void fields(auto& visit, Is<StepResult> auto& result) { visit(result.tokens); }
+void fields(auto& visit, Is<StepResult> auto& result) { visit(result.tokens, result.proposals); }
 void fields(auto& visit, Is<CacheBudget> auto& budget) {
   visit(budget.max_model_len, budget.groups);
 }

@@ -8,13 +8,6 @@ namespace {
 
 constexpr int64_t kWordBytes = sizeof(int32_t);
 constexpr int64_t kDrawWords = sizeof(Draw) / kWordBytes;
-constexpr int kPlanAlignment = 64;  // words
-
-int64_t widest_partial(const std::vector<AttentionShape>& groups) {
-  int64_t floats = 0;
-  for (const AttentionShape& shape : groups) floats = std::max(floats, partial_floats(shape));
-  return floats;
-}
 
 int32_t slot_of(const PageTable& table, int position) {
   const int index = position / kPageTokens - table.first;
@@ -24,41 +17,37 @@ int32_t slot_of(const PageTable& table, int position) {
 
 }  // namespace
 
-StepInputs::StepInputs(Backend& backend, std::vector<AttentionShape> groups, StepLimits limits)
-    : backend_(backend), groups_(std::move(groups)), limits_(limits) {
-  const int64_t affordable =
-      backend.traits().attention_partial_bytes / (widest_partial(groups_) * kWordBytes);
-  const int64_t useful = int64_t{limits.sequences} * ceil_div(limits.context, kPageTokens);
-  partial_slots_ = static_cast<int>(std::min(affordable, useful));
-  plan_offsets_.push_back(round_up(offsets(limits.tokens, limits.tokens).end, kPlanAlignment));
-  for (const AttentionShape& shape : groups_) {
-    const int64_t words =
-        max_plan_words(shape, limits.sequences, limits.tokens, limits.context, partial_slots_);
-    plan_offsets_.push_back(plan_offsets_.back() + round_up(words, kPlanAlignment));
-  }
-}
+StepInputs::StepInputs(Backend& backend, const CacheLayout& layout, StepLimits limits,
+                       bool predicts)
+    : backend_(backend),
+      groups_(layout.groups.size()),
+      limits_(limits),
+      predicts_(predicts),
+      attention_(backend, layout, limits) {}
 
 Status StepInputs::allocate(const TokenId* fed, Arena& device, Arena& host) {
   fed_ = fed;
-  LS_ASSIGN(partials_, device.array<float>(partial_slots_ * widest_partial(groups_)));
-  LS_ASSIGN(device_, device.array<int32_t>(plan_offsets_.back()));
+  const int64_t words = offsets(limits_.tokens, limits_.tokens).end;
+  LS_ASSIGN(device_, device.array<int32_t>(words));
   for (int32_t*& staging : staging_) {
-    LS_ASSIGN(staging, host.array<int32_t>(plan_offsets_.back()));
+    LS_ASSIGN(staging, host.array<int32_t>(words));
   }
-  return {};
+  return attention_.allocate(device, host);
 }
 
 StepInputs::Offsets StepInputs::offsets(int tokens, int draws) const {
   Offsets at{};  // the rules come first, as they need the widest alignment
-  at.rows = at.rules + draws * kDrawWords;
+  at.proposal_rules = at.rules + draws * kDrawWords;
+  at.rows = at.proposal_rules + (predicts_ ? draws * kDrawWords : 0);
   at.ids = at.rows + draws;
-  at.positions = at.ids + tokens;
+  at.next_ids = at.ids + tokens;
+  at.positions = at.next_ids + (predicts_ ? tokens : 0);
   at.slots = at.positions + tokens;
-  at.end = at.slots + tokens * std::ssize(groups_);
+  at.end = at.slots + tokens * static_cast<int64_t>(groups_);
   return at;
 }
 
-Step StepInputs::view(int tokens, int draws) const {
+Step StepInputs::view(int tokens, int draws, int drafts) const {
   const Offsets at = offsets(tokens, draws);
   Step step{.tokens = tokens,
             .ids = device_ + at.ids,
@@ -67,12 +56,14 @@ Step StepInputs::view(int tokens, int draws) const {
             .draws = draws,
             .draw_rows = device_ + at.rows,
             .draw_rules = reinterpret_cast<const Draw*>(device_ + at.rules)};
-  for (size_t group = 0; group < groups_.size(); ++group) {
-    step.groups.push_back({.slots = device_ + at.slots + group * tokens,
-                           .plan = device_ + plan_offsets_[group],
-                           .launch = {.narrow = tokens + partial_slots_, .single_tokens = true},
-                           .partials = partials_});
+  if (predicts_) {
+    step.next_ids = device_ + at.next_ids;
+    step.proposal_rules = reinterpret_cast<const Draw*>(device_ + at.proposal_rules);
   }
+  for (size_t group = 0; group < groups_; ++group) {
+    step.groups.push_back({.slots = device_ + at.slots + group * tokens});
+  }
+  attention_.view(drafts, step);
   return step;
 }
 
@@ -82,17 +73,11 @@ Step StepInputs::upload(const StepPlan& plan, int tokens, int draws, int turn) {
   const Offsets at = offsets(tokens, draws);
   stage_tokens(plan, tokens, at, words);
   stage_draws(plan, draws, at, words);
+  if (predicts_) stage_predictor(plan, draws, at, words);
   backend_.copy(device_, words, at.end * kWordBytes);
 
-  Step step = view(tokens, draws);
-  for (size_t group = 0; group < groups_.size(); ++group) {
-    const AttentionPlan attention = plan_group(plan, group);
-    const int64_t offset = plan_offsets_[group];
-    LS_CHECK(offset + std::ssize(attention.words) <= plan_offsets_[group + 1]);
-    std::ranges::copy(attention.words, words + offset);
-    backend_.copy(device_ + offset, words + offset, std::ssize(attention.words) * kWordBytes);
-    step.groups[group].launch = attention.launch;
-  }
+  Step step = view(tokens, draws, limits_.drafts);
+  attention_.upload(plan, turn, step);
   return step;
 }
 
@@ -102,12 +87,13 @@ void StepInputs::stage_tokens(const StepPlan& plan, int tokens, const Offsets& a
   std::fill(words + at.slots, words + at.end, -1);
   int row = 0;
   for (const StepSequence& sequence : plan.sequences) {
+    LS_CHECK(sequence.drafts <= limits_.drafts);
     int position = sequence.position;
     for (const TokenId id : sequence.tokens) {
       LS_CHECK(row < tokens && position < limits_.context);
       words[at.ids + row] = id;
       words[at.positions + row] = position;
-      for (size_t group = 0; group < groups_.size(); ++group) {
+      for (size_t group = 0; group < groups_; ++group) {
         words[at.slots + group * tokens + row] = slot_of(sequence.tables[group], position);
       }
       ++row;
@@ -138,16 +124,25 @@ void StepInputs::stage_draws(const StepPlan& plan, int draws, const Offsets& at,
   }
 }
 
-AttentionPlan StepInputs::plan_group(const StepPlan& plan, size_t group) const {
-  std::vector<AttentionSequence> sequences;
-  int row = 0;
+void StepInputs::stage_predictor(const StepPlan& plan, int draws, const Offsets& at,
+                                 int32_t* words) {
+  TokenId* next = words + at.next_ids;
   for (const StepSequence& sequence : plan.sequences) {
-    const int tokens = static_cast<int>(sequence.tokens.size());
-    const PageTable& table = sequence.tables[group];
-    sequences.push_back({row, tokens, sequence.position, table.first, table.pages});
-    row += tokens;
+    if (sequence.tokens.empty()) continue;
+    next = std::copy(sequence.tokens.begin() + 1, sequence.tokens.end(), next);
+    *next++ = sequence.next.value_or(0);
   }
-  return plan_attention(groups_[group], sequences, partial_slots_);
+  for (int index = 0; index < std::ssize(plan.draws); ++index) {
+    const int row = words[at.rows + index];
+    words[at.next_ids + row] = plan.draws[index].forced.value_or(fed_token(index));
+  }
+  // A proposal has the noise of the draw that will check it, so that the two tend to agree.
+  for (int index = 0; index < draws; ++index) {
+    Draw drawn;
+    std::memcpy(static_cast<void*>(&drawn), words + at.rules + index * kDrawWords, sizeof drawn);
+    const Draw rule{.sampling = drawn.sampling, .position = drawn.position + 1};
+    std::memcpy(words + at.proposal_rules + index * kDrawWords, &rule, sizeof rule);
+  }
 }
 
 }  // namespace lockstep
