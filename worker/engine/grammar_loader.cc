@@ -14,6 +14,9 @@ class GrammarFilter final : public TokenFilter {
   bool accept(TokenId token) override { return matcher_.accept(token); }
   Status fill(std::span<uint32_t> mask) override { return matcher_.fill(mask); }
   bool finished() override { return matcher_.finished(); }
+  bool suppose(TokenId token) override { return matcher_.suppose(token); }
+  void settle(int count) override { matcher_.settle(count); }
+  bool worth_supposing() const override { return matcher_.worth_supposing(); }
 
  private:
   grammar::Matcher matcher_;

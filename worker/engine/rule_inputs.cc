@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/engine.h"
 #include "worker/schedule/rule_limits.h"
 #include "worker/schedule/token_filter.h"
 
@@ -35,9 +36,13 @@ RuleInputs::RuleInputs(Backend& backend, Tallies tallies, StepLimits limits)
     : backend_(backend), tallies_(tallies), limits_(limits) {}
 
 Status RuleInputs::allocate(Arena& device, Arena& host) {
+  const int64_t sequences = most_ruled_sequences(limits_.sequences, limits_.tokens);
   const int64_t draws = most_ruled_draws(limits_.sequences, limits_.tokens);
-  LS_TRY(history_runs_.allocate(draws, device, host));
-  LS_TRY(drawn_runs_.allocate(draws, device, host));
+  LS_TRY(history_runs_.allocate(sequences, device, host));
+  LS_TRY(untallied_runs_.allocate(sequences, device, host));
+  LS_TRY(drawn_runs_.allocate(sequences, device, host));
+  LS_TRY(untallied_tokens_.allocate(sequences * kMaxDrafts, device, host));
+  LS_TRY(drafts_.allocate(kMaxRuledDrafts, device, host));
   LS_TRY(history_tokens_.allocate(history_capacity(limits_.context, limits_.tokens), device, host));
   LS_TRY(rows_.allocate(limits_.tokens, device, host));
   LS_TRY(biases_.allocate(draws * (kMaxBiases + kMaxHeldStops), device, host));
@@ -46,7 +51,9 @@ Status RuleInputs::allocate(Arena& device, Arena& host) {
 
 void RuleInputs::upload(const StepPlan& plan, int turn) {
   if (!plan.histories.empty()) upload_histories(plan, turn);
-  if (!plan.rules.empty()) upload_rules(plan, turn);
+  if (plan.rules.empty()) return;
+  upload_untallied(plan, turn);
+  upload_rules(plan, turn);
 }
 
 void RuleInputs::upload_histories(const StepPlan& plan, int turn) {
@@ -64,9 +71,23 @@ void RuleInputs::upload_histories(const StepPlan& plan, int turn) {
                            .afresh = true});
 }
 
+void RuleInputs::upload_untallied(const StepPlan& plan, int turn) {
+  for (const StepRules& rules : plan.rules) {
+    if (rules.untallied.empty()) continue;
+    untallied_runs_.append(TallyRun{.seat = rules.seat,
+                                    .first = untallied_tokens_.append(rules.untallied, turn),
+                                    .output = static_cast<int>(rules.untallied.size())},
+                           turn);
+  }
+  if (untallied_tokens_.flush(backend_, turn) == 0) return;
+  const int runs = untallied_runs_.flush(backend_, turn);
+  backend_.run(TallyTokens{tallies_, untallied_runs_.device, runs, untallied_tokens_.device});
+}
+
 void RuleInputs::upload_rules(const StepPlan& plan, int turn) {
   masked_draws_ = 0;
   std::vector<RowRules> rows(plan.draws.size());
+  int first_draft = 0;  // of the sequence at hand, whose draws come in order
   for (const StepRules& rules : plan.rules) {
     rows.at(rules.draw) = {.penalties = rules.penalties,
                            .seat = rules.seat,
@@ -75,11 +96,20 @@ void RuleInputs::upload_rules(const StepPlan& plan, int turn) {
                            .biases = static_cast<int>(rules.biases.size())};
     for (const auto& [id, bias] : rules.biases) biases_.append(RowBias{id, bias}, turn);
     if (rules.seat < 0) continue;
-    drawn_runs_.append(TallyRun{.seat = rules.seat, .first = rules.draw, .output = 1}, turn);
+    const StepDraw& draw = plan.draws[rules.draw];
+    const StepSequence& sequence = plan.sequences.at(draw.sequence);
+    if (sequence.drafts > 0 && draw.offset > 0) {
+      rows[rules.draw].first_draft = first_draft;
+      rows[rules.draw].drafts = draw.offset;
+    } else {
+      first_draft = drafts_.append(std::span(sequence.tokens).last(sequence.drafts), turn);
+      drawn_runs_.append(TallyRun{.seat = rules.seat, .first = rules.draw, .output = 1}, turn);
+    }
   }
   rows_.append(rows, turn);
   rows_.flush(backend_, turn);
   biases_.flush(backend_, turn);
+  drafts_.flush(backend_, turn);
   tallied_draws_ = drawn_runs_.flush(backend_, turn);
 }
 
@@ -90,8 +120,11 @@ void RuleInputs::upload_masks(std::span<const uint32_t> masks, int turn) {
 }
 
 AdjustLogits RuleInputs::view() const {
-  return {
-      .rules = rows_.device, .tallies = tallies_, .biases = biases_.device, .masks = masks_.device};
+  return {.rules = rows_.device,
+          .tallies = tallies_,
+          .biases = biases_.device,
+          .masks = masks_.device,
+          .drafts = drafts_.device};
 }
 
 void RuleInputs::tally(const TokenId* drawn) {

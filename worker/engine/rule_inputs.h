@@ -22,7 +22,7 @@ class RuleInputs {
 
   // That plan's rules, for Decoder::draw().
   AdjustLogits view() const;
-  // Queues the tallying of what it drew.
+  // Queues the tallying of what it drew, but for draws after a draft, which may not count.
   void tally(const TokenId* drawn);
 
  private:
@@ -42,13 +42,14 @@ class RuleInputs {
   };
 
   void upload_histories(const StepPlan& plan, int turn);
+  void upload_untallied(const StepPlan& plan, int turn);
   void upload_rules(const StepPlan& plan, int turn);
 
   Backend& backend_;
   Tallies tallies_;
   StepLimits limits_;
-  Staged<TallyRun> history_runs_, drawn_runs_;
-  Staged<TokenId> history_tokens_;
+  Staged<TallyRun> history_runs_, untallied_runs_, drawn_runs_;
+  Staged<TokenId> history_tokens_, untallied_tokens_, drafts_;
   Staged<RowRules> rows_;
   Staged<RowBias> biases_;
   Staged<uint32_t> masks_;

@@ -3,8 +3,9 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <type_traits>
+#include <cstddef>
 
+#include "base/check.h"
 #include "base/salt_key.h"
 
 namespace lockstep {
@@ -14,16 +15,17 @@ PageKey root_key(std::string_view cache_salt) {
   return {low, high};
 }
 
-PageKey next_page_key(PageKey previous, std::span<const TokenId, kPageTokens> tokens) {
+PageKey next_page_key(PageKey previous, std::span<const TokenId> tokens) {
   struct Link {
     PageKey previous;
-    TokenId tokens[kPageTokens];
+    TokenId tokens[kPageTokens + 1];
   };
-  static_assert(std::has_unique_object_representations_v<Link>, "padding would be hashed");
+  static_assert(offsetof(Link, tokens) == sizeof(PageKey), "padding would be hashed");
+  LS_CHECK(tokens.size() <= kPageTokens + 1);
 
   Link link{.previous = previous};
   std::copy(tokens.begin(), tokens.end(), link.tokens);
-  const XXH128_hash_t hash = XXH3_128bits(&link, sizeof link);
+  const XXH128_hash_t hash = XXH3_128bits(&link, sizeof previous + tokens.size_bytes());
   return {hash.low64, hash.high64};
 }
 

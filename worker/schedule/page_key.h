@@ -20,7 +20,8 @@ struct PageKey {
 // What stands before a sequence's first page. Sequences with different salts share no key.
 PageKey root_key(std::string_view cache_salt);
 
-// `previous` is the key of the page before, or the root_key().
-PageKey next_page_key(PageKey previous, std::span<const TokenId, kPageTokens> tokens);
+// `previous` is the key of the page before, or the root_key(). `tokens` are the page's, and the
+// one after them if its contents depend on that too.
+PageKey next_page_key(PageKey previous, std::span<const TokenId> tokens);
 
 }  // namespace lockstep

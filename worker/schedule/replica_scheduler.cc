@@ -28,7 +28,8 @@ Result<int> ReplicaScheduler::group_for(const Request& request) const {
     if (groups_[group].holds(request.id)) return group;  // which refuses the id
   }
   LS_TRY(check(request));
-  SequenceProgress progress(request, common_.max_model_len);
+  SequenceProgress progress(request, common_.max_model_len,
+                            common_.speculation == Speculation::kMtp);
   const auto keys = progress.keys(common_.prefix_caching ? progress.reusable() : 0);
   std::vector<GroupOffer> offers;
   offers.reserve(groups_.size());
@@ -44,6 +45,7 @@ void ReplicaScheduler::cancel(RequestId id) {
 // that plan is in the step just before, however many steps the group has sat out.
 std::optional<ReplicaStep> ReplicaScheduler::next() {
   LS_CHECK(uncommitted_.size() < 2);
+  if (std::ranges::any_of(groups_, &Scheduler::awaits_commit)) return std::nullopt;
   ReplicaStep step{.plans = std::vector<StepPlan>(groups_.size())};
   PlanIds ids(groups_.size());
   bool has_work = false;
@@ -94,6 +96,9 @@ EngineStats ReplicaScheduler::stats() const {
     sum.preemptions += stats.preemptions;
     sum.prefix_queried_tokens += stats.prefix_queried_tokens;
     sum.prefix_hit_tokens += stats.prefix_hit_tokens;
+    sum.draft_runs += stats.draft_runs;
+    sum.drafted_tokens += stats.drafted_tokens;
+    sum.accepted_drafts += stats.accepted_drafts;
   }
   return sum;
 }

@@ -23,7 +23,7 @@ class ReplicaScheduler {
   Status submit(Request request, std::unique_ptr<TokenFilter> filter = nullptr);
   void cancel(RequestId id);
 
-  // Nothing if no group has work.
+  // Nothing if no group has work, or if any awaits a commit.
   std::optional<ReplicaStep> next();
 
   // Of one group's plan in the oldest uncommitted step. Empty if it has none.

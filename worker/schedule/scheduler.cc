@@ -10,15 +10,25 @@
 #include "base/check.h"
 #include "base/engine_sizes.h"
 #include "base/range.h"
+#include "worker/schedule/draft_choice.h"
+#include "worker/schedule/ngram_drafter.h"
 #include "worker/schedule/page_pool.h"
 #include "worker/schedule/prefix_match.h"
+#include "worker/schedule/proposal_drafter.h"
 #include "worker/schedule/request_check.h"
 #include "worker/schedule/rule_limits.h"
-#include "worker/schedule/sequence_pages.h"
-#include "worker/schedule/sequence_progress.h"
-#include "worker/schedule/sequence_rules.h"
+#include "worker/schedule/step_share.h"
 
 namespace lockstep {
+namespace {
+
+std::unique_ptr<Drafter> drafter_for(Speculation speculation) {
+  if (speculation == Speculation::kNgram) return std::make_unique<NgramDrafter>();
+  if (speculation == Speculation::kMtp) return std::make_unique<ProposalDrafter>();
+  return nullptr;
+}
+
+}  // namespace
 
 int pages_to_serve(int window, int max_model_len, int max_step_tokens) {
   const int64_t whole = ceil_div(int64_t{max_model_len}, kPageTokens);
@@ -40,34 +50,19 @@ class Scheduler::State {
   GroupOffer offer(std::span<const PageKey> keys, int length) const;
   void cancel(RequestId id);
   std::optional<StepPlan> next(BatchChanges& changes);
+  bool awaits_commit() const;
   std::vector<uint32_t> masks();
   std::vector<RequestUpdate> commit(uint64_t id, const StepResult& result);
   EngineStats stats() const;
 
  private:
-  // Shared with the steps in flight, so its pages are released only when the last of them retires.
-  struct Sequence {
-    SequenceProgress progress;
-    std::unique_ptr<SequenceRules> rules;  // null for most
-    uint64_t arrival = 0;
-    std::unique_ptr<SequencePages> pages;  // none while it waits
-    std::optional<int> cached_tokens;      // set on first admission
-    int seat = -1;                         // held while it runs, if it has penalties
-    bool ended = false;                    // finished or cancelled
-  };
-
-  // One sequence's part in a step.
-  struct Share {
-    std::shared_ptr<Sequence> sequence;
-    int end = 0;  // the step computes up to this position
-    size_t draws = 0;
-    bool masked = false;  // the last of its draws is
-  };
+  using Sequence = ScheduledSequence;
 
   struct Step {
     uint64_t id = 0;
-    std::vector<Share> shares;
-    int tokens = 0;
+    std::vector<StepShare> shares;
+    int tokens = 0;  // leaving out drafts
+    bool has_drafts = false;
     size_t draws = 0;
     std::vector<StepHistory> histories;  // until it is launched
     int64_t history_tokens = 0;
@@ -75,6 +70,7 @@ class Scheduler::State {
 
   enum class Room { kEnough, kNotForYoungest, kAfterCommit };
 
+  bool has_predictor() const { return options_.speculation == Speculation::kMtp; }
   Room continue_running(Step& step, BatchChanges& changes);
   bool add_share(const std::shared_ptr<Sequence>& sequence, Step& step) const;
   void preempt_youngest();
@@ -84,8 +80,8 @@ class Scheduler::State {
   void leave_seat(Sequence& sequence);
   void start(Sequence& sequence, std::span<const PageKey> prefix);
   StepPlan launch(Step step);
-  static void plan_rules(Share& share, StepPlan& plan);
-  static RequestUpdate advance(const Share& share, std::span<const ScoredToken> results);
+  void retire(const StepShare& share, std::span<const ScoredToken> results,
+              std::span<const TokenId> proposals, std::vector<RequestUpdate>& updates);
   void remove(Sequence& sequence);
 
   SchedulerOptions options_;
@@ -97,20 +93,22 @@ class Scheduler::State {
   std::deque<Step> in_flight_;
   uint64_t arrivals_ = 0;
   uint64_t launched_ = 0;
+  bool overlapped_ = false;  // the engine has asked for a step with another in flight
   EngineStats totals_;
 };
 
 Scheduler::State::State(SchedulerOptions options) : options_(std::move(options)) {
   LS_CHECK(options_.vocab_size > 0 && options_.max_model_len > 0);
   LS_CHECK(options_.max_sequences > 0 && options_.max_tokens > 0);
-  LS_CHECK(!options_.groups.empty());
+  LS_CHECK(options_.max_drafts >= 0 && options_.max_drafts <= kMaxDrafts);
+  LS_CHECK(options_.cheap_tokens > 0 && !options_.groups.empty());
   for (const CacheGroup& group : options_.groups) {
     LS_CHECK(group.window >= 0);
     LS_CHECK(group.pages >=
              pages_to_serve(group.window, options_.max_model_len, options_.max_tokens));
     pools_.emplace_back(group);
   }
-  const int most = most_ruled_draws(options_.max_sequences, options_.max_tokens);
+  const int most = most_ruled_sequences(options_.max_sequences, options_.max_tokens);
   for (int seat = std::min(most, kMaxTallySeats); seat > 0; --seat) free_seats_.push_back(seat - 1);
 }
 
@@ -121,8 +119,9 @@ Status Scheduler::State::submit(Request request, std::unique_ptr<TokenFilter> fi
   if (!request.grammar.empty() && !filter) return invalid("the grammar has not been compiled");
   std::unique_ptr<SequenceRules> rules = SequenceRules::of(request, std::move(filter));
   const auto sequence = std::make_shared<Sequence>(Sequence{
-      .progress = SequenceProgress(std::move(request), options_.max_model_len),
+      .progress = SequenceProgress(std::move(request), options_.max_model_len, has_predictor()),
       .rules = std::move(rules),
+      .drafter = drafter_for(options_.speculation),
       .arrival = arrivals_++,
   });
   live_.emplace(id, sequence);
@@ -160,6 +159,8 @@ void Scheduler::State::remove(Sequence& sequence) {
 
 std::optional<StepPlan> Scheduler::State::next(BatchChanges& changes) {
   LS_CHECK(in_flight_.size() < 2);
+  if (awaits_commit()) return std::nullopt;
+  overlapped_ |= !in_flight_.empty();
   Step step;
   const Room room = continue_running(step, changes);
   if (room == Room::kAfterCommit) return std::nullopt;
@@ -167,6 +168,10 @@ std::optional<StepPlan> Scheduler::State::next(BatchChanges& changes) {
   if (!step.shares.empty()) return launch(std::move(step));
   LS_CHECK(live_.empty() || !in_flight_.empty());
   return std::nullopt;
+}
+
+bool Scheduler::State::awaits_commit() const {
+  return !in_flight_.empty() && (has_predictor() || in_flight_.back().has_drafts);
 }
 
 // A victim's pages would stay pinned by a step in flight, and that step may itself free enough. So
@@ -241,6 +246,7 @@ bool Scheduler::State::take_seat(Sequence& sequence, Step& step) {
   if (free_seats_.empty()) return false;
   if (tokens > history_capacity(options_.max_model_len, options_.max_tokens)) return false;
   sequence.seat = free_seats_.back();
+  sequence.tallied = progress.known();
   free_seats_.pop_back();
   step.histories.push_back({sequence.seat, progress.prompt_length(), progress.tokens()});
   step.history_tokens = tokens;
@@ -262,55 +268,37 @@ void Scheduler::State::start(Sequence& sequence, std::span<const PageKey> prefix
   if (options_.prefix_caching) totals_.prefix_queried_tokens += progress.prompt_length();
 }
 
+// Drafts come last, so they take nothing that a real token could have had.
 StepPlan Scheduler::State::launch(Step step) {
+  if (options_.speculation != Speculation::kOff) {
+    choose_drafts(step.shares, step.tokens, overlapped_, options_);
+  }
   step.id = ++launched_;
   StepPlan plan{.id = step.id, .histories = std::move(step.histories)};
   plan.sequences.reserve(step.shares.size());
-  for (Share& share : step.shares) {
-    Sequence& sequence = *share.sequence;
-    const int begin = sequence.progress.computed();
-    sequence.progress.plan(share.end - begin, sequence.pages->tables(begin, share.end), plan);
-    share.draws = plan.draws.size() - step.draws;
-    step.draws = plan.draws.size();
-    if (sequence.rules) plan_rules(share, plan);
+  for (StepShare& share : step.shares) {
+    share.add_to(plan);
+    step.has_drafts |= !share.drafts.empty();
   }
+  step.draws = plan.draws.size();
   in_flight_.push_back(std::move(step));
   return plan;
 }
 
-// The share is the plan's last so far. Scores of the prompt have no rules.
-void Scheduler::State::plan_rules(Share& share, StepPlan& plan) {
-  if (share.draws == 0 || plan.draws.back().forced) return;
-  const int draw = static_cast<int>(plan.draws.size()) - 1;
-  if (auto rules = share.sequence->rules->plan(draw, share.end, share.sequence->seat)) {
-    share.masked = rules->masked;
-    plan.rules.push_back(std::move(*rules));
-  }
-}
-
-// What a sequence that has ended draws is ignored, so its mask may hold anything.
 std::vector<uint32_t> Scheduler::State::masks() {
   LS_CHECK(!in_flight_.empty());
-  const std::vector<Share>& shares = in_flight_.front().shares;
+  std::vector<StepShare>& shares = in_flight_.front().shares;
   const size_t words = mask_size(options_.vocab_size);
-  std::vector<uint32_t> masks(words * std::ranges::count_if(shares, &Share::masked));
+  size_t count = 0;
+  for (const StepShare& share : shares) count += share.masks();
+  std::vector<uint32_t> masks(words * count);
   std::span<uint32_t> rest = masks;
-  for (const Share& share : shares) {
+  for (StepShare& share : shares) {
     if (!share.masked) continue;
-    if (!share.sequence->ended) share.sequence->rules->fill(share.end, rest.first(words));
-    rest = rest.subspan(words);
+    share.fill(rest.first(words * share.masks()));
+    rest = rest.subspan(words * share.masks());
   }
   return masks;
-}
-
-RequestUpdate Scheduler::State::advance(const Share& share, std::span<const ScoredToken> results) {
-  Sequence& sequence = *share.sequence;
-  if (!share.masked || sequence.rules->admit(results.back().id)) {
-    return sequence.progress.commit(share.end, results);
-  }
-  RequestUpdate update = sequence.progress.commit(share.end, results.first(results.size() - 1));
-  sequence.rules->end(update);
-  return update;
 }
 
 std::vector<RequestUpdate> Scheduler::State::commit(uint64_t id, const StepResult& result) {
@@ -318,25 +306,42 @@ std::vector<RequestUpdate> Scheduler::State::commit(uint64_t id, const StepResul
   const Step step = std::move(in_flight_.front());
   in_flight_.pop_front();
   LS_CHECK(result.tokens.size() == step.draws);
+  LS_CHECK(!has_predictor() || result.proposals.size() == step.draws);
   ++totals_.steps;
 
   std::vector<RequestUpdate> updates;
-  std::span<const ScoredToken> rest = result.tokens;
-  for (const Share& share : step.shares) {
-    Sequence& sequence = *share.sequence;
-    const std::span<const ScoredToken> results = rest.first(share.draws);
-    rest = rest.subspan(share.draws);
-    if (options_.prefix_caching) sequence.pages->publish(sequence.progress.keys(share.end));
-    if (sequence.ended) continue;
-
-    // A step still in flight starts at share.end, and so sees nothing that this releases.
-    sequence.pages->slide(share.end);
-    RequestUpdate update = advance(share, results);
-    update.cached_tokens = *sequence.cached_tokens;
-    if (update.last()) remove(sequence);
-    if (update.finish || !results.empty()) updates.push_back(std::move(update));
+  size_t first = 0;
+  for (const StepShare& share : step.shares) {
+    std::span<const TokenId> proposals;
+    if (has_predictor()) proposals = std::span(result.proposals).subspan(first, share.draws);
+    retire(share, std::span(result.tokens).subspan(first, share.draws), proposals, updates);
+    first += share.draws;
   }
   return updates;
+}
+
+// Only pages of accepted tokens are published, and a sequence that has ended accepts no draft.
+void Scheduler::State::retire(const StepShare& share, std::span<const ScoredToken> results,
+                              std::span<const TokenId> proposals,
+                              std::vector<RequestUpdate>& updates) {
+  Sequence& sequence = *share.sequence;
+  const int accepted = sequence.ended ? 0 : share.accepted(results);
+  const int end = share.end + accepted;
+  RequestUpdate update = sequence.ended ? RequestUpdate{} : share.advance(results, proposals);
+  if (options_.prefix_caching) sequence.pages->publish(sequence.progress.keys(end));
+  if (sequence.ended) return;
+
+  if (!share.drafts.empty()) {
+    sequence.pages->truncate(end);
+    ++totals_.draft_runs;
+    totals_.drafted_tokens += std::ssize(share.drafts);
+    totals_.accepted_drafts += accepted;
+  }
+  // A step still in flight starts at `end`, and so sees nothing that this releases.
+  sequence.pages->slide(end);
+  update.cached_tokens = *sequence.cached_tokens;
+  if (update.last()) remove(sequence);
+  if (update.finish || !results.empty()) updates.push_back(std::move(update));
 }
 
 EngineStats Scheduler::State::stats() const {
@@ -371,6 +376,8 @@ std::optional<StepPlan> Scheduler::next(BatchChanges* changes) {
   BatchChanges unwanted;
   return state_->next(changes ? *changes : unwanted);
 }
+
+bool Scheduler::awaits_commit() const { return state_->awaits_commit(); }
 
 std::vector<uint32_t> Scheduler::masks() { return state_->masks(); }
 

@@ -22,6 +22,10 @@ struct SchedulerOptions {
   int max_tokens = 0;     // in one step
   bool prefix_caching = true;
   std::vector<CacheGroup> groups;  // each with at least pages_to_serve() pages
+  Speculation speculation = Speculation::kOff;
+  int max_drafts = 0;  // of one sequence in one step
+  // About how many tokens a step holds before it takes twice as long as a step of one.
+  int cheap_tokens = 1;
 };
 
 // The fewest pages of a group with which one sequence of `max_model_len` tokens runs to its end.
@@ -49,6 +53,9 @@ class Scheduler {
   // The next step, or nothing if there is no work until a commit or a submit.
   // At most two steps may be uncommitted. It appends to `changes`, if that is given.
   std::optional<StepPlan> next(BatchChanges* changes = nullptr);
+
+  // Whether next() must wait for the steps in flight, as their drafts or proposals decide it.
+  bool awaits_commit() const;
 
   // The masks of the oldest uncommitted step, in the order of its rules and each of mask_size().
   // Call it once for a plan that has any, before the step draws.

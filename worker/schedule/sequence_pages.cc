@@ -39,6 +39,15 @@ bool SequencePages::grow(int end) {
   return true;
 }
 
+void SequencePages::truncate(int end) {
+  for (; end_ > ceil_div(end, kPageTokens); --end_) {
+    for (size_t group = 0; group < pools_.size(); ++group) {
+      pools_[group].release(held_[group].pages.back());
+      held_[group].pages.pop_back();
+    }
+  }
+}
+
 std::vector<PageTable> SequencePages::tables(int begin, int end) const {
   const int end_page = ceil_div(end, kPageTokens);
   std::vector<PageTable> tables;

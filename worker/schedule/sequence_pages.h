@@ -21,6 +21,9 @@ class SequencePages {
   // Takes pages for the positions before `end`: in every group or, if one is short, in none.
   [[nodiscard]] bool grow(int end);
 
+  // Releases the pages that hold no position before `end`. No step in flight may use them.
+  void truncate(int end);
+
   // The pages that computing the positions [begin, end) reads and writes.
   std::vector<PageTable> tables(int begin, int end) const;
 

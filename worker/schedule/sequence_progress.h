@@ -14,26 +14,36 @@ namespace lockstep {
 // recomputation are all one case: some tokens are known and not yet computed.
 class SequenceProgress {
  public:
-  SequenceProgress(Request request, int max_model_len);
+  // With a predictor, what is cached for a position depends on the token after it as well.
+  SequenceProgress(Request request, int max_model_len, bool has_predictor);
 
   RequestId id() const { return id_; }
   int prompt_length() const { return prompt_length_; }
   int known() const { return static_cast<int>(tokens_.size()); }
   const std::vector<TokenId>& tokens() const { return tokens_; }
-  // Tokens that are in the cache, or will be when the steps in flight retire.
+  // Tokens that are in the cache, or will be when the steps in flight retire. A draft counts only
+  // once it is accepted.
   int computed() const { return computed_; }
   // Tokens that the next step could compute, counting one that is still being drawn.
   int ready() const;
+  // How many drafts may follow those: none unless the sequence is decoding.
+  int draft_room() const;
+  bool stops_at(TokenId token) const;
 
   // How many tokens may come from the prefix cache: none whose logits are still needed.
   int reusable() const;
-  // The keys of the full pages among the first `length` known tokens. Valid until the next call.
+  // The keys of the full pages among the first `length` positions, as far as the known tokens
+  // decide their contents. Valid until the next call.
   std::span<const PageKey> keys(int length);
   // Starts, or starts again, with `position` tokens in the cache. No step may be in flight for it.
   void resume(int position);
 
-  // Adds the next `count` ready tokens and their draws to `plan`.
-  void plan(int count, std::vector<PageTable> tables, StepPlan& plan);
+  // Adds the next `count` ready tokens, the drafts and their draws to `plan`. After drafts, nothing
+  // more may be planned until they are committed.
+  void plan(int count, std::span<const TokenId> drafts, std::vector<PageTable> tables,
+            StepPlan& plan);
+  // Makes the first `count` drafts part of their plan(). The others are forgotten.
+  void accept_drafts(int count);
   // Takes the results of the draws of the oldest plan() not yet committed, which ended at `end`.
   RequestUpdate commit(int end, std::span<const ScoredToken> results);
 
@@ -47,6 +57,7 @@ class SequenceProgress {
   int prompt_length_;
   int max_length_;  // of prompt and output together
   int scores_;      // prompt scores owed in all
+  bool has_predictor_;
 
   std::vector<TokenId> tokens_;  // prompt, then output
   PageKey root_;

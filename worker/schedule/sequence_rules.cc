@@ -45,7 +45,20 @@ std::optional<StepRules> SequenceRules::plan(int draw, int position, int seat) c
   return StepRules{draw, penalties_, seat, biases, filter_ != nullptr};
 }
 
-void SequenceRules::fill(int position, std::span<uint32_t> mask) {
+int SequenceRules::fill(int position, std::span<const TokenId> drafts, std::span<uint32_t> masks) {
+  const size_t words = masks.size() / (drafts.size() + 1);
+  std::span<uint32_t> mask = masks.first(words);
+  fill_one(position, mask);
+  for (const TokenId draft : drafts) {
+    if (ending_ || (mask[draft / 32] >> draft % 32 & 1) == 0 || !filter_->suppose(draft)) break;
+    ++supposed_;
+    mask = masks.subspan(supposed_ * words, words);
+    fill_one(position + supposed_, mask);
+  }
+  return supposed_;
+}
+
+void SequenceRules::fill_one(int position, std::span<uint32_t> mask) {
   if (Status filled = filter_->fill(mask); !filled) {
     ending_ = filter_->finished() ? Status() : std::move(filled);
   } else if (position < earliest_stop_) {
@@ -65,7 +78,9 @@ void SequenceRules::hold_back_stops(std::span<uint32_t> mask) const {
   for (const TokenId id : held) mask[id / 32] |= 1U << id % 32;
 }
 
-bool SequenceRules::admit(TokenId token) {
+bool SequenceRules::admit(int accepted, TokenId token) {
+  if (accepted < supposed_) ending_.reset();  // it lay beyond a rejected draft
+  if (std::exchange(supposed_, 0) > 0) filter_->settle(accepted);
   if (!ending_ && !filter_->accept(token)) {
     ending_ =
         Status(internal_error("the model gave no chance to any token that the grammar allows"));

@@ -23,19 +23,23 @@ class SequenceRules {
   SequenceRules(const Request& request, std::unique_ptr<TokenFilter> filter);
 
   bool penalised() const { return penalties_ != Penalties{}; }
+  bool takes_drafts() const { return !filter_ || filter_->worth_supposing(); }
 
   // Nothing if no rule applies at that position.
   std::optional<StepRules> plan(int draw, int position, int seat) const;
 
-  // Writes a masked draw's mask, once every earlier token has been admitted.
-  void fill(int position, std::span<uint32_t> mask);
+  // Writes the masks of a draw and of those after each of its drafts, once every earlier token has
+  // been admitted. It stops at a draft that the grammar forbids, and returns how many precede that.
+  int fill(int position, std::span<const TokenId> drafts, std::span<uint32_t> masks);
 
-  // Takes what a masked draw gave. If it fails, the token is dropped and end() says why.
-  bool admit(TokenId token);
+  // Takes the first `accepted` of those drafts, and the token drawn after them. If it fails, that
+  // token is dropped and end() says why.
+  bool admit(int accepted, TokenId token);
   // Makes `update` the request's last.
   void end(RequestUpdate& update) const;
 
  private:
+  void fill_one(int position, std::span<uint32_t> mask);
   void hold_back_stops(std::span<uint32_t> mask) const;
 
   Penalties penalties_;
@@ -44,6 +48,7 @@ class SequenceRules {
   std::vector<TokenBias> biases_;
   std::vector<TokenBias> early_biases_;  // in their place before earliest_stop_
   std::unique_ptr<TokenFilter> filter_;
+  int supposed_ = 0;              // drafts that the filter has followed
   std::optional<Status> ending_;  // set once the grammar allows nothing; good if it is complete
 };
 

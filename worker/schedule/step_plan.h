@@ -25,6 +25,11 @@ struct StepSequence {
   int position = 0;
   std::vector<TokenId> tokens;    // may be empty, and may hold fed_token() values
   std::vector<PageTable> tables;  // one per cache group
+  // The last so many tokens are guesses. The sequence then has just one other, and each has a draw.
+  int drafts = 0;
+  // The token after the last, if it is known. A predictor's row is made from its token's successor,
+  // which is this, or what the token's draw yields, or else the next of `tokens`.
+  std::optional<TokenId> next;
 
   bool operator==(const StepSequence&) const = default;
 };
@@ -48,10 +53,13 @@ struct StepDraw {
 struct StepRules {
   int draw = 0;  // index into StepPlan::draws
   Penalties penalties;
-  int seat = -1;                  // with penalties; the device tallies the drawn token there
+  // With penalties. The device tallies the drawn token there, unless the draw follows a draft.
+  int seat = -1;
   std::vector<TokenBias> biases;  // ids ascending; -inf bans a token
   // The draw waits for a mask. That follows the plan, as it depends on the step before.
   bool masked = false;
+  // Output that was drawn after drafts in an earlier step, and that the seat takes before this one.
+  std::vector<TokenId> untallied;
 
   bool operator==(const StepRules&) const = default;
 };
@@ -88,6 +96,7 @@ struct StepPlan {
 struct StepShape {
   std::vector<int> tokens;    // of each attention group
   bool single_tokens = true;  // no sequence of any group has more than one
+  bool decoding = true;       // likewise, leaving out drafts
 
   // Appends the next group.
   void add(const StepPlan& plan) {
@@ -95,6 +104,7 @@ struct StepShape {
     for (const StepSequence& sequence : plan.sequences) {
       sum += static_cast<int>(sequence.tokens.size());
       single_tokens &= sequence.tokens.size() <= 1;
+      decoding &= std::ssize(sequence.tokens) - sequence.drafts <= 1;
     }
   }
 
@@ -116,6 +126,8 @@ struct ReplicaStep {
 
 struct StepResult {
   std::vector<ScoredToken> tokens;  // one per draw
+  // From a model with a predictor, one per draw: its guess at the token after the one drawn.
+  std::vector<TokenId> proposals;
 
   bool operator==(const StepResult&) const = default;
 };

@@ -24,6 +24,13 @@ class TokenFilter {
   virtual Status fill(std::span<uint32_t> mask) = 0;
   // The output is whole, and nothing but a stop id could follow.
   virtual bool finished() = 0;
+
+  // As accept(), for a token that may yet be taken back.
+  virtual bool suppose(TokenId token) = 0;
+  // Keeps the first `count` supposed tokens. It is as if the others had never come.
+  virtual void settle(int count) = 0;
+  // False once supposing has proved too costly to go on with.
+  virtual bool worth_supposing() const = 0;
 };
 
 }  // namespace lockstep

@@ -1,20 +1,38 @@
 #include "tests/worker/schedule/fake_device.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
+#include "tests/worker/schedule/fake_grammar.h"
+
 namespace lockstep {
 namespace {
 
-uint64_t mix(uint64_t state, uint64_t value) {
-  state = (state ^ (value + 0x9e3779b97f4a7c15)) * 0xd6e8feb86659fd93;
-  return state ^ (state >> 32);
+// What a request's rules do to one draw.
+struct FakeRules {
+  uint64_t tally = 0;
+  std::function<bool(TokenId)> allows;  // unset if all are allowed
+};
+
+uint64_t tally_of(std::span<const TokenId> tokens, bool in_prompt) {
+  uint64_t sum = 0;
+  for (const TokenId token : tokens) sum += mix(in_prompt, token + 2);
+  return sum;
 }
 
-ScoredToken token_from(uint64_t seen, const StepDraw& draw, int vocab_size) {
-  const auto drawn = static_cast<TokenId>(mix(seen, draw.sampling.seed) % vocab_size);
+ScoredToken token_from(uint64_t seen, TokenId last, const StepDraw& draw, const FakeRules& rules,
+                       int vocab_size) {
+  seen += rules.tally;
+  const uint64_t noise = mix(seen, draw.sampling.seed);
+  const bool habitual = static_cast<float>(noise >> 54) >= 1024 * draw.sampling.temperature;
+  auto drawn = habitual ? by_habit(last, vocab_size) : static_cast<TokenId>(noise % vocab_size);
+  for (int i = 0; rules.allows && i < vocab_size && !rules.allows(drawn); ++i) {
+    drawn = (drawn + 1) % vocab_size;
+  }
   ScoredToken token{.id = draw.forced.value_or(drawn)};
   if (draw.logprobs) {
     token.logprob = -static_cast<float>(mix(seen, token.id) >> 40);
@@ -39,14 +57,20 @@ class PlainSequence {
     tokens_.push_back(token);
   }
 
-  ScoredToken draw(const StepDraw& draw) const {
+  ScoredToken draw(const StepDraw& draw, const FakeRules& rules = {}) const {
     uint64_t seen = length() - 1;
     for (size_t group = 0; group < prefixes_.size(); ++group) {
       for (int i = first_visible(length() - 1, options_.groups[group].window); i < length(); ++i) {
         seen = mix(mix(seen, tokens_[i]), prefixes_[group][i]);
       }
     }
-    return token_from(seen, draw, options_.vocab_size);
+    return token_from(seen, tokens_.back(), draw, rules, options_.vocab_size);
+  }
+
+  uint64_t tally(size_t prompt_length) const {
+    const std::span tokens(tokens_);
+    return tally_of(tokens.first(prompt_length), true) +
+           tally_of(tokens.subspan(prompt_length), false);
   }
 
  private:
@@ -62,16 +86,99 @@ FakeDevice::FakeDevice(SchedulerOptions options) : options_(std::move(options)) 
 }
 
 // As on a real device, every token is written before any is read.
-StepResult FakeDevice::run(const StepPlan& plan) {
+StepResult FakeDevice::run(const StepPlan& plan, std::span<const uint32_t> masks) {
+  const int words = mask_size(options_.vocab_size);
+  require(std::ssize(masks) == plan.masks() * words, "each masked draw has a mask");
+  take_seats(plan);
   for (const StepSequence& sequence : plan.sequences) write(sequence);
   StepResult result;
+  std::vector<std::pair<int, TokenId>> tallied;
+  auto ruled = plan.rules.begin();
   std::pair last{-1, -1};
-  for (const StepDraw& next : plan.draws) {
-    const std::pair place{next.sequence, next.offset};
+  for (const StepDraw& draw : plan.draws) {
+    const std::pair place{draw.sequence, draw.offset};
     require(std::exchange(last, place) < place, "draws are in token order, at most one a token");
-    result.tokens.push_back(draw(plan.sequences.at(next.sequence), next));
+    const StepSequence& sequence = plan.sequences.at(draw.sequence);
+    const uint64_t seen = read(sequence, draw.offset);
+    const auto drafts = std::span(sequence.tokens).subspan(1, sequence.drafts ? draw.offset : 0);
+
+    FakeRules rules;
+    int seat = -1;
+    if (ruled != plan.rules.end() && ruled->draw == std::ssize(result.tokens)) {
+      const StepRules& given = *ruled++;
+      const auto mask = masks.first(given.masked ? words : 0);
+      masks = masks.subspan(mask.size());
+      seat = given.seat;
+      if (seat >= 0) rules.tally = tallies_.at(seat) + tally_of(drafts, false);
+      rules.allows = [&given, mask](TokenId id) {
+        return std::ranges::count(given.biases, TokenBias{id, -INFINITY}) == 0 &&
+               (mask.empty() || (mask[id / 32] >> id % 32 & 1) != 0);
+      };
+    }
+    const TokenId token = resolve(sequence.tokens[draw.offset]);
+    result.tokens.push_back(token_from(seen, token, draw, rules, options_.vocab_size));
+    if (seat >= 0 && drafts.empty()) tallied.emplace_back(seat, result.tokens.back().id);
   }
+  require(ruled == plan.rules.end(), "rules are in the order of their draws");
+  for (const auto& [seat, token] : tallied) tallies_[seat] += tally_of({&token, 1}, false);
+  if (options_.speculation == Speculation::kMtp) predict(plan, result);
+  spoil_rejected(plan, result);
   return previous_ = result;
+}
+
+void FakeDevice::take_seats(const StepPlan& plan) {
+  for (const auto& [seat, prompt_length, history] : plan.histories) {
+    const std::span tokens(history);
+    tallies_[seat] = tally_of(tokens.first(prompt_length), true) +
+                     tally_of(tokens.subspan(prompt_length), false);
+  }
+  for (const StepRules& rules : plan.rules) {
+    if (!rules.untallied.empty()) tallies_.at(rules.seat) += tally_of(rules.untallied, false);
+  }
+}
+
+// A proposal after a rejected draft is never used, and so may be made of anything.
+void FakeDevice::predict(const StepPlan& plan, StepResult& result) {
+  for (size_t group = 0; group < slots_.size(); ++group) {
+    for (const StepSequence& sequence : plan.sequences) {
+      for (int i = 0; i < std::ssize(sequence.tokens); ++i) {
+        const bool last = i + 1 == std::ssize(sequence.tokens);
+        slot(sequence, group, sequence.position + i).successor =
+            last ? sequence.next.value_or(-1) : sequence.tokens[i + 1];
+      }
+    }
+    for (size_t i = 0; i < plan.draws.size(); ++i) {
+      const StepSequence& sequence = plan.sequences[plan.draws[i].sequence];
+      slot(sequence, group, sequence.position + plan.draws[i].offset).successor =
+          result.tokens[i].id;
+    }
+    for (const StepSequence& sequence : plan.sequences) {
+      const int end =
+          sequence.position + static_cast<int>(sequence.tokens.size()) - sequence.drafts;
+      for (int i = first_visible(sequence.position, options_.groups[group].window); i + 1 < end;
+           ++i) {
+        require(slot(sequence, group, i).successor == slot(sequence, group, i + 1).token,
+                "the predictor reads rows that were made of this sequence's tokens");
+      }
+    }
+  }
+  for (const ScoredToken& token : result.tokens) {
+    result.proposals.push_back(by_habit(token.id, options_.vocab_size));
+  }
+}
+
+// The slots from a wrong draft on must be written again before they are read.
+void FakeDevice::spoil_rejected(const StepPlan& plan, const StepResult& result) {
+  for (size_t i = 0; i < plan.draws.size(); ++i) {
+    const StepSequence& sequence = plan.sequences[plan.draws[i].sequence];
+    const int next = plan.draws[i].offset + 1;
+    if (next > sequence.drafts || sequence.tokens[next] == result.tokens[i].id) continue;
+    for (size_t group = 0; group < slots_.size(); ++group) {
+      for (int at = next; at <= sequence.drafts; ++at) {
+        slot(sequence, group, sequence.position + at).written = false;
+      }
+    }
+  }
 }
 
 FakeDevice::Slot& FakeDevice::slot(const StepSequence& sequence, size_t group, int position) {
@@ -92,25 +199,25 @@ void FakeDevice::write(const StepSequence& sequence) {
       const uint64_t before = chained ? slot(sequence, group, position - 1).prefix : group;
       Slot& target = slot(sequence, group, position);
       if (position % kPageTokens == 0) std::fill_n(&target, kPageTokens, Slot{});
-      require(!target.written, "a slot is written once between allocations of its page");
+      require(!target.written, "only a rejected draft's slot is written again in its page");
       target = {resolve(token), mix(before, resolve(token)), true};
       ++position;
     }
   }
 }
 
-ScoredToken FakeDevice::draw(const StepSequence& sequence, const StepDraw& draw) {
-  require(draw.offset >= 0 && draw.offset < std::ssize(sequence.tokens), "a draw has a token");
-  const int position = sequence.position + draw.offset;
+uint64_t FakeDevice::read(const StepSequence& sequence, int offset) {
+  require(offset >= 0 && offset < std::ssize(sequence.tokens), "a draw has a token");
+  const int position = sequence.position + offset;
   uint64_t seen = position;
   for (size_t group = 0; group < slots_.size(); ++group) {
     for (int i = first_visible(position, options_.groups[group].window); i <= position; ++i) {
-      const Slot& read = slot(sequence, group, i);
-      require(read.written, "a visible slot has been written");
-      seen = mix(mix(seen, read.token), read.prefix);
+      const Slot& held = slot(sequence, group, i);
+      require(held.written, "a visible slot has been written");
+      seen = mix(mix(seen, held.token), held.prefix);
     }
   }
-  return token_from(seen, draw, options_.vocab_size);
+  return seen;
 }
 
 RequestUpdate answer_alone(const Request& request, const SchedulerOptions& options) {
@@ -123,13 +230,30 @@ RequestUpdate answer_alone(const Request& request, const SchedulerOptions& optio
     sequence.push(token);
   }
   for (const TokenId token : request.output) sequence.push(token);
-  while (sequence.length() < options.max_model_len &&
-         sequence.length() - std::ssize(request.prompt) < request.max_tokens) {
+  const LogitRules& given = request.rules;
+  const bool penalised = Penalties{given.repetition_penalty, given.frequency_penalty,
+                                   given.presence_penalty} != Penalties{};
+  const auto stops = [&](TokenId id) { return std::ranges::count(request.stop_ids, id) > 0; };
+  const bool constrained = !request.grammar.empty();
+  FakeGrammar grammar(options.vocab_size, request.output);
+  std::vector<uint32_t> mask(mask_size(options.vocab_size));
+  for (int length = static_cast<int>(request.output.size());
+       sequence.length() < options.max_model_len && length < request.max_tokens; ++length) {
+    if (const Status open = constrained ? grammar.fill(mask) : Status(); !open) {
+      answer.finish = grammar.finished() ? std::optional(Finish::kStop) : std::nullopt;
+      if (!answer.finish) answer.error = open.error();
+      break;
+    }
+    FakeRules rules{.tally = penalised ? sequence.tally(request.prompt.size()) : 0};
+    rules.allows = [&](TokenId id) {
+      return (!constrained || grammar.allows(id)) && (length >= given.min_tokens || !stops(id));
+    };
     const ScoredToken token =
-        sequence.draw({.sampling = request.sampling, .logprobs = request.logprobs});
+        sequence.draw({.sampling = request.sampling, .logprobs = request.logprobs}, rules);
     answer.output.push_back(token);
     sequence.push(token.id);
-    if (std::count(request.stop_ids.begin(), request.stop_ids.end(), token.id) > 0) {
+    if (constrained) grammar.accept(token.id);
+    if (stops(token.id)) {
       answer.finish = Finish::kStop;
       break;
     }

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/range.h"
+#include "tests/worker/schedule/fake_grammar.h"
+#include "worker/schedule/rule_limits.h"
 
 namespace lockstep {
 namespace {
@@ -28,7 +30,11 @@ Harness::Harness(const SchedulerOptions& options)
 void Harness::submit(const Request& request) {
   Request tagged = request;
   tagged.sampling.choice = static_cast<uint32_t>(request.id);
-  const Status status = scheduler_.submit(std::move(tagged));
+  std::unique_ptr<TokenFilter> filter;
+  if (!request.grammar.empty()) {
+    filter = std::make_unique<FakeGrammar>(options_.vocab_size, request.output);
+  }
+  const Status status = scheduler_.submit(std::move(tagged), std::move(filter));
   require(status.has_value(), status ? "" : status.error().message.c_str());
 
   const int prompt = static_cast<int>(request.prompt.size());
@@ -36,7 +42,8 @@ void Harness::submit(const Request& request) {
   Client& client = clients_[request.id];
   client.expected = answer_alone(request, options_);
   client.scores_left = static_cast<int>(client.expected.prompt.size());
-  client.draws_left = std::min(request.max_tokens, options_.max_model_len - prompt) - output;
+  client.max_length = prompt + std::min(request.max_tokens, options_.max_model_len - prompt);
+  client.draws_left = client.max_length - prompt - output;
   if (options_.prefix_caching && client.scores_left == 0) {
     client.reusable = std::min(prompt, prompt + output - 1);
   }
@@ -53,9 +60,11 @@ std::optional<StepPlan> Harness::launch() {
   std::optional<StepPlan> plan = scheduler_.next();
   if (plan) {
     check_shape(*plan);
+    check_drafts(*plan);
     check_writes(*plan);
     count_draws(*plan);
     in_flight_.push_back(*plan);
+    if (in_flight_.size() == 1) supply_masks();
   }
   require(!in_flight_.empty() || clients_.empty(), "a live request makes progress");
   check_gauges();
@@ -65,10 +74,15 @@ std::optional<StepPlan> Harness::launch() {
 std::vector<RequestUpdate> Harness::retire() {
   const StepPlan plan = std::move(in_flight_.at(0));
   in_flight_.pop_front();
-  const std::vector<RequestUpdate> updates = scheduler_.commit(plan.id, device_.run(plan));
+  const std::vector<RequestUpdate> updates = scheduler_.commit(plan.id, device_.run(plan, masks_));
+  if (!in_flight_.empty()) supply_masks();
   for (const RequestUpdate& update : updates) receive(update);
   check_gauges();
   return updates;
+}
+
+void Harness::supply_masks() {
+  masks_ = in_flight_.front().masks() > 0 ? scheduler_.masks() : std::vector<uint32_t>();
 }
 
 bool Harness::turn(int depth) {
@@ -120,6 +134,22 @@ void Harness::check_shape(const StepPlan& plan) const {
   require(tokens > 0 && tokens <= options_.max_tokens, "max_tokens holds");
 }
 
+void Harness::check_drafts(const StepPlan& plan) const {
+  const bool predicts = options_.speculation == Speculation::kMtp;
+  for (const StepPlan& earlier : in_flight_) {
+    require(!predicts && std::ranges::none_of(earlier.sequences, &StepSequence::drafts),
+            "no step is planned before the drafts or proposals of the last are in");
+  }
+  for (const StepSequence& sequence : plan.sequences) {
+    require(sequence.drafts <= options_.max_drafts, "max_drafts holds");
+    require(sequence.drafts == 0 || std::ssize(sequence.tokens) == 1 + sequence.drafts,
+            "drafts follow a single token");
+    require(predicts || !sequence.next, "only a predictor is told the next token");
+  }
+  require(std::ssize(plan.rules) <= most_ruled_draws(options_.max_sequences, options_.max_tokens),
+          "the rules fit their buffers");
+}
+
 void Harness::check_writes(const StepPlan& plan) const {
   for (size_t group = 0; group < options_.groups.size(); ++group) {
     std::vector<int> uses(options_.groups[group].pages);
@@ -142,6 +172,10 @@ void Harness::count_draws(const StepPlan& plan) {
   for (const StepDraw& draw : plan.draws) {
     const auto found = clients_.find(draw.sampling.choice);
     require(found != clients_.end(), "nothing is planned for a request that ended");
+    const StepSequence& sequence = plan.sequences.at(draw.sequence);
+    require(sequence.position + draw.offset + 1 < found->second.max_length,
+            "no draw is planned past the output's end");
+    if (sequence.drafts > 0 && draw.offset > 0) continue;
     int& left = draw.forced ? found->second.scores_left : found->second.draws_left;
     require(--left >= 0, "no draw or score is planned beyond those owed");
   }

@@ -39,13 +39,16 @@ class Harness {
     RequestUpdate received;
     std::optional<int> cached_tokens;
     int reusable = 0;     // the most that cached_tokens may be
+    int max_length = 0;   // of prompt and output
     int draws_left = 0;   // before max_tokens or max_model_len
     int scores_left = 0;  // to be planned
   };
 
   void check_shape(const StepPlan& plan) const;
+  void check_drafts(const StepPlan& plan) const;
   void check_writes(const StepPlan& plan) const;
   void count_draws(const StepPlan& plan);
+  void supply_masks();
   void receive(const RequestUpdate& update);
   void check_gauges() const;
 
@@ -53,6 +56,7 @@ class Harness {
   Scheduler scheduler_;
   FakeDevice device_;
   std::deque<StepPlan> in_flight_;
+  std::vector<uint32_t> masks_;          // of the oldest
   std::map<RequestId, Client> clients_;  // neither finished nor cancelled
   int finished_ = 0;
 };

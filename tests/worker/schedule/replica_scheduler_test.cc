@@ -2,10 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <map>
 #include <numeric>
 #include <random>
 
+#include "base/engine_sizes.h"
 #include "tests/worker/schedule/fake_device.h"
 
 namespace lockstep {
@@ -37,12 +39,15 @@ TEST(GroupChoice, FollowsRoomThenCacheThenLoad) {
   }
 }
 
-SchedulerOptions with_pages(int pages) {
+SchedulerOptions with_pages(int pages, Speculation speculation = Speculation::kOff) {
   return {.vocab_size = 40,
           .max_model_len = 96,
           .max_sequences = 4,
           .max_tokens = 24,
-          .groups = {{.window = 0, .pages = pages}, {.window = 20, .pages = pages}}};
+          .groups = {{.window = 0, .pages = pages}, {.window = 20, .pages = pages}},
+          .speculation = speculation,
+          .max_drafts = drafts_of({.speculation = speculation}),
+          .cheap_tokens = 64};
 }
 
 // A fake device for each group. Every step runs on all, so an idle one forgets its last draws.
@@ -106,8 +111,8 @@ TEST(ReplicaScheduler, SpreadsRequestsAndDescribesTheWholeReplica) {
       groups.scheduler.stats(),
       (EngineStats{.running = 2, .pages_in_use = 4, .pages = 140, .prefix_queried_tokens = 12}));
   groups.drain();
-  EXPECT_EQ(groups.shapes,
-            (std::vector<StepShape>{{{5, 7, 0}, false}, {{1, 1, 0}, true}, {{1, 0, 0}, true}}));
+  EXPECT_EQ(groups.shapes, (std::vector<StepShape>{
+                               {{5, 7, 0}, false, false}, {{1, 1, 0}, true}, {{1, 0, 0}, true}}));
   EXPECT_EQ(groups.scheduler.stats().steps, 3);
 }
 
@@ -139,18 +144,38 @@ TEST(ReplicaScheduler, AGroupWhosePagesAreSpokenForIsPassedOver) {
   EXPECT_EQ(std::accumulate(groups.shapes.begin(), groups.shapes.end(), 0, add), 70);
 }
 
+TEST(ReplicaScheduler, NoGroupStepsWhileOneHasDraftsInFlight) {
+  Groups groups(std::vector(2, with_pages(20, Speculation::kNgram)));
+  Request habitual = request_of(1, 5, 1, 60);
+  habitual.sampling.temperature = 0;
+  ASSERT_TRUE(groups.scheduler.submit(habitual));
+  ASSERT_TRUE(groups.scheduler.submit(request_of(2, 5, 2, 90)));
+  while (groups.shapes.size() < 2 || groups.shapes.back().tokens[0] <= 1)
+    ASSERT_TRUE(groups.turn(2));
+  EXPECT_TRUE(groups.shapes.back().decoding);
+  EXPECT_FALSE(groups.shapes.back().single_tokens);
+  groups.turn(2);  // retires the step before
+  EXPECT_FALSE(groups.scheduler.next());
+  groups.drain();
+  for (const StepShape& shape : groups.shapes) EXPECT_GT(shape.tokens[1], 0);
+}
+
 TEST(ReplicaScheduler, EveryRequestGetsTheAnswerThatItWouldAlone) {
   int64_t preemptions = 0;
-  for (uint64_t seed = 0; seed < 40; ++seed) {
+  std::map<Speculation, int64_t> accepted;
+  for (uint64_t seed = 0; seed < 90; ++seed) {
     std::mt19937_64 random(seed);
     const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
     std::vector<SchedulerOptions> options(2 + seed % 3);
-    for (SchedulerOptions& group : options) group = with_pages(6 + below(4));
+    const Speculation speculation =
+        std::array{Speculation::kOff, Speculation::kNgram, Speculation::kMtp}[seed / 30];
+    for (SchedulerOptions& group : options) group = with_pages(6 + below(4), speculation);
     Groups groups(options);
     std::map<RequestId, RequestUpdate> expected;
     for (RequestId id = 0; id < 30; ++id) {
       Request request = request_of(id, 1 + below(50), below(3), 1 + below(45));
       request.sampling.seed = id;
+      if (speculation != Speculation::kOff) request.sampling.temperature = 0.2f * (id % 3);
       if (below(3) == 0) request.stop_ids = {below(40)};
       expected[id] = answer_alone(request, options[0]);
       ASSERT_TRUE(groups.scheduler.submit(request));
@@ -170,7 +195,10 @@ TEST(ReplicaScheduler, EveryRequestGetsTheAnswerThatItWouldAlone) {
     const EngineStats stats = groups.scheduler.stats();
     ASSERT_EQ(stats.pages_in_use + stats.running + stats.waiting, 0) << "seed " << seed;
     preemptions += stats.preemptions;
+    accepted[speculation] += stats.accepted_drafts;
   }
+  EXPECT_GT(accepted[Speculation::kNgram], 0);
+  EXPECT_GT(accepted[Speculation::kMtp], 0);
   EXPECT_GT(preemptions, 0);
 }
 

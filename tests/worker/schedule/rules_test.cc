@@ -26,6 +26,9 @@ class Script final : public TokenFilter {
 
   bool accept(TokenId token) override { return at_ < script_.size() && script_[at_++] == token; }
   bool finished() override { return whole_ && at_ == script_.size(); }
+  bool suppose(TokenId) override { return false; }
+  void settle(int) override {}
+  bool worth_supposing() const override { return false; }
 
   Status fill(std::span<uint32_t> mask) override {
     if (at_ == script_.size()) return invalid("a dead end");

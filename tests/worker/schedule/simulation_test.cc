@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <random>
 #include <tuple>
@@ -41,6 +42,7 @@ class World {
 
  private:
   int below(int64_t limit) { return static_cast<int>(random_() % limit); }
+  bool speculates() const { return options_.speculation != Speculation::kOff; }
   bool chance(int percent) { return below(100) < percent; }
 
   void cancel(RequestId id) {
@@ -70,6 +72,15 @@ class World {
     return prompt;
   }
 
+  // Drafts are then always right, mostly right, or wrong.
+  void add_habits_and_rules(Request& request) {
+    request.sampling.temperature = std::array{0.0f, 0.05f, 0.2f, 0.2f, 0.5f, 1.0f}[below(6)];
+    if (request.max_tokens > 0 && chance(50)) request.max_tokens = 20 + below(60);
+    if (chance(30)) request.rules.presence_penalty = 1;
+    if (chance(25)) request.rules.min_tokens = below(30);
+    if (chance(25)) request.grammar = "fake";
+  }
+
   Request make_request(RequestId id) {
     Request request{.id = id, .prompt = make_prompt(), .sampling = {.seed = random_() % 3}};
     if (std::ssize(request.prompt) < options_.max_model_len && chance(92)) {
@@ -78,6 +89,8 @@ class World {
     if (chance(40)) request.stop_ids = {below(kVocab), below(kVocab)};
     if (chance(70)) request.logprobs = below(3);
     request.score_prompt = request.logprobs && chance(25);
+
+    if (speculates()) add_habits_and_rules(request);
 
     std::vector<TokenId> output;
     for (const ScoredToken& token : answer_alone(request, options_).output) {
@@ -138,6 +151,38 @@ const std::vector<int> kWindows[] = {{0}, {24}, {0, 32}, {17, 50}, {1, 0, 40}};
 
 INSTANTIATE_TEST_SUITE_P(Groups, Simulation,
                          testing::Combine(testing::ValuesIn(kWindows), testing::Values(1, 2)));
+
+class SpeculativeSimulation : public testing::TestWithParam<std::tuple<Speculation, int>> {};
+
+TEST_P(SpeculativeSimulation, EveryRequestGetsTheAnswerThatItWouldAloneWithoutDrafts) {
+  const auto& [speculation, depth] = GetParam();
+  int64_t preemptions = 0;
+  int64_t hits = 0;
+  int64_t accepted = 0;
+  int64_t rejected = 0;
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    SchedulerOptions options = random_options(kWindows[seed % 5], seed);
+    options.speculation = speculation;
+    options.max_drafts = speculation == Speculation::kMtp ? 1 : std::array{1, 3, 7, 15}[seed % 4];
+    options.cheap_tokens = std::array{4, 64, 1000}[seed % 3];
+    World world(options, seed);
+    ASSERT_NO_THROW(world.run(30, depth, 15)) << "seed " << seed;
+    const EngineStats stats = world.harness().stats();
+    ASSERT_EQ(stats.pages_in_use, 0) << "seed " << seed;
+    preemptions += stats.preemptions;
+    hits += stats.prefix_hit_tokens;
+    accepted += stats.accepted_drafts;
+    rejected += stats.drafted_tokens - stats.accepted_drafts;
+  }
+  EXPECT_GT(preemptions, 0);
+  EXPECT_GT(hits, 0);
+  EXPECT_GT(accepted, 1000);
+  EXPECT_GT(rejected, 1000);
+}
+
+INSTANTIATE_TEST_SUITE_P(Drafters, SpeculativeSimulation,
+                         testing::Combine(testing::Values(Speculation::kNgram, Speculation::kMtp),
+                                          testing::Values(1, 2)));
 
 TEST(Load, FiveThousandMixedRequestsOnATinyPoolLeaveNoPageInUse) {
   World world({.vocab_size = kVocab,
