@@ -29,15 +29,15 @@ def write_json(path, value):
     path.write_text(json.dumps(value, indent=1))
 
 
-def spec_of(folder):
-    return json.loads(output_of(probe("spec", folder)))
+def spec_of(folder, *words):
+    return json.loads(output_of(probe("spec", folder, *words)))
 
 
-def facts_of(model):
-    return json.loads(output_of(probe("facts", model)))
+def facts_of(model, *words):
+    return json.loads(output_of(probe("facts", model, *words)))
 
 
-def tensors_of(model, form="values"):
+def tensors_of(model, form="values", *words):
     """Each tensor's type, and its bytes as stored ("weights") or in float32 ("values")."""
-    lines = map(str.split, output_of(probe(form, model)).splitlines())
+    lines = map(str.split, output_of(probe(form, model, *words)).splitlines())
     return {name: (dtype, bytes.fromhex(digits)) for name, dtype, digits in lines}

@@ -173,8 +173,9 @@ def test_other_architectures_and_types_are_refused_by_name(tmp_path):
     for kind in set(Type) - set(TYPES):
         model.tensors[QUERY] = np.zeros((1, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), kind
         assert f"tensor {QUERY} has type {kind.name};" in refusal(*model.write())
-    model.architecture = "gemma3"
-    assert "general.architecture is 'gemma3'" in refusal(*model.write())
+    for architecture in ["gemma3", "deepseek2", "glm-dsa"]:
+        model.architecture = architecture
+        assert f"general.architecture is '{architecture}'" in refusal(*model.write())
 
 
 def test_a_cut_or_big_endian_file_is_refused(tmp_path):

@@ -78,7 +78,59 @@ VARIANTS = {
     "yarn-amplitude": {"rope_parameters": {**YARN, "attention_factor": 0.8}},
     "yarn-outer-context": {"rope_scaling": YARN, "original_max_position_embeddings": 2048},
 }
+
+V3 = {
+    "model_type": "deepseek_v3",
+    "num_key_value_heads": 4,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 32,
+    "moe_intermediate_size": 24,
+    "q_lora_rank": 40,
+    "kv_lora_rank": 24,
+    "qk_nope_head_dim": 10,
+    "qk_rope_head_dim": 32,
+    "v_head_dim": 7,
+}
+V32 = {**V3, "model_type": "deepseek_v32", "index_topk": 5, "index_head_dim": 33}
+GLM = {**V32, "model_type": "glm_moe_dsa"}
+LATENT = {config["model_type"]: config for config in [V3, V32, GLM]}
+# As DeepSeek's checkpoints have it.
+LATENT_YARN = {
+    "type": "yarn",
+    "factor": 40,
+    "mscale": 1.0,
+    "mscale_all_dim": 1.0,
+    "original_max_position_embeddings": 4096,
+}
+LATENT_OPTIONS = {**OPTIONS, "head_dim": 32, "rms_norm_eps": 1e-3, "n_shared_experts": 2}
+SHARED = ["full", "shared", "full"]
+VARIANTS |= {
+    **{f"{name}-options": {**config, **LATENT_OPTIONS} for name, config in LATENT.items()},
+    **{f"{name}-yarn": {**config, "rope_scaling": LATENT_YARN} for name, config in LATENT.items()},
+    **{f"{name}-halves": {**config, "rope_interleave": False} for name, config in LATENT.items()},
+    **{f"{name}-num-experts": {**config, "num_experts": 64} for name, config in LATENT.items()},
+    "v3-nulls": {**V3, "q_lora_rank": None, "rope_interleave": None, "norm_topk_prob": None},
+    "v3-all-dense": {**V3, "first_k_dense_replace": 3},
+    "v3-all-routed": {**V3, "first_k_dense_replace": 0, "num_local_experts": 64},
+    "v3-yarn-mscales": {**V3, "rope_scaling": {**LATENT_YARN, "mscale_all_dim": 0.6}},
+    "v3-yarn-one-mscale": {**V3, "rope_scaling": {**LATENT_YARN, "mscale_all_dim": 0}},
+    "v3-linear": {**V3, "rope_scaling": {"type": "linear", "factor": 4.0, "mscale_all_dim": 1.0}},
+    "v32-listed-layers": {**V32, "mlp_layer_types": ["sparse", "dense", "sparse"]},
+    "v32-never-shares": {**V32, "index_topk_freq": 2, "indexer_rope_interleave": True},
+    "glm-listed": {**GLM, "indexer_types": SHARED, "index_topk_pattern": "FFF"},
+    "glm-letters": {**GLM, "index_topk_pattern": "FSSF", "index_topk_freq": 2},
+    "glm-pattern-list": {**GLM, "index_topk_pattern": SHARED},
+    "glm-period": {**GLM, "index_topk_freq": 2, "index_topk_pattern": None},
+    "glm-period-of-zero": {**GLM, "index_topk_freq": 0, "indexer_rope_interleave": False},
+    "glm-offset": {
+        **GLM,
+        "num_hidden_layers": 9,
+        "index_topk_freq": 4,
+        "index_skip_topk_offset": 3,
+    },
+}
 CONFIGS = {
+    **{f"{name}-defaults": {"model_type": name} for name in LATENT},
     **{f"{name}-defaults": {"model_type": name} for name in FAMILIES},
     "dots1-defaults": DOTS,
     **{name: {**SMALL, **changes} for name, changes in VARIANTS.items()},
@@ -98,12 +150,25 @@ def routing_of(model):
     return {
         "count": router.num_experts,
         "chosen": router.top_k,
-        "sigmoid": model.config.model_type == "dots1",
-        "normalize": getattr(router, "norm_topk_prob", True),
+        "sigmoid": hasattr(router, "e_score_correction_bias"),
+        "normalize": bool(getattr(router, "norm_topk_prob", True)),
         "scale": getattr(router, "routed_scaling_factor", 1),
         "groups": getattr(router, "num_group", 1),
         "chosen_groups": getattr(router, "topk_group", 1),
     }
+
+
+def check_latent(latent, model):
+    config, attention = model.config, model.model.layers[0].self_attn
+    sparse = hasattr(attention, "indexer")
+    assert np.float32(latent["softmax_scale"]) == np.float32(attention.scaling)
+    assert np.float32(latent["norm_epsilon"]) == np.float32(
+        attention.kv_a_layernorm.variance_epsilon
+    )
+    assert latent["selected"] == (attention.indexer.index_topk if sparse else 0)
+    # The sparse families' pairings are in their code, which the end-to-end tests compare with.
+    assert latent["interleaved"] == bool(sparse or config.rope_interleave)
+    assert latent["index_interleaved"] == (config.model_type == "glm_moe_dsa")
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -118,7 +183,11 @@ def test_spec_matches_transformers(tmp_path, name):
 
     assert spec["shapes"] == {key: list(value.shape) for key, value in tensors.items()}
     assert spec["experts"] == routing_of(model)
-    assert spec["head_dim"] == model.model.layers[0].self_attn.head_dim
+    if config.model_type in LATENT:
+        check_latent(spec["latent"], model)
+        assert (spec["head_dim"], spec["kv_heads"]) == (config.v_head_dim, 1)
+    else:
+        assert spec["head_dim"] == model.model.layers[0].self_attn.head_dim
     assert spec["windows"] == [window_of(model, layer) for layer in model.model.layers]
     assert np.float32(spec["norm_epsilon"]) == np.float32(config.rms_norm_eps)
     assert np.float32(spec["amplitude"]) == np.float32(rope.attention_scaling)
@@ -222,6 +291,33 @@ def test_a_config_saved_on_windows_loads(tmp_path, encoding):
         ({**GROUPED, "n_group": 12}, "n_group is 12, but 12 experts do not make"),
         ({**GROUPED, "n_group": 64, "n_routed_experts": 256}, "n_group is 64; the limit is 32"),
         ({**GROUPED, "num_experts_per_tok": 7}, "a token has only 6 experts"),
+        ({**V3, "qk_rope_head_dim": 7}, "qk_rope_head_dim is 7; it must be even"),
+        ({**V3, "qk_rope_head_dim": 0}, "qk_rope_head_dim must be"),
+        ({**V3, "qk_nope_head_dim": 0}, "qk_nope_head_dim must be"),
+        ({**V3, "v_head_dim": 2**31}, "v_head_dim must be"),
+        ({**V3, "kv_lora_rank": 2**21}, "kv_lora_rank must be an integer from 1 to 8192"),
+        ({**V3, "q_lora_rank": 0}, "q_lora_rank must be"),
+        ({**V3, "rope_interleave": "yes"}, "rope_interleave must be"),
+        ({**V3, "scoring_func": "softmax"}, "scoring_func is 'softmax'"),
+        ({**V3, "num_nextn_predict_layers": -1}, "num_nextn_predict_layers must be"),
+        ({**V3, "n_routed_experts": 12}, "n_group is 8, but 12 experts do not make"),
+        ({**V3, "rope_scaling": {**LATENT_YARN, "mscale_all_dim": -1}}, "mscale_all_dim must be"),
+        ({**V32, "q_lora_rank": None}, "q_lora_rank is null, but the indexer"),
+        ({**V32, "index_topk": 2049}, "index_topk must be an integer from 1 to 2048, not 2049"),
+        ({**V32, "index_topk": 0}, "index_topk must be"),
+        ({**V32, "index_n_heads": 2**24}, "index_n_heads must be"),
+        ({**V32, "index_head_dim": 16}, "index_head_dim is 16, which is less than the 32"),
+        ({**V32, "mlp_layer_types": ["dense"]}, "mlp_layer_types has 1 entries"),
+        ({**V32, "mlp_layer_types": ["moe"] * 3}, "mlp_layer_types has 'moe'"),
+        ({**V32, "layer_types": MIXED}, "layer_types has 'sliding_attention'"),
+        ({**GLM, "indexer_types": ["shared", "full", "full"]}, "indexer_types makes the first"),
+        ({**GLM, "indexer_types": SHARED[:2]}, "indexer_types has 2 entries"),
+        ({**GLM, "indexer_types": ["full", "none", "full"]}, "indexer_types has 'none'"),
+        ({**GLM, "indexer_types": "FFF"}, "indexer_types must be a list"),
+        ({**GLM, "index_topk_pattern": "SFF"}, "index_topk_pattern makes the first"),
+        ({**GLM, "index_topk_pattern": "FSX"}, "only the letters F and S"),
+        ({**GLM, "index_topk_pattern": ""}, "index_topk_pattern has 0 entries"),
+        ({**GLM, "index_topk_freq": 2, "index_skip_topk_offset": 0}, "offset makes the first"),
     ],
 )
 def test_refusal_names_the_cause(tmp_path, changes, message):

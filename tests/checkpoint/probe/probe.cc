@@ -5,6 +5,7 @@
 //   checkpoint_probe values MODEL           the same, with the bytes of its values in float32
 //   checkpoint_probe facts MODEL            the fingerprint and the cache's scales, as JSON
 //   checkpoint_probe locate MODEL LEVEL     the path; LEVEL is config, text or weights
+// A last word of --mtp reads the model as --speculative mtp does.
 
 #include <fmt/format.h>
 
@@ -18,6 +19,27 @@
 namespace lockstep {
 namespace {
 
+struct ProbedModel {
+  std::string_view path;
+  Speculation speculation = Speculation::kOff;
+
+  Result<ModelSpec> spec() const {
+    LS_ASSIGN(const ModelSpec stored, read_model_spec(path));
+    return with_speculation(stored, speculation);
+  }
+};
+
+// The sizes that no tensor's shape shows.
+std::string latent_of(const ModelSpec& spec) {
+  if (!spec.latent) return "null";
+  const LatentSpec& latent = *spec.latent;
+  const IndexerSpec indexer = latent.indexer.value_or(IndexerSpec{});
+  return fmt::format(R"({{"interleaved": {}, "softmax_scale": {}, "norm_epsilon": {},
+    "selected": {}, "index_interleaved": {}}})",
+                     latent.interleaved, latent.softmax_scale, latent.norm_epsilon,
+                     indexer.selected, indexer.interleaved);
+}
+
 std::string experts_of(const ModelSpec& spec) {
   if (!spec.experts) return "null";
   const RoutingRule& rule = spec.experts->routing;
@@ -27,8 +49,8 @@ std::string experts_of(const ModelSpec& spec) {
                      rule.scale, rule.groups, rule.chosen_groups);
 }
 
-Status print_spec(std::string_view model, std::optional<DType> quantization) {
-  LS_ASSIGN(const ModelSpec stored, read_model_spec(model));
+Status print_spec(ProbedModel model, std::optional<DType> quantization) {
+  LS_ASSIGN(const ModelSpec stored, model.spec());
   LS_ASSIGN(const ModelSpec spec, with_quantization(stored, quantization));
   std::vector<int> windows;
   for (const LayerSpec& layer : spec.layers) windows.push_back(layer.window);
@@ -41,12 +63,13 @@ Status print_spec(std::string_view model, std::optional<DType> quantization) {
   }
   fmt::print(R"({{"heads": {}, "kv_heads": {}, "head_dim": {}, "max_positions": {},
     "norm_epsilon": {}, "frequencies": [{}], "amplitude": {}, "windows": [{}], "tied": {},
-    "dtype": "{}", "eos_ids": [{}], "shapes": {{{}}}, "types": {{{}}}, "experts": {}}})",
+    "dtype": "{}", "eos_ids": [{}], "shapes": {{{}}}, "types": {{{}}}, "experts": {},
+    "latent": {}}})",
              spec.heads, spec.kv_heads, spec.head_dim, spec.max_positions, spec.norm_epsilon,
              fmt::join(spec.rope.inverse_frequencies, ","), spec.rope.amplitude,
              fmt::join(windows, ","), spec.tied_embeddings, name_of(spec.dtype),
              fmt::join(spec.eos_ids, ","), fmt::join(shapes, ","), fmt::join(types, ","),
-             experts_of(spec));
+             experts_of(spec), latent_of(spec));
   return {};
 }
 
@@ -71,9 +94,9 @@ std::string hex_of(std::span<const std::byte> bytes) {
 }
 
 // Reads each tensor as two ranges of rows, as ranks do.
-Status print_weights(std::string_view model, bool as_floats) {
-  LS_ASSIGN(const ModelSpec spec, read_model_spec(model));
-  LS_ASSIGN(const auto checkpoint, open_checkpoint(model, spec));
+Status print_weights(ProbedModel model, bool as_floats) {
+  LS_ASSIGN(const ModelSpec spec, model.spec());
+  LS_ASSIGN(const auto checkpoint, open_checkpoint(model.path, spec));
   for (const TensorSpec& tensor : manifest_of(spec).all()) {
     const DType dtype = checkpoint->dtype(tensor);
     fmt::print("{} {} ", tensor.name, name_of(dtype));
@@ -88,9 +111,9 @@ Status print_weights(std::string_view model, bool as_floats) {
   return {};
 }
 
-Status print_facts(std::string_view model) {
-  LS_ASSIGN(const ModelSpec spec, read_model_spec(model));
-  LS_ASSIGN(const auto checkpoint, open_checkpoint(model, spec));
+Status print_facts(ProbedModel model) {
+  LS_ASSIGN(const ModelSpec spec, model.spec());
+  LS_ASSIGN(const auto checkpoint, open_checkpoint(model.path, spec));
   LS_ASSIGN(const std::string fingerprint, fingerprint_of(spec, checkpoint.get()));
   std::vector<std::string> scales;
   for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
@@ -111,13 +134,18 @@ Status print_location(std::string_view model, std::string_view level) {
   return {};
 }
 
-Status run(const std::vector<std::string_view>& words) {
-  if (words.size() == 2 && words[0] == "spec") return print_spec(words[1], {});
+Status run(std::vector<std::string_view> words) {
+  ProbedModel model{words.size() > 1 ? words[1] : ""};
+  if (words.size() > 2 && words.back() == "--mtp") {
+    model.speculation = Speculation::kMtp;
+    words.pop_back();
+  }
+  if (words.size() == 2 && words[0] == "spec") return print_spec(model, {});
   if (words.size() == 3 && words[0] == "spec")
-    return print_spec(words[1], words[2] == "fp8" ? DType::kFP8 : DType::kQ8_0);
-  if (words.size() == 2 && words[0] == "weights") return print_weights(words[1], false);
-  if (words.size() == 2 && words[0] == "values") return print_weights(words[1], true);
-  if (words.size() == 2 && words[0] == "facts") return print_facts(words[1]);
+    return print_spec(model, words[2] == "fp8" ? DType::kFP8 : DType::kQ8_0);
+  if (words.size() == 2 && words[0] == "weights") return print_weights(model, false);
+  if (words.size() == 2 && words[0] == "values") return print_weights(model, true);
+  if (words.size() == 2 && words[0] == "facts") return print_facts(model);
   if (words.size() == 3 && words[0] == "locate") return print_location(words[1], words[2]);
   return invalid("usage: checkpoint_probe spec|weights|values|facts MODEL, or locate MODEL LEVEL");
 }
