@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <future>
 
+#include "checkpoint/cache_type.h"
 #include "checkpoint/config.h"
 #include "checkpoint/locate.h"
 #include "checkpoint/shard_layout.h"
@@ -148,7 +149,10 @@ class CoordinatorProcess {
     ApiModel model{.chat_template = options_.chat_template, .settings = options_.settings};
     if (!options_.neutral_defaults) model.settings.defaults_from = path;
     LS_ASSIGN(model.spec, read_model_spec(path));
-    LS_TRY(with_quantization(model.spec, options_.cluster.engine.quantization));
+    const EngineOptions& engine = options_.cluster.engine;
+    LS_ASSIGN(model.spec, with_speculation(std::move(model.spec), engine.speculation));
+    LS_TRY(with_quantization(model.spec, engine.quantization));
+    LS_TRY(check_cache_type(model.spec, engine.kv_cache_dtype));
     LS_TRY(split_replica(model.spec, options_.cluster.parallelism));
     LS_ASSIGN(model.tokenizer_path, locate_tokenizer(options_, path));
     LS_TRY(api_->serve_model(model));

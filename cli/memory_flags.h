@@ -6,10 +6,12 @@
 #include "base/engine.h"
 #include "cli/flags.h"
 #include "cli/kernel_flags.h"
+#include "cli/speculation_flags.h"
 
 namespace lockstep {
 
-// The engine's flags that decide what a worker's memory holds, kernel_flags() among them.
+// The engine's flags that decide what a worker's memory holds, with kernel_flags() and
+// speculation_flags() among them.
 inline std::vector<Flag> memory_flags(EngineOptions& o) {
   std::vector<Flag> flags{
       {"numerics", "exact|fast", "fast gives up the promise of the same bits [exact]",
@@ -26,6 +28,7 @@ inline std::vector<Flag> memory_flags(EngineOptions& o) {
        parsed(o.kv_cache_memory_bytes, parse_size, int64_t{1} << 50)},
   };
   for (Flag& flag : kernel_flags(o)) flags.push_back(std::move(flag));
+  for (Flag& flag : speculation_flags(o)) flags.push_back(std::move(flag));
   return flags;
 }
 

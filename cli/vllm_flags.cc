@@ -27,6 +27,9 @@ constexpr Advice kAdvice[] = {
     {"dp data-parallel-size-local", "use --data-parallel-size"},
     {"ep", "use --enable-expert-parallel"},
     {"q quantization-config", "use --quantization"},
+    {"speculative-config spec-method", "use --speculative and --num-speculative-tokens"},
+    {"spec-tokens", "use --num-speculative-tokens"},
+    {"speculative-model spec-model", "no second model drafts; see --speculative"},
     {"all2all-backend disable-custom-all-reduce", "use --transport"},
     {"distributed-executor-backend nnodes node-rank headless data-parallel-backend",
      "use `lockstep coordinator` and `lockstep worker`"},
@@ -108,7 +111,7 @@ constexpr std::string_view kOtherFlags =
     "mm-encoder-tp-mode mm-hasher-algorithm mm-ipc-gpu-memory-gb mm-processor-cache-gb "
     "mm-processor-cache-type mm-processor-device mm-processor-kwargs mm-shm-cache-buffer-name "
     "mm-shm-cache-max-object-size-mb mm-tensor-ipc mm-tensor-refs-config model-class-overrides "
-    "model-impl model-loader-extra-config monokernel num-scheduler-steps num-speculative-tokens "
+    "model-impl model-loader-extra-config monokernel num-scheduler-steps "
     "numa-bind numa-bind-cpus numa-bind-nodes offload-backend offload-group-size "
     "offload-num-in-group offload-params offload-prefetch-step otlp-traces-endpoint "
     "override-generation-config per-request-spec-decode-metrics performance-mode pooler-config "
@@ -121,8 +124,8 @@ constexpr std::string_view kOtherFlags =
     "scheduler-cls scheduler-reserve-full-isl scheduling-policy show-hidden-metrics-for-version "
     "shuffle-safetensors-files shutdown-timeout skip-mm-profiling skip-tokenizer-init "
     "sleep-mode-backend sleep-mode-offload-cudagraph sleep-preserve-parameter-names "
-    "sparse-indexer-topk-backend spec-method spec-model spec-tokens specialize-active-lora "
-    "speculative-config speculative-model sse-keep-alive-interval ssl-ciphers stream-interval "
+    "sparse-indexer-topk-backend specialize-active-lora "
+    "sse-keep-alive-interval ssl-ciphers stream-interval "
     "swa-bounded-replay task tokenizer-mode tokens-only tool-parser-plugin tool-server "
     "tool-strict-level trust-request-chat-template trust-request-mm-kwargs ubatch-size uds "
     "use-fp64-gumbel use-replayssm use-tqdm-on-load video-pruning-method video-pruning-rate "

@@ -43,6 +43,8 @@ void write(const EngineOptions& value, wire::EngineOptions& out) {
   out.set_enable_prefix_caching(value.enable_prefix_caching);
   out.set_transport(static_cast<uint32_t>(value.transport));
   out.set_device_sharers(value.device_sharers);
+  out.set_speculation(static_cast<uint32_t>(value.speculation));
+  if (value.max_drafts) out.set_max_drafts(*value.max_drafts);
 }
 
 Result<EngineOptions> read(const wire::EngineOptions& in) {
@@ -65,6 +67,13 @@ Result<EngineOptions> read(const wire::EngineOptions& in) {
   value.enable_prefix_caching = in.enable_prefix_caching();
   LS_ASSIGN(value.transport, read_enum(in.transport(), Transport::kPeerBounce, "transport"));
   value.device_sharers = in.device_sharers();
+  LS_ASSIGN(value.speculation, read_enum(in.speculation(), Speculation::kMtp, "speculation"));
+  if (in.has_max_drafts()) {
+    if (in.max_drafts() < 1 || in.max_drafts() > kMaxDrafts) {
+      return invalid("a sequence takes 1 to {} drafts, not {}", kMaxDrafts, in.max_drafts());
+    }
+    value.max_drafts = in.max_drafts();
+  }
   return value;
 }
 
@@ -113,6 +122,9 @@ void write(const EngineStats& value, wire::EngineStats& out) {
   out.set_preemptions(value.preemptions);
   out.set_prefix_queried_tokens(value.prefix_queried_tokens);
   out.set_prefix_hit_tokens(value.prefix_hit_tokens);
+  out.set_draft_runs(value.draft_runs);
+  out.set_drafted_tokens(value.drafted_tokens);
+  out.set_accepted_drafts(value.accepted_drafts);
 }
 
 EngineStats read(const wire::EngineStats& in) {
@@ -123,7 +135,10 @@ EngineStats read(const wire::EngineStats& in) {
           .steps = in.steps(),
           .preemptions = in.preemptions(),
           .prefix_queried_tokens = in.prefix_queried_tokens(),
-          .prefix_hit_tokens = in.prefix_hit_tokens()};
+          .prefix_hit_tokens = in.prefix_hit_tokens(),
+          .draft_runs = in.draft_runs(),
+          .drafted_tokens = in.drafted_tokens(),
+          .accepted_drafts = in.accepted_drafts()};
 }
 
 void write(const ScoredToken& value, wire::ScoredToken& out) {

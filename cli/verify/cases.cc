@@ -9,6 +9,7 @@ namespace lockstep {
 namespace {
 
 constexpr int kOutputTokens = 10;
+constexpr int kRepeatingTokens = 40;  // of a prompt, and of its answer
 
 struct Recipe {
   int prompt_length;
@@ -90,6 +91,24 @@ std::vector<VerifyCase> verify_cases(int vocab_size, int context) {
                      prompt, max_tokens, recipe.temperature, recipe.top_k, recipe.top_p, random()});
   }
   return cases;
+}
+
+// A trained model goes on with the cycle. The biases make any model draw one of two tokens.
+std::vector<VerifyCase> repeating_cases(int vocab_size, int context) {
+  constexpr int kPeriod = 7;
+  const int tokens = std::clamp((context - 1) / 2, 1, kRepeatingTokens);
+  const TokenId usual = vocab_size / 3;
+  const TokenId rare = vocab_size / 2;
+  VerifyCase cycle{.name = "the greedy request that repeats", .max_tokens = tokens};
+  VerifyCase pair{.name = "the sampled request of two tokens",
+                  .max_tokens = tokens,
+                  .temperature = 1,
+                  .biases = {{usual, 100}, {rare, 98}}};
+  for (int index = 0; index < tokens; ++index) {
+    cycle.prompt.push_back(vocab_size * (index % kPeriod) / kPeriod);
+    pair.prompt.push_back(index % kPeriod == 0 ? rare : usual);
+  }
+  return {cycle, pair};
 }
 
 Comparison compare_answers(const VerifyCase& request, const VerifyAnswer& reference,

@@ -18,6 +18,7 @@ struct VerifyCase {
   int top_k = 0;
   float top_p = 1;
   uint64_t seed = 0;
+  std::vector<TokenBias> biases;
 };
 
 // What a server gave for the positions after a case's prompt.
@@ -34,6 +35,9 @@ inline constexpr int kVerifyAlternatives = 5;
 
 // Always the same for a vocabulary and a context. The shortest prompts come first.
 std::vector<VerifyCase> verify_cases(int vocab_size, int context);
+
+// Further ones, whose answers repeat themselves enough for drafts to be accepted and rejected.
+std::vector<VerifyCase> repeating_cases(int vocab_size, int context);
 
 struct Comparison {
   double largest_gap = 0;  // between two logprobs

@@ -10,10 +10,26 @@ namespace {
 // Its prompt and answer fill no page of the cache, so asking it alone leaves the cache cold.
 constexpr size_t kLoneCase = 0;
 
+Result<std::vector<VerifyAnswer>> ask_one_by_one(const std::string& address,
+                                                 std::span<const VerifyQuestion> questions) {
+  std::vector<VerifyAnswer> answers;
+  for (const VerifyQuestion& question : questions) {
+    LS_ASSIGN(std::vector<VerifyAnswer> one, ask_together(address, {&question, 1}));
+    answers.push_back(std::move(one[0]));
+  }
+  return answers;
+}
+
 }  // namespace
 
-Checker::Checker(std::vector<VerifyCase> cases, std::optional<double> tolerance)
-    : cases_(std::move(cases)), tolerance_(tolerance) {}
+Checker::Checker(std::vector<VerifyCase> cases, const std::vector<VerifyCase>& repeating,
+                 std::optional<double> tolerance)
+    : cases_(std::move(cases)), tolerance_(tolerance) {
+  for (const VerifyCase& request : repeating) {
+    repeating_.push_back(cases_.size());
+    cases_.push_back(request);
+  }
+}
 
 Result<CheckResults> Checker::check(const std::string& address) {
   std::vector<size_t> all, greedy;
@@ -22,12 +38,15 @@ Result<CheckResults> Checker::check(const std::string& address) {
     if (cases_[index].temperature == 0) greedy.push_back(index);
   }
   CheckResults results;
-  auto& [alone, batch, warm, no_logprobs, rescored] = results;
+  auto& [alone, batch, warm, no_logprobs, rescored, drafted] = results;
   if (reference_.empty()) {
     LS_TRY(take_reference(address));
   } else {
     LS_ASSIGN(alone, compare(address, {kLoneCase}, Way::kPlain));
     LS_ASSIGN(batch, compare(address, all, Way::kPlain));
+    if (!repeating_.empty()) {
+      LS_ASSIGN(drafted, compare_drafted(address));
+    }
   }
   LS_ASSIGN(warm, compare(address, all, Way::kWarm));
   // Ranks skip the exchange of logits only in a step where every draw is plain greedy.
@@ -37,12 +56,20 @@ Result<CheckResults> Checker::check(const std::string& address) {
 }
 
 Status Checker::take_reference(const std::string& address) {
-  for (const VerifyCase& request : cases_) {
-    const VerifyQuestion question{&request};
-    LS_ASSIGN(std::vector<VerifyAnswer> answers, ask_together(address, {&question, 1}));
-    reference_.push_back(std::move(answers[0]));
-  }
+  std::vector<VerifyQuestion> questions;
+  for (const VerifyCase& request : cases_) questions.push_back({&request});
+  LS_ASSIGN(reference_, ask_one_by_one(address, questions));
   return {};
+}
+
+// One at a time, since a server drafts less as its batch grows.
+Result<Comparison> Checker::compare_drafted(const std::string& address) {
+  LS_ASSIGN(Comparison comparison, compare(address, repeating_, Way::kOneByOne));
+  LS_ASSIGN(const VerifyDrafts drafts, count_drafts(address));
+  if (drafts.checked == 0) return internal_error("no token was drafted");
+  drafts_.checked += drafts.checked;
+  drafts_.accepted += drafts.accepted;
+  return comparison;
 }
 
 Result<Comparison> Checker::compare(const std::string& address, const std::vector<size_t>& cases,
@@ -52,7 +79,8 @@ Result<Comparison> Checker::compare(const std::string& address, const std::vecto
     questions.push_back({&cases_[index], way != Way::kNoLogprobs,
                          way == Way::kRescored ? &reference_[index] : nullptr});
   }
-  LS_ASSIGN(const std::vector<VerifyAnswer> answers, ask_together(address, questions));
+  const auto ask = way == Way::kOneByOne ? ask_one_by_one : ask_together;
+  LS_ASSIGN(const std::vector<VerifyAnswer> answers, ask(address, questions));
   Comparison worst;
   for (auto answer = answers.begin(); const size_t index : cases) {
     const Comparison one = compare_answers(cases_[index], reference_[index], *answer++, tolerance_);

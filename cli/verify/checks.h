@@ -9,7 +9,9 @@
 
 namespace lockstep {
 
-inline constexpr std::array kCheckNames{"alone", "batch", "warm cache", "no logprobs", "rescored"};
+// The last is made only with speculation.
+inline constexpr std::array kCheckNames{"alone",       "batch",    "warm cache",
+                                        "no logprobs", "rescored", "drafts"};
 
 // In the order of kCheckNames. A check that cannot be made on a server is unset.
 using CheckResults = std::array<std::optional<Comparison>, kCheckNames.size()>;
@@ -18,21 +20,29 @@ using CheckResults = std::array<std::optional<Comparison>, kCheckNames.size()>;
 // reference for all the rest.
 class Checker {
  public:
-  Checker(std::vector<VerifyCase> cases, std::optional<double> tolerance);
+  // If there are `repeating` cases, every server but the first must speculate.
+  Checker(std::vector<VerifyCase> cases, const std::vector<VerifyCase>& repeating,
+          std::optional<double> tolerance);
 
   // The server at this gRPC address must be new, so that its prefix cache is empty.
   Result<CheckResults> check(const std::string& address);
 
+  // Over all the servers so far.
+  VerifyDrafts drafts() const { return drafts_; }
+
  private:
-  enum class Way { kPlain, kWarm, kNoLogprobs, kRescored };
+  enum class Way { kPlain, kOneByOne, kWarm, kNoLogprobs, kRescored };
 
   Status take_reference(const std::string& address);
+  Result<Comparison> compare_drafted(const std::string& address);
   Result<Comparison> compare(const std::string& address, const std::vector<size_t>& cases,
                              Way way) const;
 
-  const std::vector<VerifyCase> cases_;
+  std::vector<VerifyCase> cases_;
+  std::vector<size_t> repeating_;  // indices of cases
   const std::optional<double> tolerance_;
   std::vector<VerifyAnswer> reference_;
+  VerifyDrafts drafts_;
 };
 
 }  // namespace lockstep

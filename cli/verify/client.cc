@@ -20,6 +20,7 @@ v1::GenerateRequest encode(const VerifyQuestion& question) {
   options.set_repetition_penalty(1);
   options.set_seed(request.seed);
   options.set_ignore_eos(true);
+  for (const auto& [id, bias] : request.biases) (*options.mutable_logit_bias())[id] = bias;
   if (question.logprobs) options.set_logprobs(kVerifyAlternatives);
   if (question.rescore) {
     message.set_echo(true);
@@ -73,6 +74,17 @@ Result<std::vector<VerifyAnswer>> ask_together(const std::string& address,
     answers.push_back(std::move(*answer));
   }
   return answers;
+}
+
+Result<VerifyDrafts> count_drafts(const std::string& address) {
+  LS_ASSIGN(const auto client, InferenceClient::create({.address = address}));
+  LS_ASSIGN(const v1::StatusResponse status, client->cluster_status());
+  VerifyDrafts drafts;
+  for (const v1::ReplicaStatus& replica : status.replicas()) {
+    drafts.checked += replica.drafted_tokens();
+    drafts.accepted += replica.accepted_drafts();
+  }
+  return drafts;
 }
 
 }  // namespace lockstep

@@ -20,4 +20,12 @@ struct VerifyQuestion {
 Result<std::vector<VerifyAnswer>> ask_together(const std::string& address,
                                                std::span<const VerifyQuestion> questions);
 
+struct VerifyDrafts {
+  uint64_t checked = 0;
+  uint64_t accepted = 0;
+};
+
+// Since the server at a gRPC address started.
+Result<VerifyDrafts> count_drafts(const std::string& address);
+
 }  // namespace lockstep

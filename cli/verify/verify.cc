@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <cstdio>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include "base/engine.h"
+#include "checkpoint/cache_type.h"
 #include "checkpoint/config.h"
 #include "checkpoint/locate.h"
 #include "cli/flags.h"
 #include "cli/kernel_flags.h"
+#include "cli/speculation_flags.h"
 #include "cli/verify/checks.h"
 #include "cli/verify/layouts.h"
 #include "cli/watched_process.h"
@@ -28,9 +31,13 @@ struct VerifyOptions {
   std::string device = "auto";  // as `serve` takes it
   LoadFormat load_format = LoadFormat::kAuto;
   Numerics numerics = Numerics::kExact;
-  EngineOptions kernels;    // only what kernel_flags() sets
+  EngineOptions engine;     // only what kernel_flags() and speculation_flags() set
   double tolerance = 0.25;  // of a logprob, with Numerics::kFast
   std::chrono::milliseconds start_timeout = std::chrono::minutes(10);
+
+  bool speculates() const { return engine.speculation != Speculation::kOff; }
+  // How many of kCheckNames are made.
+  size_t checks() const { return kCheckNames.size() - (speculates() ? 0 : 1); }
 };
 
 struct Setup {
@@ -38,6 +45,7 @@ struct Setup {
   Transport transport = Transport::kAuto;
   Numerics numerics = Numerics::kExact;
   int chunk = kVerifyContext;
+  bool reference = false;
 
   const char* numerics_name() const { return numerics == Numerics::kExact ? "exact" : "fast"; }
   const char* transport_name() const { return layout.ranks() == 1 ? "-" : name_of(transport); }
@@ -66,6 +74,7 @@ std::vector<Setup> choose_setups(const VerifyOptions& options,
   if (options.numerics == Numerics::kFast || setups.size() == 1) {
     setups.insert(setups.begin(), Setup{setups[0].layout, setups[0].transport});
   }
+  setups[0].reference = true;
   for (size_t index = 1; index < setups.size(); ++index) {
     setups[index].chunk = kChunks[(index - 1) % std::size(kChunks)];
   }
@@ -74,11 +83,18 @@ std::vector<Setup> choose_setups(const VerifyOptions& options,
 
 int context_for(const ModelSpec& spec) { return std::min(kVerifyContext, spec.max_positions); }
 
+// The most that a position can add to one layer's caches.
+int64_t cached_values(const ModelSpec& spec) {
+  if (!spec.latent) return int64_t{2} * spec.kv_heads * spec.head_dim;
+  const LatentSpec& sizes = *spec.latent;
+  return sizes.latent + sizes.rotary + (sizes.indexer ? sizes.indexer->head_dim : 0);
+}
+
 std::vector<std::string> serve_arguments(const VerifyOptions& options, const ModelSpec& spec,
                                          const Setup& setup) {
   // The cache is no larger than the cases need, so that servers start quickly on any device.
-  const int64_t cache_bytes = kCacheTokens * std::ssize(spec.layers) * 2 * spec.kv_heads *
-                              spec.head_dim * size_of(DType::kF32);
+  const int64_t cache_bytes =
+      kCacheTokens * std::ssize(spec.layers) * cached_values(spec) * size_of(DType::kF32);
   std::vector<std::string> arguments{
       "serve",
       "--port=0",
@@ -96,7 +112,11 @@ std::vector<std::string> serve_arguments(const VerifyOptions& options, const Mod
       "--max-num-seqs=8",
       "--failover-timeout=0",  // a worker that dies is a failure, not something to hide
   };
-  for (std::string& word : kernel_arguments(options.kernels)) arguments.push_back(std::move(word));
+  for (std::string& word : kernel_arguments(options.engine)) arguments.push_back(std::move(word));
+  for (std::string& word :
+       speculation_arguments(setup.reference ? EngineOptions{} : options.engine)) {
+    arguments.push_back(std::move(word));
+  }
   arguments.insert(arguments.end(), {"--", options.model});
   return arguments;
 }
@@ -129,11 +149,11 @@ void print_row(const std::string& ranks, const char* transport, const char* nume
   std::fflush(stdout);
 }
 
-void print_results(const Setup& setup, const CheckResults& results, bool routed,
-                   bool is_reference) {
+void print_results(const Setup& setup, std::span<const std::optional<Comparison>> results,
+                   bool routed) {
   std::vector<std::string> cells;
   for (const auto& result : results) cells.push_back(cell(result));
-  if (is_reference) cells[0] = "reference";
+  if (setup.reference) cells[0] = "reference";
   print_row(routed ? setup.layout_name() : std::to_string(setup.layout.ranks()),
             setup.transport_name(), setup.numerics_name(), setup.chunk, cells);
 }
@@ -150,7 +170,9 @@ Status first_difference(const Setup& setup, const CheckResults& results) {
 Result<ModelSpec> read_model(const VerifyOptions& options) {
   LS_ASSIGN(const auto path, locate_model(options.model, ModelFiles::kConfig));
   LS_ASSIGN(ModelSpec spec, read_model_spec(path));
-  LS_TRY(with_quantization(spec, options.kernels.quantization));
+  LS_ASSIGN(spec, with_speculation(std::move(spec), options.engine.speculation));
+  LS_TRY(with_quantization(spec, options.engine.quantization));
+  LS_TRY(check_cache_type(spec, options.engine.kv_cache_dtype));
   return spec;
 }
 
@@ -162,19 +184,27 @@ Status run_verify(const VerifyOptions& options) {
     LS_TRY(locate_model(options.model, ModelFiles::kWeights));
   }
   const bool exact = options.numerics == Numerics::kExact;
-  Checker checker(verify_cases(spec.vocab_size, context_for(spec)),
-                  exact ? std::nullopt : std::optional(options.tolerance));
+  const int context = context_for(spec);
+  Checker checker(
+      verify_cases(spec.vocab_size, context),
+      options.speculates() ? repeating_cases(spec.vocab_size, context) : std::vector<VerifyCase>(),
+      exact ? std::nullopt : std::optional(options.tolerance));
   const bool routed = spec.experts.has_value();
-  print_row(routed ? "layout" : "ranks", "transport", "numerics", "chunk", kCheckNames);
+  print_row(routed ? "layout" : "ranks", "transport", "numerics", "chunk",
+            std::span(kCheckNames).first(options.checks()));
   Status verdict;
-  for (bool first = true; const Setup& setup : choose_setups(options, layouts)) {
+  for (const Setup& setup : choose_setups(options, layouts)) {
     const auto results =
         check_server(serve_arguments(options, spec, setup), checker, options.start_timeout);
     if (!results) return within(setup.name(), results.error());
-    print_results(setup, *results, routed, std::exchange(first, false));
+    print_results(setup, std::span(*results).first(options.checks()), routed);
     if (verdict) verdict = first_difference(setup, *results);
   }
   LS_TRY(verdict);
+  if (options.speculates()) {
+    fmt::print("Of {} drafts, {} were accepted.\n", checker.drafts().checked,
+               checker.drafts().accepted);
+  }
   if (exact) {
     fmt::print("Every answer had the same bits.\n");
   } else {
@@ -225,7 +255,8 @@ Command verify_command() {
       {"start-timeout", "SECONDS", "for each server to load [600]",
        parsed(o->start_timeout, parse_seconds, 0.0)},
   };
-  for (Flag& flag : kernel_flags(o->kernels)) flags.push_back(std::move(flag));
+  for (Flag& flag : kernel_flags(o->engine)) flags.push_back(std::move(flag));
+  for (Flag& flag : speculation_flags(o->engine)) flags.push_back(std::move(flag));
   return {"verify", "Check that every way to compute a token gives the same bits", flags,
           [o] { return run_verify(*o); }};
 }

@@ -37,8 +37,9 @@ void ReplicaTable::set_stats(Replica& replica, const EngineStats& stats) {
   for (const auto field : {&S::running, &S::waiting}) {
     sum_.*field += stats.*field - replica.stats.*field;
   }
-  for (const auto field : {&S::pages_in_use, &S::pages, &S::steps, &S::preemptions,
-                           &S::prefix_queried_tokens, &S::prefix_hit_tokens}) {
+  for (const auto field :
+       {&S::pages_in_use, &S::pages, &S::steps, &S::preemptions, &S::prefix_queried_tokens,
+        &S::prefix_hit_tokens, &S::draft_runs, &S::drafted_tokens, &S::accepted_drafts}) {
     sum_.*field += stats.*field - replica.stats.*field;
   }
   replica.stats = stats;

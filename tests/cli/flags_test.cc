@@ -218,6 +218,7 @@ TEST(VllmFlags, AreNamedWithOurs) {
   const Command serve{"serve", "", {{"max-model-len"}}};
   EXPECT_THAT(advise_on_flag(serve, "-tp"), HasSubstr("use --tensor-parallel-size"));
   EXPECT_THAT(advise_on_flag(serve, "--swap_space"), HasSubstr("--kv-cache-memory-bytes"));
+  EXPECT_THAT(advise_on_flag(serve, "--speculative-config.method"), HasSubstr("use --speculative"));
   EXPECT_THAT(advise_on_flag(serve, "--no-enable-lora"), HasSubstr("a flag of vLLM"));
   EXPECT_THAT(advise_on_flag(serve, "--eplb-config.window_size"), HasSubstr("a flag of vLLM"));
   EXPECT_EQ(advise_on_flag(serve, "--max_model_len"), "write --max-model-len");

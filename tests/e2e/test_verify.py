@@ -51,14 +51,14 @@ def rows(result):
     return [line.split() for line in result.stdout.splitlines() if line[:1].isdigit()]
 
 
-def assert_same_bits(result, servers):
+def assert_same_bits(result, servers, drafts=False):
     assert result.returncode == 0, result.stdout + result.stderr
     reference, *others = table = rows(result)
     assert [(row[0], row[1]) for row in table] == [(str(ranks), link) for ranks, link in servers]
-    assert reference[4:] == ["reference", "-"] + ["same"] * (CHECKS - 2)
+    assert reference[4:] == ["reference", "-"] + ["same"] * (CHECKS - 2) + ["-"] * drafts
     for row in others:
         assert row[3] != reference[3]
-        assert row[4:] == ["same"] * CHECKS
+        assert row[4:] == ["same"] * (CHECKS + drafts)
 
 
 @pytest.mark.parametrize("transport", ["ucx", "nccl", "peer", "peer-bounce"])
@@ -88,6 +88,14 @@ def test_experts_give_the_same_bits_in_every_layout(tmp_path, device, flags, lay
 def test_one_rank_is_still_compared_at_another_chunk_size(bare_model, device):
     result = verify(bare_model, "--device", device, "--load-format", "dummy", "--ranks", "1")
     assert_same_bits(result, [(1, "-"), (1, "-")])
+
+
+def test_speculation_is_compared_with_a_reference_that_has_none(bare_model, device):
+    flags = ["--load-format", "dummy", "--ranks", "1,2", "--speculative", "ngram"]
+    result = verify(bare_model, "--device", device, *flags, "--num-speculative-tokens", "4")
+    assert_same_bits(result, [(1, "-"), (2, "auto")], drafts=True)
+    drafted, accepted = re.search(r"Of (\d+) drafts, (\d+) were accepted", result.stdout).groups()
+    assert 0 < int(accepted) < int(drafted)
 
 
 def test_fast_is_within_tolerance(awkward_model, device, record_property):

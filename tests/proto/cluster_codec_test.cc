@@ -22,12 +22,12 @@ Value through_bytes(const Value& value) {
 }
 
 // No field of these has its default value.
-const LoadOrder kOrder{
-    "/not/utf-8/\xff",
-    {LoadFormat::kDummy, Numerics::kFast, Admission::kExperimental, VendorUse::kForced,
-     DType::kQ8_0, DType::kE4M3, 1, 2, 3, 0.25, int64_t{1} << 40, false, Transport::kPeerBounce, 4},
-    {{2, 4}, 3, {5, 6, 7, 8}}};
-const EngineStats kStats{1, 2, 3, 4, 5, 6, 7, 8};
+const LoadOrder kOrder{"/not/utf-8/\xff",
+                       {LoadFormat::kDummy, Numerics::kFast, Admission::kExperimental,
+                        VendorUse::kForced, DType::kQ8_0, DType::kE4M3, 1, 2, 3, 0.25,
+                        int64_t{1} << 40, false, Transport::kPeerBounce, 4, Speculation::kMtp, 5},
+                       {{2, 4}, 3, {5, 6, 7, 8}}};
+const EngineStats kStats{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
 const Error kError{ErrorCode::kExhausted, "full \xfe"};
 
 TEST(ClusterCodec, WorkerMessagesSurvive) {
@@ -102,6 +102,13 @@ std::string refusal_of(const Value& value) {
   Message message;
   encode(value, message);
   return error_of(decode(message));
+}
+
+TEST(ClusterCodec, RefusesACountOfDraftsThatNoFlagGives) {
+  for (const int drafts : {0, kMaxDrafts + 1}) {
+    const CoordinatorMessage assign = Assign{.order = {.options = {.max_drafts = drafts}}};
+    EXPECT_THAT(refusal_of<wire::CoordinatorMessage>(assign), HasSubstr("drafts"));
+  }
 }
 
 TEST(ClusterCodec, RefusesImpossiblePartsAndLoads) {

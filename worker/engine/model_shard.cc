@@ -3,9 +3,17 @@
 #include <limits>
 
 #include "base/byte_size.h"
+#include "base/engine_sizes.h"
 #include "system/log.h"
 
 namespace lockstep {
+namespace {
+
+// A GPU multiplies some dozens of tokens in the time that it reads the weights. Each further token
+// of a mixture reads experts of its own, though, which are about half of a step's bytes.
+int cheap_tokens(const ModelSpec& spec, bool gpu) { return gpu && !spec.experts ? 64 : 3; }
+
+}  // namespace
 
 ModelShard::ModelShard(const LoadedModel& model, Backend& backend, Communicators communicators)
     : model_(model),
@@ -22,8 +30,9 @@ Result<std::unique_ptr<ModelShard>> ModelShard::start(const LoadedModel& model, 
                                                       Communicators communicators,
                                                       const Agree& agree) {
   std::unique_ptr<ModelShard> shard(new ModelShard(model, backend, communicators));
+  const int context = model.options.max_model_len.value_or(model.spec.max_positions);
   const Status reserved =
-      shard->decoder_.reserve(model.max_tokens, model.logit_rows, shard->scratch_);
+      shard->decoder_.reserve(model.max_tokens, model.logit_rows, context, shard->scratch_);
   if (!reserved && reserved.error().code == ErrorCode::kExhausted) {
     return within("no room for a step; lower --max-num-batched-tokens or --max-num-seqs",
                   reserved.error());
@@ -53,8 +62,9 @@ Result<CacheBudget> ModelShard::size_caches() const {
   }
   if (!options.kv_cache_memory_bytes) {
     // A row of rotations, and a share of a page id in each sequence's tables.
+    const int64_t rotations = 2 * std::ssize(model_.spec.rope.inverse_frequencies);
     demand.position_bytes =
-        4 * (model_.spec.head_dim + std::ssize(demand.groups) * options.max_num_seqs / kPageTokens);
+        4 * (rotations + std::ssize(demand.groups) * options.max_num_seqs / kPageTokens);
   }
 
   LS_ASSIGN(const int64_t free, backend_.free_bytes());
@@ -85,9 +95,10 @@ Status ModelShard::start_runner() {
   if (!layers) return within("no room for the KV cache; lower its size", layers.error());
   LS_ASSIGN(const ConstTensor rotations,
             upload_rotations(model_.spec.rope, budget_.max_model_len, backend_, scratch_));
-  runner_.emplace(
-      backend_, meter_, decoder_, model_.cache_layout, Caches{std::move(*layers), rotations},
-      StepLimits{model_.options.max_num_seqs, model_.max_tokens, budget_.max_model_len});
+  runner_.emplace(backend_, meter_, decoder_, model_.cache_layout,
+                  Caches{std::move(*layers), rotations},
+                  StepLimits{model_.options.max_num_seqs, model_.max_tokens, budget_.max_model_len,
+                             drafts_of(model_.options)});
   LS_TRY(runner_->start(scratch_, host_));
   return backend_.finish();
 }
@@ -113,7 +124,10 @@ SchedulerOptions ModelShard::scheduler_options() const {
           .max_sequences = model_.options.max_num_seqs,
           .max_tokens = model_.max_tokens,
           .prefix_caching = model_.options.enable_prefix_caching,
-          .groups = budget_.groups};
+          .groups = budget_.groups,
+          .speculation = model_.options.speculation,
+          .max_drafts = drafts_of(model_.options),
+          .cheap_tokens = cheap_tokens(model_.spec, backend_.traits().asynchronous)};
 }
 
 }  // namespace lockstep

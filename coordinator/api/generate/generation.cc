@@ -168,7 +168,8 @@ void Generation::count_output(Slot& slot, int tokens) {
   metrics_.count_generated_tokens(tokens);
   const auto now = Clock::now();
   if (const auto before = std::exchange(slot.last_token_at, now)) {
-    metrics_.time_next_token((now - *before) / tokens);
+    // Tokens that come together share their wait, so that the histogram counts each of them.
+    for (int i = 0; i < tokens; ++i) metrics_.time_next_token((now - *before) / tokens);
   } else {
     metrics_.time_first_token(now - arrival_);
   }

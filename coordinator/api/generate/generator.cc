@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "checkpoint/fingerprint.h"
 #include "coordinator/api/generate/characters.h"
 #include "coordinator/api/generate/limits.h"
 
@@ -82,11 +83,12 @@ Result<Serving> Generator::serving(std::string_view name) const {
   const ClusterView cluster = view();
   const std::lock_guard lock(mutex_);
   if (!model_ || cluster.max_model_len == 0) return not_ready(cluster.phase);
-  return Serving{.model = model_,
-                 .max_model_len = cluster.max_model_len,
-                 .fingerprint = fmt::format("lockstep-{}-{}-{}-{}-{:08x}", cluster.build,
-                                            cluster.device_family, cluster.arithmetic,
-                                            cluster.checkpoint, model_->digest() >> 32)};
+  return Serving{
+      .model = model_,
+      .max_model_len = cluster.max_model_len,
+      .fingerprint = fmt::format("lockstep-{}-{}-{}-{}-{:08x}", cluster.build,
+                                 cluster.device_family, cluster.arithmetic,
+                                 answering_part(cluster.checkpoint), model_->digest() >> 32)};
 }
 
 std::shared_ptr<Generation> Generator::start(size_t bytes, Reader read, Generation::Wake wake,

@@ -45,6 +45,7 @@ std::vector<MetricFamily> sample_cluster(const ClusterView& cluster, int open_re
   constexpr auto kGauge = MetricType::Gauge;
   constexpr auto kCounter = MetricType::Counter;
   const EngineStats& engine = cluster.engine;
+  const auto drafted = static_cast<double>(std::max<int64_t>(engine.drafted_tokens, 1));
   return {
       sample(kGauge, "lockstep_ready", "1 when a request would be served.", cluster.ready),
       sample(kGauge, "lockstep_workers", "Connected workers.", cluster.workers),
@@ -75,6 +76,15 @@ std::vector<MetricFamily> sample_cluster(const ClusterView& cluster, int open_re
              "Tokens looked up in the prefix cache.", engine.prefix_queried_tokens),
       sample(kCounter, "lockstep_prefix_cache_hit_tokens_total",
              "Tokens found in the prefix cache.", engine.prefix_hit_tokens),
+      sample(kCounter, "lockstep_draft_runs_total", "Times that a choice took drafts into a step.",
+             engine.draft_runs),
+      sample(kCounter, "lockstep_drafted_tokens_total", "Guessed tokens that steps checked.",
+             engine.drafted_tokens),
+      sample(kCounter, "lockstep_accepted_drafts_total", "Guessed tokens that were right.",
+             engine.accepted_drafts),
+      sample(kGauge, "lockstep_draft_acceptance_ratio",
+             "The share of all guessed tokens so far that were right, 0 to 1.",
+             static_cast<double>(engine.accepted_drafts) / drafted),
   };
 }
 

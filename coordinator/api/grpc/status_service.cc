@@ -24,6 +24,8 @@ void write(const ReplicaStatus& status, v1::ReplicaStatus& out) {
   out.set_running(replica.stats.running);
   out.set_kv_pages(static_cast<uint32_t>(replica.stats.pages));
   out.set_kv_pages_in_use(static_cast<uint32_t>(replica.stats.pages_in_use));
+  out.set_drafted_tokens(static_cast<uint64_t>(replica.stats.drafted_tokens));
+  out.set_accepted_drafts(static_cast<uint64_t>(replica.stats.accepted_drafts));
 }
 
 void write(const WorkerStatus& worker, Parallelism parallelism, v1::WorkerStatus& out) {

@@ -57,7 +57,9 @@ TEST(VerifyComparison, WithinAToleranceGreedyMayTurnOnlyAtANearTie) {
 
 TEST(VerifyCases, FitTheContextAndTheVocabulary) {
   for (const int context : {4, 64, kVerifyContext}) {
-    for (const VerifyCase& request : verify_cases(11, context)) {
+    std::vector<VerifyCase> cases = verify_cases(11, context);
+    for (const VerifyCase& request : repeating_cases(11, context)) cases.push_back(request);
+    for (const VerifyCase& request : cases) {
       EXPECT_LT(std::ssize(request.prompt) + request.max_tokens, context);
       EXPECT_THAT(request.prompt, testing::Each(testing::Lt(11)));
     }
