@@ -11,6 +11,8 @@
 #include "kernels/cpu/thread_pool.h"
 #include "tests/kernels/matrix/attention_batch.h"
 #include "tests/kernels/matrix/expert_layer.h"
+#include "tests/kernels/matrix/latent_problem.h"
+#include "tests/kernels/matrix/projection_problem.h"
 #include "tests/kernels/matrix/weight.h"
 #include "tests/support/temp_folder.h"
 
@@ -80,6 +82,11 @@ void check_instruction_set(Backend& backend, const Matrix& expected, DType store
     for (int p = 0; p < out.rows; ++p) context.compare(p, out[p], comparison);
   }
   EXPECT_TRUE(comparison.result());
+  const LatentShape shape{5, is_blocked(stored) && stored != DType::kFP8 ? 256 : 211, 6, 11, 7};
+  const ProjectionProblem projections(shape, DType::kF32, stored, 9);
+  EXPECT_TRUE(projections.matches(projections.run(backend, {0, 9})));
+  const LatentProblem latents(shape, DType::kF32, {150});
+  EXPECT_TRUE(latents.matches(latents.run(backend, {{0, 0}, {0, 148, 2}})));
 }
 
 // The case tables check the machine's best instruction set. This holds the others to it.
