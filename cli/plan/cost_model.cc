@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "kernels/dispatch_ops.h"
 #include "kernels/plan/matrix_tiling.h"
+#include "worker/model/caches.h"
 #include "worker/model/workloads.h"
 
 namespace lockstep {
@@ -42,22 +44,84 @@ double attention_seconds(const Card& card, double queries, double key_bytes, int
   return step.sequences * ceiling(card, 2 * key_bytes * read, 4 * queries * seen * step.tokens);
 }
 
-double rank_seconds(const ModelSpec& spec, const Slice& slice, DType cache, const Card& card,
-                    ModelledStep step) {
+// The positions that the tokens of one sequence attend to, if each takes at most `most`.
+double attended(ModelledStep step, int most) {
+  double sum = 0;
+  for (int i = 0; i < step.tokens; ++i) sum += std::min(step.context - i, most);
+  return sum;
+}
+
+// Scores are written once and read once.
+double indexer_seconds(const Card& card, const IndexShape& index, ModelledStep step) {
+  if (step.context <= index.selected) return 0;
+  const double scores = step.sequences * attended(step, step.context);
+  const double keys = 1.0 * step.sequences * step.context * index.head_dim * size_of(DType::kBF16);
+  const double score_bytes = scores * sizeof(float);
+  return ceiling(card, keys + score_bytes, 2 * scores * index.heads * index.head_dim) +
+         ceiling(card, score_bytes, 0);
+}
+
+// In the absorbed form, with the products before and after it, which run at the bf16 rate.
+double latent_seconds(const Card& card, const LatentShape& shape, DType up, ModelledStep step) {
+  const double up_rows = 1.0 * shape.heads * (shape.plain + shape.value);
+  const double projections =
+      ceiling(card, up_rows * static_cast<double>(bytes_of(up, shape.latent)),
+              2 * up_rows * shape.latent * step.sequences * step.tokens);
+  const double seen = attended(step, shape.index.heads > 0 ? shape.index.selected : step.context);
+  const double read = std::min<double>(seen, step.context) * shape.row() * size_of(DType::kBF16);
+  return projections +
+         step.sequences *
+             ceiling(card, read, 2 * seen * shape.heads * (shape.row() + shape.latent));
+}
+
+double all_attention_seconds(const ModelSpec& spec, const Slice& slice, DType cache,
+                             const Card& card, ModelledStep step) {
+  double seconds = 0;
+  if (spec.latent) {
+    const LatentShape shape = latent_shape(spec, slice.layout, slice.rank);
+    for (const LayerTensors& layer : manifest_of(spec).layers) {
+      const LatentTensors& latent = layer.latent.value();
+      seconds += latent_seconds(card, shape, gpu_weight_type(latent.up.weight.dtype), step);
+      if (latent.indexer) seconds += indexer_seconds(card, shape.index, step);
+    }
+    return seconds;
+  }
   const auto queries = static_cast<double>(slice.layout.heads[slice.rank].size() * spec.head_dim);
   const auto key_bytes = static_cast<double>(
       bytes_of(cache, slice.layout.kv_heads[slice.rank].size() * spec.head_dim));
-  const DecoderShapes distinct = matmul_shapes(spec, slice, DType::kBF16, gpu_weight_type);
-  const auto shapes_at = [&](int layer) {
-    return layer_matmul_shapes(spec, slice, layer, DType::kBF16, gpu_weight_type);
-  };
-  const bool layers_alike = shapes_at(0) == distinct.blocks;
-  double seconds = matmul_seconds(card, distinct.head.front(), step.sequences);
-  for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
-    for (const MatmulShape& shape : layers_alike ? distinct.blocks : shapes_at(layer)) {
-      seconds += matmul_seconds(card, shape, step.sequences * step.tokens);
+  for (const LayerSpec& layer : spec.layers) {
+    seconds += attention_seconds(card, queries, key_bytes, layer.window, step);
+  }
+  return seconds;
+}
+
+// A predictor uses the head a second time.
+int head_passes(const ModelSpec& spec) { return predicts(spec) ? 2 : 1; }
+
+// The first layer of each kind, and how many have its shapes and types.
+std::map<int, int> kinds_of_layers(const ModelSpec& spec) {
+  using Kind = std::vector<std::pair<std::vector<int64_t>, DType>>;
+  std::map<Kind, int> firsts;
+  std::map<int, int> counts;
+  for (int index = 0; const LayerTensors& layer : manifest_of(spec).layers) {
+    Kind kind;
+    for (const TensorSpec& tensor : TensorManifest{.layers = {layer}}.all()) {
+      kind.emplace_back(tensor.shape, tensor.dtype);
     }
-    seconds += attention_seconds(card, queries, key_bytes, spec.layers[layer].window, step);
+    ++counts[firsts.try_emplace(std::move(kind), index++).first->second];
+  }
+  return counts;
+}
+
+double matmuls_seconds(const ModelSpec& spec, const std::map<int, int>& kinds, const Slice& slice,
+                       const Card& card, ModelledStep step) {
+  const MatmulShape head = matmul_shapes(spec, slice, DType::kBF16, gpu_weight_type).head.front();
+  double seconds = head_passes(spec) * matmul_seconds(card, head, step.draws());
+  for (const auto& [layer, count] : kinds) {
+    for (const MatmulShape& shape :
+         layer_matmul_shapes(spec, slice, layer, DType::kBF16, gpu_weight_type)) {
+      seconds += count * matmul_seconds(card, shape, step.sequences * step.tokens);
+    }
   }
   return seconds;
 }
@@ -160,7 +224,9 @@ RankTraffic traffic_into(const ModelSpec& spec, const Slice& slice, DType activa
   if (spec.experts && spec.experts->shared_intermediate_size > 0) {
     inflow.add(dense(gathered(layout.shared_intermediate), Split::kOutputs), routed);
   }
-  return {.exchanges = inflow.exchanges + (slice.ranks() > 1),
+  if (predicts(spec))
+    inflow.add(static_cast<double>(bytes_of(activations, gathered(layout.hidden))));
+  return {.exchanges = inflow.exchanges + (slice.ranks() > 1 ? head_passes(spec) : 0),
           .token_bytes = std::llround(inflow.bytes),
           .sampled_bytes = gathered(layout.vocab) * size_of(DType::kF32),
           .greedy_bytes = int64_t{slice.ranks() - 1} * kNominationBytes};
@@ -179,14 +245,17 @@ RankTraffic traffic_of(const ModelSpec& spec, std::span<const ModelledRank> rank
 
 StepSeconds time_step(const ModelSpec& spec, std::span<const ModelledRank> ranks, DType cache,
                       Interconnect link, ModelledStep step) {
+  const std::map<int, int> kinds = kinds_of_layers(spec);
   StepSeconds seconds;
   for (const ModelledRank& rank : ranks) {
-    seconds.compute =
-        std::max(seconds.compute, rank_seconds(spec, rank.slice, cache, *rank.card, step) +
-                                      experts_seconds(spec, rank, step));
+    const double compute = matmuls_seconds(spec, kinds, rank.slice, *rank.card, step) +
+                           all_attention_seconds(spec, rank.slice, cache, *rank.card, step) +
+                           experts_seconds(spec, rank, step);
+    seconds.compute = std::max(seconds.compute, compute);
   }
   const RankTraffic traffic = traffic_of(spec, ranks, true);
-  const int64_t bytes = step.sequences * (step.tokens * traffic.token_bytes + traffic.greedy_bytes);
+  const int64_t bytes = traffic.token_bytes * step.sequences * step.tokens +
+                        traffic.greedy_bytes * step.draws() * head_passes(spec);
   seconds.exchange =
       traffic.exchanges * link.latency + static_cast<double>(bytes) / link.bytes_per_second;
   return seconds;

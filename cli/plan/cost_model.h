@@ -15,7 +15,7 @@ namespace lockstep {
 
 // What the rank that receives the most receives.
 struct RankTraffic {
-  int exchanges = 0;          // in a step, the head's one included
+  int exchanges = 0;          // in a step, the head's included
   int64_t token_bytes = 0;    // for each token of its attention group, over all layers
   int64_t sampled_bytes = 0;  // for each position drawn from whole logits
   int64_t greedy_bytes = 0;   // for each position of a plain greedy step
@@ -34,7 +34,10 @@ struct ModelledStep {
   int sequences = 0;
   int tokens = 0;   // computed for each
   int context = 0;  // its length after the step
+  int drafts = 0;   // of those tokens; each is drawn after, as the last known one is
   int rounds = 1;   // in which the experts take the tokens of all attention groups
+
+  int draws() const { return sequences * (1 + drafts); }
 };
 
 struct StepSeconds {

@@ -9,6 +9,8 @@
 #include "cli/plan/cost_model.h"
 #include "kernels/plan/attention_choice.h"
 #include "kernels/plan/expert_plan.h"
+#include "kernels/plan/index_plan.h"
+#include "kernels/plan/latent_plan.h"
 #include "kernels/plan/tuner.h"
 #include "worker/model/caches.h"
 #include "worker/model/workloads.h"
@@ -76,6 +78,30 @@ Result<Json> attention_report(const AttentionShape& shape, DType cache, const Gp
               {"decode", name_of(decode)}};
 }
 
+// Every token is at the end of a sequence of `context`.
+Result<Json> latent_report(const LatentShape& shape, int max_tokens, int context,
+                           const GpuFacts& gpu) {
+  LS_TRY(check_latent_shape(shape, gpu));
+  const bool sparse = shape.index.heads > 0;
+  const int rows = sparse ? std::min(context, shape.index.selected) : context;
+  Json report{
+      {"heads", shape.heads}, {"rows", rows}, {"indexer", nullptr}, {"plans", Json::array()}};
+  if (sparse) {
+    LS_ASSIGN(const IndexForm form, choose_index(shape.index, gpu));
+    report["indexer"] = name_of(form);
+  }
+  for (const auto& [phase, tokens] : reported_steps(max_tokens)) {
+    const LatentRequest request{.shape = shape, .tokens = tokens, .rows = rows};
+    report["plans"].push_back(
+        {{"phase", phase_name(phase)},
+         {"tokens", tokens},
+         {"absorb", name_of(plan_projection(LatentProjection::kAbsorb, shape, tokens, gpu))},
+         {"attention", name_of(plan_latent_attention(request, gpu))},
+         {"expand", name_of(plan_projection(LatentProjection::kExpand, shape, tokens, gpu))}});
+  }
+  return report;
+}
+
 // The tokens are those of all attention groups that the experts take at once.
 Result<Json> experts_report(const ModelSpec& spec, const Slice& slice, int max_tokens,
                             const GpuFacts& gpu) {
@@ -115,8 +141,15 @@ Result<Json> kernel_report(const ModelSpec& spec, const Slice& slice, const Engi
     LS_ASSIGN(report["matmuls"].emplace_back(), matmul_report(planner, workload));
   }
   const DType cache = options.kv_cache_dtype.value_or(DType::kBF16);
-  for (const AttentionShape& shape : declare_caches(spec, slice.layout, slice.rank).groups) {
-    LS_ASSIGN(report["attention"].emplace_back(), attention_report(shape, cache, gpu));
+  const CacheLayout caches = declare_caches(spec, slice.layout, slice.rank);
+  if (caches.latent) {
+    LS_ASSIGN(report["latent_attention"],
+              latent_report(*caches.latent, step_tokens(options, true),
+                            options.max_model_len.value_or(spec.max_positions), gpu));
+  } else {
+    for (const AttentionShape& shape : caches.groups) {
+      LS_ASSIGN(report["attention"].emplace_back(), attention_report(shape, cache, gpu));
+    }
   }
   if (spec.experts) {
     LS_ASSIGN(report["experts"], experts_report(spec, slice, step_tokens(options, true), gpu));

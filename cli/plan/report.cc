@@ -21,6 +21,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr int kModelledContext = 2048;
+constexpr int kLongContext = 65536;
 constexpr int kModelledBatch = 64;
 constexpr std::pair<const char*, Numerics> kNumerics[] = {{"exact", Numerics::kExact},
                                                           {"fast", Numerics::kFast}};
@@ -57,7 +58,7 @@ class ReplicaReport {
       const RankMemory memory = estimate_.rank(layout_, rank);
       const int64_t cache = estimate_.cache_bytes(memory, usable_[rank]);
       int64_t& of_group = tokens[rank / options_.parallelism.tensor];
-      of_group = std::min(of_group, cache / (memory.token * std::ssize(spec_.layers)));
+      of_group = std::min(of_group, cache / memory.position);
       json["ranks"].push_back(rank_json(rank, memory, cache));
     }
     json["kv_cache_tokens"] = std::reduce(tokens.begin(), tokens.end());
@@ -120,6 +121,7 @@ class ReplicaReport {
               {"usable_bytes", usable_[rank]},
               {"weight_bytes", memory.weights},
               {"working_bytes", memory.scratch + memory.reserve},
+              {"scratch_bytes", memory.scratch},
               {"kv_cache_bytes", cache}};
     if (!spec_.experts) return json;
     const ExpertShard& shard = part.own_experts();
@@ -154,18 +156,34 @@ class ReplicaReport {
     return slowest;
   }
 
+  std::vector<ModelledStep> modelled_steps() const {
+    const int length = std::min(kModelledContext, context());
+    const int drafts = std::min(drafts_of(options_.engine), std::max(length - 1, 0));
+    const auto decode = [&](int sequences, int at) {
+      return ModelledStep{
+          .sequences = sequences, .tokens = 1 + drafts, .context = at, .drafts = drafts};
+    };
+    std::vector steps{decode(1, length), decode(kModelledBatch, length),
+                      ModelledStep{1, length, length}};
+    // An indexer has nothing to choose in a short context.
+    if (spec_.latent && context() > length)
+      steps.push_back(decode(1, std::min(kLongContext, context())));
+    return steps;
+  }
+
   Json modelled() const {
     const Interconnect link = slowest_link();
-    const int length = std::min(kModelledContext, context());
     const DType cache = options_.engine.kv_cache_dtype.value_or(DType::kBF16);
     Json steps = Json::array();
-    for (ModelledStep step :
-         {ModelledStep{1, 1, length}, {kModelledBatch, 1, length}, {1, length, length}}) {
+    for (ModelledStep step : modelled_steps()) {
       // A round takes as many tokens as one group's step may have.
       const int most = std::max(step_tokens(options_.engine, gpu_), step.sequences * step.tokens);
       step.rounds =
           ceil_div(step.sequences * step.tokens * options_.parallelism.attention_groups(), most);
-      Json row{{"sequences", step.sequences}, {"tokens", step.tokens}, {"context", step.context}};
+      Json row{{"sequences", step.sequences},
+               {"tokens", step.tokens},
+               {"drafts", step.drafts},
+               {"context", step.context}};
       for (const auto& [name, numerics] : kNumerics) {
         const StepSeconds seconds = time_step(spec_, modelled_ranks(numerics), cache, link, step);
         row[name] = {{"compute_ms", seconds.compute * 1e3},

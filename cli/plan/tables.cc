@@ -83,6 +83,21 @@ void print_expert_kernels(const Json& experts) {
   fmt::print("\n{}", format_table(table));
 }
 
+void print_latent_kernels(const Json& latent) {
+  TextTable table{
+      {"latent attention of rank 0", "phase", "tokens", "absorb", "attention", "expand"}};
+  std::string name =
+      fmt::format("{} heads over {} rows", text(latent["heads"]), text(latent["rows"]));
+  for (const Json& plan : latent["plans"]) {
+    table.push_back({std::exchange(name, ""), text(plan["phase"]), text(plan["tokens"]),
+                     text(plan["absorb"]), text(plan["attention"]), text(plan["expand"])});
+  }
+  fmt::print("\n{}", format_table(table));
+  if (!latent["indexer"].is_null())
+    fmt::print("The indexer runs as {}.\n", text(latent["indexer"]));
+  fmt::print("A worker runs these kernels only with --admission experimental.\n");
+}
+
 void print_kernels(const Json& replica) {
   TextTable table{{"matmul of rank 0", "phase", "tokens", "execution", "tiling", "source"}};
   for (const Json& matmul : replica["matmuls"]) {
@@ -99,6 +114,8 @@ void print_kernels(const Json& replica) {
   }
   fmt::print("\n{}A worker may measure its way to other choices as it starts.\n",
              format_table(table));
+  if (replica.contains("latent_attention"))
+    return print_latent_kernels(replica["latent_attention"]);
   TextTable forms{{"attention of rank 0", "heads", "KV heads", "prefill", "decode"}};
   for (const Json& group : replica["attention"]) {
     forms.push_back({group["window"] == 0 ? "full" : "window of " + text(group["window"]),
@@ -123,18 +140,21 @@ double total_ms(const Json& time) {
   return time["compute_ms"].get<double>() + time["exchange_ms"].get<double>();
 }
 
+std::string step_name(const Json& step) {
+  const int drafts = step["drafts"].get<int>();
+  if (step["tokens"] != 1 + drafts) return fmt::format("prefill {} tokens", text(step["tokens"]));
+  return fmt::format("decode {} at {} tokens{}", text(step["sequences"]), text(step["context"]),
+                     drafts > 0 ? fmt::format(", with {} drafted", drafts) : "");
+}
+
 void print_steps(const Json& modelled, bool linked) {
   TextTable table{{"modelled step", "compute", "exact", "fast", "exact / fast"}};
   const auto ms = [](double value) { return fmt::format("{:.2f} ms", value); };
   for (const Json& step : modelled["steps"]) {
     const double exact = total_ms(step["exact"]);
     const double fast = total_ms(step["fast"]);
-    table.push_back(
-        {step["tokens"] == 1
-             ? fmt::format("decode {} at {} tokens", text(step["sequences"]), text(step["context"]))
-             : fmt::format("prefill {} tokens", text(step["tokens"])),
-         ms(step["exact"]["compute_ms"].get<double>()), ms(exact), ms(fast),
-         fmt::format("{:.2f}", exact / fast)});
+    table.push_back({step_name(step), ms(step["exact"]["compute_ms"].get<double>()), ms(exact),
+                     ms(fast), fmt::format("{:.2f}", exact / fast)});
   }
   fmt::print("\n{}Modelled, not measured: compute at the card's ceiling", format_table(table));
   if (linked) {

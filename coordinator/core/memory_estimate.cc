@@ -7,6 +7,7 @@
 #include "base/cache_group.h"
 #include "base/engine_sizes.h"
 #include "checkpoint/input_split.h"
+#include "checkpoint/latent_scratch.h"
 #include "checkpoint/mixture_scratch.h"
 #include "kernels/packed_layout.h"
 #include "kernels/plan/matmul_plan.h"
@@ -16,6 +17,16 @@ namespace {
 
 constexpr int kLeastUsefulContext = 1024;
 constexpr int64_t kFloat = sizeof(float);
+// One row's DrawScores: a logprob, and the ids and logprobs of the likeliest.
+constexpr int64_t kDrawScoreBytes = (1 + 2 * kMaxLogprobs) * kFloat;
+
+DType activations_on(bool gpu) { return gpu ? DType::kBF16 : DType::kF32; }
+
+// What the model refuses is reported by whoever reads the model.
+ModelSpec as_served(const ModelSpec& spec, const EngineOptions& options) {
+  const ModelSpec drafting = with_speculation(spec, options.speculation).value_or(spec);
+  return with_quantization(drafting, options.quantization).value_or(drafting);
+}
 
 Parallelism parallelism_of(const ReplicaLayout& layout) {
   const auto tensor = static_cast<int>(layout.groups[0].heads.size());
@@ -31,7 +42,8 @@ struct MemoryEstimate::Part {
       : parallelism(parallelism_of(replica)) {
     const ShardLayout& layout = replica.groups[replica_rank / parallelism.tensor];
     const int rank = replica_rank % parallelism.tensor;
-    queries = layout.heads[rank].size() * spec.head_dim;
+    heads = layout.heads[rank].size();
+    queries = heads * spec.head_dim;
     keys = layout.kv_heads[rank].size() * spec.head_dim;
     hidden = layout.hidden[rank].size();
     intermediate = layout.intermediate[rank].size();
@@ -43,7 +55,8 @@ struct MemoryEstimate::Part {
   int64_t widest_mlp() const { return std::max(intermediate, shared_intermediate); }
 
   Parallelism parallelism;
-  int64_t queries = 0, keys = 0, hidden = 0, intermediate = 0, shared_intermediate = 0, vocab = 0;
+  int64_t heads = 0, queries = 0, keys = 0;
+  int64_t hidden = 0, intermediate = 0, shared_intermediate = 0, vocab = 0;
   ExpertShard experts;
 };
 
@@ -55,23 +68,24 @@ int64_t usable_bytes(const DeviceInfo& device, int sharers, const EngineOptions&
   return static_cast<int64_t>(part * static_cast<double>(device.memory_bytes));
 }
 
-// A quantization that the model refuses is reported by whoever reads the model.
 MemoryEstimate::MemoryEstimate(const ModelSpec& spec, const EngineOptions& options, bool gpu)
-    : spec_(with_quantization(spec, options.quantization).value_or(spec)),
+    : spec_(as_served(spec, options)),
       options_(options),
       tensors_(manifest_of(spec_)),
       blocked_(has_blocked_weights(spec_)),
       splits_inputs_(splits_inputs(spec_, options.numerics)),
       gpu_(gpu),
       step_tokens_(step_tokens(options, gpu)),
-      activation_size_(size_of(gpu ? DType::kBF16 : DType::kF32)),
+      activation_size_(size_of(activations_on(gpu))),
       cached_size_(options.kv_cache_dtype ? size_of(*options.kv_cache_dtype) : activation_size_) {}
 
 RankMemory MemoryEstimate::rank(const ReplicaLayout& layout, int rank) const {
   const Part part(spec_, layout, rank);
+  const int64_t cached = spec_.latent ? spec_.latent->latent + spec_.latent->rotary : 2 * part.keys;
   RankMemory memory{.scratch = scratch_bytes(part) + workspace_bytes(part),
                     .reserve = gpu_ ? gpu_runtime_bytes(part.parallelism) : 0,
-                    .token = 2 * part.keys * cached_size_};
+                    .token = cached * cached_size_};
+  for (const LayerSpec& layer : spec_.layers) memory.position += cached_bytes(memory, layer);
   add_weights(part, memory);
   memory.least_cache = options_.kv_cache_memory_bytes.value_or(
       sequence_bytes(memory, least_context()) * (gpu_ ? 1 : 2));
@@ -107,34 +121,62 @@ int64_t MemoryEstimate::rows_bytes(const TensorSpec& matrix, int64_t rows) const
   return matrix_bytes(matrix, rows, matrix.columns());
 }
 
-// Attention, and the dense MLP or the shared expert. Biases are float32.
+// Biases are float32.
+int64_t MemoryEstimate::linear_bytes(const LinearTensors& linear, int64_t rows) const {
+  return rows_bytes(linear.weight, rows) + (linear.bias ? rows * kFloat : 0);
+}
+
+// Those of attention's projections that are divided by heads.
+int64_t MemoryEstimate::projection_bytes(const LayerTensors& layer, const Part& part) const {
+  if (const auto& qkv = layer.qkv) {
+    return linear_bytes(qkv->query, part.queries) + linear_bytes(qkv->key, part.keys) +
+           linear_bytes(qkv->value, part.keys);
+  }
+  const auto by_heads = [&](const LinearTensors& linear) {
+    return linear_bytes(linear, linear.weight.rows() / spec_.heads * part.heads);
+  };
+  return by_heads(layer.latent.value().query) + by_heads(layer.latent.value().up);
+}
+
+// Attention, the dense MLP or the shared expert, and a predictor's projection.
 int64_t MemoryEstimate::divided_bytes(const LayerTensors& layer, const Part& part) const {
-  const auto bias = [](const LinearTensors& linear, int64_t rows) {
-    return linear.bias ? rows * kFloat : 0;
-  };
-  const auto by_outputs = [&](const LinearTensors& linear, int64_t rows) {
-    return rows_bytes(linear.weight, rows) + bias(linear, rows);
-  };
   const auto closing = [&](const LinearTensors& linear, int64_t inputs) {
-    if (!splits_inputs_) return by_outputs(linear, part.hidden);
-    return matrix_bytes(linear.weight, spec_.hidden_size, inputs) + bias(linear, spec_.hidden_size);
+    if (!splits_inputs_) return linear_bytes(linear, part.hidden);
+    return matrix_bytes(linear.weight, spec_.hidden_size, inputs) +
+           (linear.bias ? spec_.hidden_size * kFloat : 0);
   };
-  const int64_t attention = by_outputs(layer.query, part.queries) +
-                            by_outputs(layer.key, part.keys) + by_outputs(layer.value, part.keys) +
-                            closing(layer.output, part.queries);
-  if (!layer.mlp) return attention;
+  int64_t bytes = projection_bytes(layer, part) + closing(layer.output, part.queries);
+  if (layer.predictor) bytes += linear_bytes(layer.predictor->projection, part.hidden);
+  if (!layer.mlp) return bytes;
   const int64_t inner = layer.mixture ? part.shared_intermediate : part.intermediate;
-  return attention + by_outputs(layer.mlp->gate, inner) + by_outputs(layer.mlp->up, inner) +
-         (layer.mixture ? by_outputs(layer.mlp->down, part.hidden)
+  return bytes + linear_bytes(layer.mlp->gate, inner) + linear_bytes(layer.mlp->up, inner) +
+         (layer.mixture ? linear_bytes(layer.mlp->down, part.hidden)
                         : closing(layer.mlp->down, inner));
 }
 
-// The norms, which are float32, and the router.
+// The projections down, their norms, and the indexer.
+int64_t MemoryEstimate::whole_latent_bytes(const LatentTensors& latent) const {
+  const auto whole = [&](const LinearTensors& linear) {
+    return linear_bytes(linear, linear.weight.rows());
+  };
+  int64_t bytes = whole(latent.down) + latent.latent_norm.rows() * kFloat;
+  if (latent.query_down) bytes += whole(*latent.query_down);
+  if (latent.query_norm) bytes += latent.query_norm->rows() * kFloat;
+  if (const auto& indexer = latent.indexer) {
+    bytes += whole(indexer->query) + whole(indexer->key) + whole(indexer->weights) +
+             2 * indexer->key_norm.rows() * kFloat;
+  }
+  return bytes;
+}
+
+// The norms, which are float32, the router, and what all heads of latent attention share.
 int64_t MemoryEstimate::whole_bytes(const LayerTensors& layer) const {
-  const int64_t norms = 2 * kFloat * (spec_.hidden_size + (spec_.qk_norm ? spec_.head_dim : 0));
-  if (!layer.mixture) return norms;
+  int64_t bytes = 2 * kFloat * (spec_.hidden_size + (spec_.qk_norm ? spec_.head_dim : 0));
+  if (layer.predictor) bytes += 3 * kFloat * spec_.hidden_size;
+  if (layer.latent) bytes += whole_latent_bytes(*layer.latent);
+  if (!layer.mixture) return bytes;
   const TensorSpec& router = layer.mixture->router;
-  return norms + rows_bytes(router, router.rows()) +
+  return bytes + rows_bytes(router, router.rows()) +
          (layer.mixture->correction_bias ? router.rows() * kFloat : 0);
 }
 
@@ -151,41 +193,59 @@ void MemoryEstimate::add_weights(const Part& part, RankMemory& memory) const {
   memory.weights = memory.whole_weights + divided + memory.expert_weights;
 }
 
+int64_t MemoryEstimate::attention_scratch_bytes(const Part& part) const {
+  if (!spec_.latent) return step_tokens_ * (part.queries + 2 * part.keys) * activation_size_;
+  const int context = std::min(wanted_context(), spec_.max_positions);
+  return latent_scratch(spec_, static_cast<int>(part.heads), step_tokens_, context, gpu_)
+      .bytes(step_tokens_, activations_on(gpu_));
+}
+
 int64_t MemoryEstimate::scratch_bytes(const Part& part) const {
   const int64_t hidden = spec_.hidden_size;
   const int inner = std::max(spec_.intermediate_size,
                              spec_.experts ? spec_.experts->shared_intermediate_size : 0);
-  const int64_t columns = 2 * hidden + int64_t{spec_.heads} * spec_.head_dim + part.queries +
-                          2 * part.keys + inner + 2 * part.widest_mlp();
+  const int64_t columns =
+      2 * hidden + int64_t{spec_.heads} * spec_.head_dim + inner + 2 * part.widest_mlp();
   const int rows = logit_rows(options_, gpu_);
   const int64_t tallies = kFloat * std::min(rows, kMaxTallySeats) * spec_.vocab_size;
-  const int64_t dense = step_tokens_ * columns * activation_size_ +
-                        rows * (hidden * activation_size_ + spec_.vocab_size * kFloat) + tallies;
-  if (!spec_.experts) return dense;
-  const DType activations = gpu_ ? DType::kBF16 : DType::kF32;
-  return dense +
-         mixture_scratch(spec_, part.parallelism, part.experts, activations, step_tokens_).bytes();
+  int64_t bytes = step_tokens_ * columns * activation_size_ + attention_scratch_bytes(part) +
+                  rows * (hidden * activation_size_ + spec_.vocab_size * kFloat) + tallies;
+  if (predicts(spec_))
+    bytes += 2 * hidden * step_tokens_ * activation_size_ + rows * kDrawScoreBytes;
+  if (!spec_.experts) return bytes;
+  return bytes +
+         mixture_scratch(spec_, part.parallelism, part.experts, activations_on(gpu_), step_tokens_)
+             .bytes();
 }
 
 // An allowance, since tuning settles the real figure. The vendor library takes blocked weights only
-// as a bf16 copy, of which the gate and up projections need the largest.
+// as a bf16 copy, of which the gate and up projections need the largest, unless latent attention's
+// output projection does.
 int64_t MemoryEstimate::workspace_bytes(const Part& part) const {
   if (!gpu_) return 0;
-  const bool copies = blocked_ && options_.vendor != VendorUse::kOff;
-  const int64_t copied_rows = copies ? 2 * part.widest_mlp() : 0;
-  return kVendorWorkspaceBytes +
-         std::min(copied_rows * bytes_of(DType::kBF16, spec_.hidden_size), kMostExpandedBytes);
+  if (!blocked_ || options_.vendor == VendorUse::kOff) return kVendorWorkspaceBytes;
+  int64_t copied = 2 * part.widest_mlp() * spec_.hidden_size;
+  if (spec_.latent) copied = std::max(copied, part.hidden * spec_.heads * spec_.head_dim);
+  return kVendorWorkspaceBytes + std::min(bytes_of(DType::kBF16, copied), kMostExpandedBytes);
+}
+
+// Of one position.
+int64_t MemoryEstimate::cached_bytes(const RankMemory& memory, const LayerSpec& layer) const {
+  if (!layer.indexes) return memory.token;
+  return memory.token + int64_t{spec_.latent.value().indexer.value().head_dim} * cached_size_;
 }
 
 int64_t MemoryEstimate::sequence_bytes(const RankMemory& memory, int length) const {
-  int64_t positions = 0;
+  int64_t bytes = 0;
   for (const LayerSpec& layer : spec_.layers) {
     const int64_t seen = int64_t{layer.window} + step_tokens_ + kPageTokens;
-    positions += round_up(layer.window ? std::min<int64_t>(length, seen) : length, kPageTokens);
+    bytes += round_up(layer.window ? std::min<int64_t>(length, seen) : length, kPageTokens) *
+             cached_bytes(memory, layer);
   }
   // Unless the cache's size is given, it also pays for rotations and page tables.
-  const int64_t tables = kFloat * (spec_.head_dim + options_.max_num_seqs / kPageTokens);
-  return positions * memory.token + (options_.kv_cache_memory_bytes ? 0 : length * tables);
+  const int rotated = spec_.latent ? spec_.latent->rotary : spec_.head_dim;
+  const int64_t tables = kFloat * (rotated + options_.max_num_seqs / kPageTokens);
+  return bytes + (options_.kv_cache_memory_bytes ? 0 : length * tables);
 }
 
 }  // namespace lockstep

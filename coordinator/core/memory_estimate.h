@@ -22,7 +22,8 @@ struct RankMemory {
   int64_t scratch = 0;         // a step's activations, and the kernels' workspace
   int64_t reserve = 0;         // the GPU runtime's own
   int64_t least_cache = 0;     // the room that the cache needs to be of use
-  int64_t token = 0;           // keys and values of one position in one layer
+  int64_t token = 0;           // keys and values, or the latent row, of one position in one layer
+  int64_t position = 0;        // all that the layers cache of it, with any index keys
 
   int64_t fixed() const { return weights + scratch + reserve; }
   int64_t needed() const { return fixed() + least_cache; }
@@ -30,7 +31,7 @@ struct RankMemory {
 
 class MemoryEstimate {
  public:
-  // The options must outlive this. Their quantization is applied here.
+  // The options must outlive this. Their speculation and quantization are applied here.
   MemoryEstimate(const ModelSpec& spec, const EngineOptions& options, bool gpu);
 
   RankMemory rank(const ReplicaLayout& layout, int rank) const;
@@ -51,11 +52,16 @@ class MemoryEstimate {
 
   int64_t matrix_bytes(const TensorSpec& matrix, int64_t rows, int64_t columns) const;
   int64_t rows_bytes(const TensorSpec& matrix, int64_t rows) const;
+  int64_t linear_bytes(const LinearTensors& linear, int64_t rows) const;
+  int64_t projection_bytes(const LayerTensors& layer, const Part& part) const;
+  int64_t whole_latent_bytes(const LatentTensors& latent) const;
   int64_t divided_bytes(const LayerTensors& layer, const Part& part) const;
   int64_t whole_bytes(const LayerTensors& layer) const;
   void add_weights(const Part& part, RankMemory& memory) const;
+  int64_t attention_scratch_bytes(const Part& part) const;
   int64_t scratch_bytes(const Part& part) const;
   int64_t workspace_bytes(const Part& part) const;
+  int64_t cached_bytes(const RankMemory& memory, const LayerSpec& layer) const;
   int64_t sequence_bytes(const RankMemory& memory, int length) const;
 
   const ModelSpec spec_;

@@ -13,6 +13,7 @@ from server import Server, lockstep_binary
 MODELS = Path(__file__).parents[2] / "bench" / "models"
 LLAMA_8B, LLAMA_70B = MODELS / "llama-3.1-8b", MODELS / "llama-3.1-70b"
 QWEN_30B = MODELS / "qwen3-30b-a3b"
+GLM_5 = MODELS / "glm-5"
 
 # A dense layer, and then two with 64 routed experts and a shared one.
 MIXTURE = {
@@ -23,6 +24,25 @@ MIXTURE = {
     "n_shared_experts": 1,
     "num_experts_per_tok": 4,
     "moe_intermediate_size": 64,
+}
+# Only the first layer, the last and the predictor have an indexer.
+LATENT = MIXTURE | {
+    "model_type": "glm_moe_dsa",
+    "vocab_size": 400,  # whole tiles of rows
+    "n_group": 1,
+    "topk_group": 1,
+    "n_routed_experts": 4,
+    "num_experts_per_tok": 2,
+    "q_lora_rank": 32,
+    "kv_lora_rank": 64,
+    "qk_nope_head_dim": 16,
+    "qk_rope_head_dim": 16,
+    "v_head_dim": 32,
+    "index_n_heads": 4,
+    "index_head_dim": 32,
+    "index_topk_pattern": "FSF",
+    "num_nextn_predict_layers": 1,
+    "attention_bias": True,
 }
 
 
@@ -78,6 +98,104 @@ def test_workers_hold_their_planned_share_of_the_experts(
         assert held - others == pytest.approx(share, rel=0.05)
         assert worker["attention_group"] == planned["attention_group"]
         assert worker["experts"] == {key: planned["experts"][key] for key in ("first", "count")}
+
+
+@pytest.mark.parametrize(
+    ("changes", "flags", "cached"),
+    [
+        ({}, "--quantization q8_0 --speculative mtp", 4 * 80 + 3 * 32),
+        ({"model_type": "deepseek_v3", "q_lora_rank": None}, "--numerics fast", 3 * 80),
+    ],
+)
+def test_workers_hold_what_was_planned_of_latent_attention(tmp_path, changes, flags, cached):
+    tiny_models.write_config(tmp_path, tiny_models.Recipe(LATENT | changes))
+    flags += " --tensor-parallel-size 3 --kv-cache-memory-bytes 8M"
+    (replica,) = plan(tmp_path, f"{flags} --hardware 3xcpu:64G")["replicas"]
+    with Server(tmp_path, *flags.split(), "--load-format", "dummy") as server:
+        workers = sorted(server.status()["workers"], key=lambda worker: worker["rank"])
+    held = [int(worker["weight_bytes"]) for worker in workers]
+    assert held == [rank["weight_bytes"] for rank in replica["ranks"]]
+    assert replica["kv_cache_tokens"] == replica["ranks"][0]["kv_cache_bytes"] // (4 * cached)
+
+
+def test_a_worker_takes_the_planned_scratch_for_a_long_context(tmp_path):
+    tiny_models.write_config(
+        tmp_path, tiny_models.Recipe(LATENT | {"max_position_embeddings": 2**17})
+    )
+    flags = "--max-model-len 128K --speculative mtp"
+    (replica,) = plan(tmp_path, f"{flags} --hardware cpu:64G")["replicas"]
+    # A worker gives its breakdown when the cache is too small.
+    flags += " --load-format dummy --device cpu --kv-cache-memory-bytes 1M"
+    flags += " --port 0 --grpc-port 0 --cluster-port 0"
+    command = [lockstep_binary(), "serve", tmp_path, *flags.split()]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    taken = float(re.search(r"and scratch (\S+) MiB", result.stderr)[1]) * 2**20
+    assert replica["ranks"][0]["scratch_bytes"] == pytest.approx(taken, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("card", "tensor", "expert"), [("H100", 16, 1), ("H100", 8, 16), ("H200", 1, 16)]
+)
+def test_glm_5_fits_sixteen_gpus_with_a_long_context(card, tensor, expert):
+    flags = f"--hardware 2x8x{card} --tensor-parallel-size {tensor} --expert-parallel-size {expert}"
+    report = plan(GLM_5, f"{flags} --max-model-len 128K --speculative mtp")
+    (replica,) = report["replicas"]
+    ranks = replica["ranks"]
+    assert (len(ranks), report["spares"], replica["max_model_len"]) == (16, [], 131072)
+    # An FP8 row holds a scale of four bytes for every 128 values.
+    experts = 76 * 256 * 3 * 2048 * 6144
+    assert sum(rank["expert_bytes"] for rank in ranks) == experts * 132 // 128
+    assert all(rank["scratch_bytes"] < rank["working_bytes"] < 4e9 for rank in ranks)
+    position = 79 * (512 + 64 + 128) * 2
+    assert replica["kv_cache_tokens"] == 16 // tensor * (ranks[0]["kv_cache_bytes"] // position)
+    latent = replica["latent_attention"]
+    assert (latent["heads"], latent["rows"]) == (64 // tensor, 2048)
+    assert latent["indexer"].endswith("32x128")
+    first, *_, prefill = (each["attention"].split("-")[0] for each in latent["plans"])
+    assert (first, prefill) == ("staged", "fused")
+
+
+def test_one_rank_holds_the_published_parameters_of_glm_5():
+    (replica,) = plan(GLM_5, "--hardware H200:1T --speculative mtp")["replicas"]
+    vectors = 79 * (2 * 6144 + 2048 + 512 + 2 * 128) + 76 * 256 + 4 * 6144
+    unconverted = (2 * 154880 + 76 * 256 + 79 * 32 + 2 * 6144) * 6144
+    fp8 = 753_864_139_008 - vectors - unconverted
+    assert replica["ranks"][0]["weight_bytes"] == 4 * vectors + 2 * unconverted + fp8 * 132 // 128
+
+
+def test_a_long_context_costs_sparse_attention_only_its_indexer():
+    (replica,) = plan(GLM_5, "--hardware H200:1T")["replicas"]
+    short, *_, long = replica["modelled"]["steps"]
+    assert (short["context"], long["context"]) == (2048, 65536)
+    # Each key is read, and each score is written and read.
+    added = 78 * 65536 * (128 * 2 + 2 * 4)
+    rate = 3.15e9 * 4.8 / 3.35
+    assert long["exact"]["compute_ms"] - short["exact"]["compute_ms"] == pytest.approx(
+        added / rate, rel=0.01
+    )
+
+
+def test_tables_show_latent_attention_and_drafts():
+    result = run_plan(GLM_5, "--hardware 2x8xH100 --tensor-parallel-size 16 --speculative mtp")
+    assert result.returncode == 0, result.stderr
+    for words in ["4 heads over 2048 rows", "--admission experimental", "tokens, with 1 drafted"]:
+        assert words in result.stdout
+    # Four gathers in each of 79 layers, two for each shared expert, and the predictor's input.
+    assert re.search(rf"^exact +{79 * 4 + 76 * 2 + 1 + 2} ", result.stdout, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "words"),
+    [
+        (GLM_5, "--hardware 2x8xH100", "or --expert-parallel-size 16 would fit"),
+        (GLM_5, "--hardware H200:1T --kv-cache-dtype fp8", "not implemented for latent attention"),
+        (LLAMA_8B, "--hardware H100 --speculative mtp", "this llama model has none"),
+    ],
+)
+def test_refusals_for_latent_attention_and_drafts_name_their_cause(model, flags, words):
+    result = run_plan(model, flags)
+    assert result.returncode == 1
+    assert words in result.stderr
 
 
 def test_a_step_reads_only_the_experts_that_it_touches():
