@@ -5,12 +5,26 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/config.h"
+#include "checkpoint/fingerprint.h"
 #include "checkpoint/model_limits.h"
 #include "coordinator/text/tokenizer/detokenizer.h"
+#include "kernels/plan/latent_shape.h"
 #include "tests/fuzz/targets/input.h"
 
 namespace lockstep::fuzz {
 namespace {
+
+void check_latent(const LatentSpec& latent, const ModelSpec& spec) {
+  LS_CHECK(spec.kv_heads == 1 && latent.plain >= 1 && latent.query_rank >= 0);
+  LS_CHECK(latent.latent >= 1 && latent.latent <= kMaxModelLatent);
+  LS_CHECK(std::isfinite(latent.softmax_scale) && latent.softmax_scale > 0);
+  LS_CHECK(spec.layers.front().indexes == latent.indexer.has_value());
+  if (spec.predictor)
+    LS_CHECK(spec.experts && spec.predictor->indexes == latent.indexer.has_value());
+  if (!latent.indexer) return;
+  LS_CHECK(latent.query_rank >= 1 && latent.indexer->head_dim >= latent.rotary);
+  LS_CHECK(latent.indexer->selected >= 1 && latent.indexer->selected <= kMaxSelected);
+}
 
 void check_spec(const ModelSpec& spec) {
   LS_CHECK(spec.vocab_size >= 1 && spec.vocab_size <= kMaxVocabulary);
@@ -18,7 +32,10 @@ void check_spec(const ModelSpec& spec) {
   LS_CHECK(!spec.layers.empty() && std::ssize(spec.layers) <= kMaxLayers);
   LS_CHECK(spec.max_positions >= 1 && spec.max_positions <= kMaxModelPositions);
   LS_CHECK(spec.kv_heads >= 1 && spec.heads % spec.kv_heads == 0);
-  LS_CHECK(spec.head_dim >= 2 && spec.head_dim == 2 * std::ssize(spec.rope.inverse_frequencies));
+  const int rotated = spec.latent ? spec.latent->rotary : spec.head_dim;
+  LS_CHECK(spec.head_dim >= 1 && spec.head_dim <= kMaxModelHeadDim);
+  LS_CHECK(rotated >= 2 && rotated == 2 * std::ssize(spec.rope.inverse_frequencies));
+  if (spec.latent) check_latent(*spec.latent, spec);
   LS_CHECK(std::isfinite(spec.norm_epsilon) && std::isfinite(spec.rope.amplitude));
   for (const float frequency : spec.rope.inverse_frequencies) LS_CHECK(std::isfinite(frequency));
   for (const TokenId id : spec.eos_ids) LS_CHECK(id >= 0 && id < spec.vocab_size);
@@ -39,6 +56,18 @@ void check_rows(const Checkpoint& checkpoint, const TensorSpec& tensor) {
   LS_CHECK(checkpoint.read_rows(tensor, {0, rows}, all).has_value());
   LS_CHECK(checkpoint.read_rows(tensor, {rows - 1, rows}, last).has_value());
   LS_CHECK(std::equal(last.begin(), last.end(), all.end() - row_bytes));
+}
+
+// A checkpoint that opens with its predictor has the same fingerprint as without.
+void check_predictor(const std::filesystem::path& model, const ModelSpec& spec,
+                     const Checkpoint& plain) {
+  const Result<ModelSpec> drafting = with_speculation(spec, Speculation::kMtp);
+  if (refused(drafting)) return;
+  const auto checkpoint = open_checkpoint(model, *drafting);
+  if (refused(checkpoint)) return;
+  for (const TensorSpec& tensor : manifest_of(*drafting).all()) check_rows(**checkpoint, tensor);
+  const std::string both = must(fingerprint_of(*drafting, checkpoint->get()));
+  LS_CHECK(answering_part(both) == must(fingerprint_of(spec, &plain)));
 }
 
 void check_decoding(const Tokenizer& tokenizer, std::span<const TokenId> ids, bool skip_special) {
@@ -63,6 +92,7 @@ bool check_model(const std::filesystem::path& model) {
   const auto checkpoint = open_checkpoint(model, *spec);
   if (refused(checkpoint)) return false;
   for (const TensorSpec& tensor : manifest_of(*spec).all()) check_rows(**checkpoint, tensor);
+  check_predictor(model, *spec, **checkpoint);
   return true;
 }
 

@@ -77,7 +77,8 @@ std::string seed(std::string_view fields, std::string_view index = {}) {
       fmt::format(R"({{"vocab_size":3,"hidden_size":4,"intermediate_size":2,"num_hidden_layers":1,)"
                   R"("num_attention_heads":2,"num_key_value_heads":1,"head_dim":2,{}}})",
                   fields);
-  const ModelSpec spec = must(read_model_spec(folder_with({{"config.json", config}})));
+  const ModelSpec plain = must(read_model_spec(folder_with({{"config.json", config}})));
+  const ModelSpec spec = with_speculation(plain, Speculation::kMtp).value_or(plain);
   Weights weights;
   for (const TensorSpec& tensor : manifest_of(spec).all()) {
     if (tensor.experts == 0) weights.add(tensor.name, tensor.dtype, tensor.shape);
@@ -88,6 +89,14 @@ std::string seed(std::string_view fields, std::string_view index = {}) {
     }
   }
   return join_parts({config, R"({"eos_token_id":[1,2]})", index, weights.header(), weights.data()});
+}
+
+std::string latent_seed(std::string_view fields) {
+  return seed(
+      fmt::format(R"("kv_lora_rank":2,"qk_nope_head_dim":1,"qk_rope_head_dim":2,"v_head_dim":1,)"
+                  R"("n_routed_experts":2,"num_experts_per_tok":1,"n_group":1,"topk_group":1,)"
+                  R"("n_shared_experts":0,"moe_intermediate_size":1,{})",
+                  fields));
 }
 
 std::vector<std::string> seeds() {
@@ -109,6 +118,13 @@ std::vector<std::string> seeds() {
       seed(R"("model_type":"mistral","quantization_config":{"quant_method":"compressed-tensors",)"
            R"("ignore":["re:.*mlp","lm_head"],"config_groups":{"g":{"targets":["Linear"],)"
            R"("weights":{"type":"float","num_bits":8,"strategy":"block"}}}})"),
+      latent_seed(R"("model_type":"deepseek_v3","q_lora_rank":null,"first_k_dense_replace":0,)"
+                  R"("rope_interleave":false,"num_nextn_predict_layers":1,"rope_scaling":)"
+                  R"({"type":"yarn","factor":40,"mscale":1,"mscale_all_dim":1})"),
+      latent_seed(
+          R"("model_type":"glm_moe_dsa","q_lora_rank":2,"mlp_layer_types":["dense"],)"
+          R"("index_n_heads":1,"index_head_dim":2,"index_topk":2,"index_topk_pattern":"FS",)"
+          R"("quantization_config":{"quant_method":"fp8","scale_fmt":"ue8m0"})"),
   };
 }
 
@@ -122,6 +138,9 @@ const Target kSafetensors{
     "attention_factor beta_slow truncate partial_rotary_factor num_local_experts mlp_only_layers "
     "decoder_sparse_step norm_topk_prob modelopt fbgemm_fp8 quant_algo modules_to_not_convert "
     "lm_head.weight weight_scale input_scale k_scale v_scale kv_scale weight_zero_point "
-    "gate_up_proj block_sparse_moe rotary_emb.inv_freq"};
+    "gate_up_proj block_sparse_moe rotary_emb.inv_freq F8_E8M0 deepseek_v3 deepseek_v32 "
+    "glm_moe_dsa "
+    "indexer_types full shared sparse index_topk_freq index_skip_topk_offset num_mtp_layers "
+    "indexer_rope_interleave scoring_func deepseek_sparse_attention eh_proj shared_head.head"};
 
 }  // namespace lockstep::fuzz

@@ -164,6 +164,42 @@ TEST(MemoryEstimate, ARankHoldsItsShareOfTheExpertsAndEveryRouter) {
   }
 }
 
+// GLM-5's attention, in two dense layers and a predictor.
+const ModelSpec kSparse{
+    .vocab_size = 1024,
+    .hidden_size = 6144,
+    .intermediate_size = 1024,
+    .heads = 64,
+    .kv_heads = 1,
+    .head_dim = 256,
+    .max_positions = 1 << 20,
+    .layers = {{.indexes = true}, {}},
+    .latent = LatentSpec{.query_rank = 2048,
+                         .latent = 512,
+                         .plain = 192,
+                         .rotary = 64,
+                         .indexer = IndexerSpec{.heads = 32, .head_dim = 128, .selected = 2048}},
+    .predictor = LayerSpec{.indexes = true, .predicts = true}};
+
+TEST(MemoryEstimate, EveryRankCachesWholeLatentsAndThePredictorsToo) {
+  for (const auto& [speculation, values] : {std::pair(Speculation::kNgram, 2 * 576 + 128),
+                                            std::pair(Speculation::kMtp, 3 * 576 + 2 * 128)}) {
+    const EngineOptions options{.speculation = speculation};
+    const MemoryEstimate estimate(kSparse, options, true);
+    for (const int ranks : {1, 5}) {
+      EXPECT_EQ(estimate.rank(must(split_replica(kSparse, {ranks, 1})), 0).position, 2 * values);
+    }
+  }
+}
+
+TEST(MemoryEstimate, IndexScoresStopGrowingWithTheContext) {
+  const auto scratch = [](int context) {
+    return on_one_device(kSparse, {.max_model_len = context}).scratch;
+  };
+  EXPECT_EQ(scratch(4096) - scratch(2048), 2048 * 2048 * 4);
+  EXPECT_EQ(scratch(1 << 20), scratch(1 << 17));
+}
+
 TEST(MemoryEstimate, ReservesRoomForEachTransport) {
   const EngineOptions options;
   const MemoryEstimate estimate(k30B, options, true);
