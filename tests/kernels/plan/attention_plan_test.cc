@@ -10,6 +10,7 @@
 
 #include "base/range.h"
 #include "kernels/plan/attention_choice.h"
+#include "kernels/plan/drafted_attention.h"
 #include "kernels/plan/segments.h"
 
 namespace lockstep {
@@ -31,7 +32,9 @@ TEST(Segments, LengthenWithPositionAndStartOnKeyTiles) {
 // Each sequence's table is the identity, offset by its first row, so that pages can be checked.
 class Batch {
  public:
-  Batch(const AttentionShape& shape, const std::vector<Range>& runs, int slots) : shape(shape) {
+  // The first `drafted` runs have drafts.
+  Batch(const AttentionShape& shape, const std::vector<Range>& runs, int slots, size_t drafted = 0)
+      : shape(shape) {
     std::iota(pages_.begin(), pages_.end(), 0);
     for (const Range run : runs) {
       const int position = static_cast<int>(run.begin);
@@ -39,9 +42,13 @@ class Batch {
       const auto pages = std::span(pages_).first(tokens + ceil_div(run.end, kPageTokens));
       sequences.push_back(
           {tokens, static_cast<int>(run.size()), position, first, pages.subspan(tokens + first)});
+      first_rows.insert(first_rows.end(), run.size(), tokens);
       tokens += sequences.back().tokens;
     }
-    plan = plan_attention(shape, sequences, slots);
+    const std::span<const AttentionSequence> all = sequences;
+    plan = drafted == 0
+               ? plan_attention(shape, all, slots)
+               : plan_drafted_attention(shape, all.subspan(drafted), all.first(drafted), slots);
     std::memcpy(&header, plan.words.data(), sizeof header);
   }
 
@@ -54,6 +61,7 @@ class Batch {
   AttentionShape shape;
   int tokens = 0;
   std::vector<AttentionSequence> sequences;
+  std::vector<int> first_rows;  // of each token's sequence
   AttentionPlan plan;
   AttentionHeader header{};
 
@@ -80,7 +88,7 @@ void cover(const Batch& batch, const AttentionItem& item, Coverage& coverage) {
     const int word = item.table + key / kPageTokens;
     ASSERT_GE(word, batch.header.tables.offset);
     ASSERT_LT(word, batch.header.tables.offset + batch.header.tables.count);
-    ASSERT_EQ(batch.plan.words[word], item.token + key / kPageTokens);
+    ASSERT_EQ(batch.plan.words[word], batch.first_rows[item.token] + key / kPageTokens);
   }
 }
 
@@ -146,7 +154,7 @@ TEST(AttentionPlan, GivesEachQueryEachVisibleKeyOnceWithinTheSizeBound) {
   const auto pick = [&](std::initializer_list<int> from) {
     return from.begin()[random() % from.size()];
   };
-  for (int trial = 0; trial < 400 && !HasFailure(); ++trial) {
+  for (int trial = 0; trial < 600 && !HasFailure(); ++trial) {
     SCOPED_TRACE(trial);
     const AttentionShape shape{2 * pick({1, 3, 4, 7, 20}), 2, 64, pick({0, 0, 1, 5, 100, 300})};
     const int context = pick({48, 200, 5000});
@@ -157,14 +165,20 @@ TEST(AttentionPlan, GivesEachQueryEachVisibleKeyOnceWithinTheSizeBound) {
       run.end = trial % 2 ? context : tokens + static_cast<int>(random() % (context - tokens));
       run.begin = run.end - tokens;
     }
-    const Batch batch(shape, runs, slots);
+    const size_t drafted = trial < 400 ? 0 : 1 + random() % runs.size();
+    int drafts = 0;
+    for (const Range run : std::span(runs).first(drafted)) {
+      drafts += std::max(0, static_cast<int>(run.size()) - 1);
+    }
+    const Batch batch(shape, runs, slots, drafted);
     check_plan(batch, slots);
     EXPECT_EQ(batch.plan.launch.narrow, batch.header.narrow.count);
     EXPECT_EQ(batch.plan.launch.wide, batch.header.wide.count);
     EXPECT_EQ(batch.plan.launch.single_tokens,
               std::ranges::all_of(runs, [](Range run) { return run.size() <= 1; }));
     EXPECT_LE(std::ssize(batch.plan.words),
-              max_plan_words(shape, static_cast<int>(runs.size()), batch.tokens, context, slots));
+              max_plan_words(shape, static_cast<int>(runs.size()), batch.tokens, context, slots) +
+                  max_draft_words(shape, drafts));
   }
 }
 
@@ -180,6 +194,18 @@ TEST(AttentionPlan, SpreadsContextsLessAsTheBatchGrows) {
     const Batch batch({32, 8, 128}, std::vector(sequences, Range{2047, 2048}), 4000);
     check_plan(batch, 4000);
     EXPECT_EQ(batch.header.narrow.count, sequences * items_each);
+  }
+}
+
+TEST(AttentionPlan, DraftsAreNarrowAndSpreadAndShareOneTable) {
+  const Batch batch({32, 8, 128}, {{8000, 8008}}, 4000, 1);
+  check_plan(batch, 4000);
+  EXPECT_EQ(batch.header.wide.count, 0);
+  EXPECT_FALSE(batch.plan.launch.single_tokens);
+  const auto items = batch.list<AttentionItem>(batch.header.narrow);
+  EXPECT_GE(items.size(), 8 * 5u);
+  for (const AttentionItem& item : items) {
+    EXPECT_TRUE(item.queries == 4 && item.partial >= 0 && item.table == items.front().table);
   }
 }
 
