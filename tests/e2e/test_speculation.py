@@ -115,20 +115,28 @@ def test_in_small_chunks_and_after_preemption(windowed, expected, serve, device)
     assert 0 < server.metric(ACCEPTED) < server.metric(DRAFTED)
 
 
-def test_on_two_ranks_and_through_the_death_of_one(windowed, plain, expected, serve):
+def test_on_two_ranks(windowed, expected, serve):
     server = serve(windowed, *DUMMY, *NGRAM, "--tensor-parallel-size", 2)
     for name, fields in REQUESTS.items():
         assert answers(server, PROMPTS[2], fields) == expected[name][2:3], name
     server.await_idle()
-    before = server.metrics()
-    assert 0 < before[ACCEPTED] < before[DRAFTED]
+    assert 0 < server.metric(ACCEPTED) < server.metric(DRAFTED)
 
+
+# With a slow model and one draft a step, the streams last until the kill.
+def test_streams_and_totals_outlive_a_worker(slow_model, serve):
+    server = serve(slow_model, *DUMMY, *NGRAM, "--num-speculative-tokens", 1)
     fields = RUNS_OF_A | {"top_p": 1, "presence_penalty": 0.1}
-    streams = streams_through_a_kill(server, 1, 1 + MOST_DRAFTS, after=12, **fields)
-    assert streams == undisturbed_streams(plain, len(streams[0]), **fields)
+    _, earlier, _ = counted(
+        server, lambda: server.complete("a" * 40, max_tokens=30, seed=1, **fields)
+    )
+    assert earlier > 0
+
+    streams = streams_through_a_kill(server, rank=0, tokens_a_step=2, after=12, **fields)
+    assert streams == undisturbed_streams(serve(slow_model, *DUMMY), len(streams[0]), **fields)
     server.await_idle()
     (replica,) = server.status()["replicas"]
-    assert server.metric(ACCEPTED) >= before[ACCEPTED] + int(replica["accepted_drafts"])
+    assert server.metric(ACCEPTED) >= earlier + int(replica["accepted_drafts"])
 
 
 def streamed(server, route, body):
