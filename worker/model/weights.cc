@@ -24,7 +24,8 @@ DummyRange matrix_range(const TensorSpec& matrix) {
 // and choose the same few experts. A head could not share so large a matrix.
 DummyRange embedding_range(const ModelSpec& spec, const TensorSpec& embedding) {
   if (!spec.experts || spec.tied_embeddings) return matrix_range(embedding);
-  return {.spread = std::sqrt(3.0f * static_cast<float>(spec.layers.size()))};
+  const auto layers = std::ranges::count(spec.layers, false, &LayerSpec::predicts);
+  return {.spread = std::sqrt(3.0f * static_cast<float>(layers))};
 }
 
 class Loader {
