@@ -3,12 +3,15 @@
 #include "kernels/cuda/cuda_planner.h"
 #include "kernels/cuda/dispatch_kernels.h"
 #include "kernels/cuda/expert_kernels.h"
+#include "kernels/cuda/latent_kernels.h"
 #include "kernels/cuda/matmul_launcher.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/open_queue.h"
 #include "kernels/cuda/rule_kernels.h"
 #include "kernels/packed_layout.h"
 #include "kernels/plan/attention_choice.h"
+#include "kernels/plan/index_plan.h"
+#include "kernels/plan/latent_plan.h"
 #include "system/cache_file.h"
 
 namespace lockstep {
@@ -86,6 +89,15 @@ class CudaBackend final : public Backend {
     return invalid(
         "on a GPU, the hidden size and the experts' width must be multiples of {}, and one is {}",
         kExpertInputStep, inputs);
+  }
+
+  Status supports_latent(const LatentShape& shape, Admission admission) const override {
+    LS_TRY(check_latent_shape(shape, queue_.gpu));
+    if (shape.index.heads > 0) LS_TRY(choose_index(shape.index, queue_.gpu));
+    if (admission == Admission::kExperimental) return {};
+    return invalid(
+        "the CUDA kernels for latent attention have never run on a GPU; pass --admission "
+        "experimental to try them, or --device cpu");
   }
 
   Result<std::function<void()>> record(std::function<void()> work) override {
@@ -204,6 +216,13 @@ class CudaBackend final : public Backend {
   void launch(const ExpertsDown& op) override { multiply_experts(op); }
   void launch(const CombineExperts& op) override { submit(op, "to launch CombineExperts"); }
   void launch(const CombineNorm& op) override { submit(op, "to launch CombineNorm"); }
+  void launch(const CacheLatents& op) override { submit(op, "to launch CacheLatents"); }
+  void launch(const RotateHeads& op) override { submit(op, "to launch RotateHeads"); }
+  void launch(const ScoreIndex& op) override { submit(op, "to launch ScoreIndex"); }
+  void launch(const SelectTop& op) override { submit(op, "to launch SelectTop"); }
+  void launch(const AbsorbQueries& op) override { submit(op, "to launch AbsorbQueries"); }
+  void launch(const LatentAttention& op) override { submit(op, "to launch LatentAttention"); }
+  void launch(const ExpandValues& op) override { submit(op, "to launch ExpandValues"); }
 
   OpenQueue opened_;
   const Queue& queue_;

@@ -1,0 +1,289 @@
+// Latent attention. A block gathers a token's rows into shared memory, a tile at a time, where they
+// are both keys and values for a tile of heads. If a token has several parts, a second kernel
+// merges their states.
+
+#include <numbers>
+
+#include "kernels/cuda/latent_launch.cuh"
+#include "kernels/cuda/latent_planned.h"
+#include "kernels/cuda/latent_products.cuh"
+#include "kernels/cuda/latent_results.cuh"
+#include "kernels/cuda/latent_task.cuh"
+#include "kernels/cuda/ptx/async_copy.cuh"
+#include "kernels/cuda/ptx/barrier.cuh"
+#include "kernels/cuda/ptx/settle.cuh"
+
+namespace lockstep {
+namespace {
+
+template <class Products>
+class Attend {
+ public:
+  using T = Products::Tiling;
+
+  __device__ Attend(const LatentJob& job, std::byte* shared)
+      : job_(job),
+        op_(job.op),
+        queries_{ptx::shared_address(shared)},
+        slots_(reinterpret_cast<int32_t*>(shared + memory(job.stages).slots())),
+        products_(queries_, shared + memory(job.stages).exchange()) {}
+
+  // A task without rows takes one tile, all masked.
+  __device__ void run(const LatentTask& task) const {
+    LatentTotal<T::kBlocks, Products::kHeldBlocks> total;
+    __syncthreads();  // the last task may still be reading
+    fetch_queries(task);
+    for (int row = task.begin;;) {
+      const bool is_first = row == task.begin;
+      typename T::State state;
+      do {
+        add_tile(state, task, row);
+        row += kLatentTile;
+      } while (row < task.end && !opens_latent_segment(row));
+      // With one merge for both paths, the compiler spills in every segment.
+      if (row >= task.end) {
+        total.merge_into(state, is_first ? nullptr : parked());
+        return task.whole ? store_output(task, state) : store_state(task, state);
+      }
+      total.merge_into(state, is_first ? nullptr : parked());
+      total.keep(state, parked());
+    }
+  }
+
+ private:
+  static constexpr int kWindow = LatentBlockMemory{T::kRow, T::kHeads}.window();
+  static constexpr int kWindowTiles = kWindow / kLatentTile;
+  static_assert(kLatentTile == 8 * T::kWarps);
+
+  __device__ static LatentBlockMemory memory(int stages) { return {T::kRow, T::kHeads, stages}; }
+  __device__ static int warp() { return threadIdx.x / kWarp; }
+  __device__ static int lane() { return threadIdx.x % kWarp; }
+
+  __device__ float4* parked() const {
+    if constexpr (Products::kHeldBlocks == T::kBlocks) return nullptr;
+    return job_.parked + blockIdx.x * (kParkedTotalBytes / sizeof(float4)) + threadIdx.x;
+  }
+
+  // `tile` counts from the start of the window.
+  __device__ T::Rows stage(int tile) const {
+    return {queries_.start + T::kHeads * memory(0).row_bytes() +
+            (tile & (job_.stages - 1)) * memory(0).tile_bytes()};
+  }
+
+  // A warp starts copying the eight rows from `first`. Each is row number index_of(row) of
+  // `source`, or zeros if that is negative.
+  template <class Index>
+  __device__ static void fetch_rows(T::Rows target, int first, const bf16* source, Index index_of) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = first + half * 4 + lane() / 8, own = lane() % 8;
+      const int index = index_of(row);
+      const bf16* const from = source + int64_t{max(index, 0)} * T::kRow + own * 8;
+      const uint32_t to = ptx::settled(target.at(row, own));
+#pragma unroll
+      for (int piece = 0; piece < T::kRow / 8; piece += 8) {
+        if (piece + 8 > T::kRow / 8 && piece + own >= T::kRow / 8) continue;
+        ptx::copy_or_zero(T::Rows::moved(to, 0, piece), from + piece * 8, index >= 0);
+      }
+    }
+  }
+
+  __device__ void fetch_queries(const LatentTask& task) const {
+    if (warp() * 8 >= T::kHeads) return;
+    fetch_rows(queries_, warp() * 8, op_.q.row<bf16>(task.token), [&](int row) {
+      return task.first_head + row < op_.shape.heads ? task.first_head + row : -1;
+    });
+  }
+
+  __device__ void fetch_tile(int tile, int eighth) const {
+    fetch_rows(stage(tile), eighth * 8, op_.cache.row<bf16>(0),
+               [&](int row) { return slots_[tile * kLatentTile + row]; });
+  }
+
+  // Finds the slots of a window's rows, from `first`. Those of masked rows are negative.
+  __device__ void look_up(const LatentTask& task, int first) const {
+    constexpr int kEach = kWindow / kLatentThreads;
+    const int last = op_.pages.positions[task.token];
+    const PageId* const pages = op_.pages.pages + op_.pages.tables[task.token];
+    const int64_t list = int64_t{task.token} * op_.shape.index.selected;
+    const int own = ptx::settled(threadIdx.x);
+    int positions[kEach];
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const int row = first + i * kLatentThreads + own;
+      positions[i] = row >= task.end ? -1 : op_.selected ? op_.selected[list + row] : row;
+    }
+    int slots[kEach];
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const unsigned position = positions[i];
+      const int page =
+          positions[i] >= 0 && positions[i] <= last ? pages[position / kPageTokens] : -1;
+      slots[i] = page * kPageTokens + static_cast<int>(position % kPageTokens);
+    }
+    if (first > task.begin) __syncthreads();  // the last window's last tile may still be reading
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) slots_[i * kLatentThreads + own] = slots[i];
+  }
+
+  __device__ static void await_copies() {
+    ptx::close_copy_group();
+    ptx::await_copy_groups<0>();
+    if constexpr (T::kHeads == kLatentGroupHeads) ptx::fence_bulk_copies();
+  }
+
+  // The second half of the warps start the next tile's copies while the first half score this one.
+  // They are awaited before any total is parked, or the fence would wait for that too.
+  __device__ void add_tile(T::State& state, const LatentTask& task, int row) const {
+    constexpr int kHalf = T::kWarps / 2;
+    constexpr bool kAllScore = Products::kScoringWarps == T::kWarps;
+    const int tile = static_cast<unsigned>(row - task.begin) / kLatentTile % kWindowTiles;
+    if (tile == 0) look_up(task, row);
+    if (tile == 0 || job_.stages == 1) {
+      __syncthreads();
+      fetch_tile(tile, warp());
+      await_copies();
+    }
+    __syncthreads();
+    const bool ahead = job_.stages == 2 && tile + 1 < kWindowTiles && row + kLatentTile < task.end;
+    if (ahead && warp() >= kHalf) {
+      if constexpr (!kAllScore) fetch_tile(tile + 1, warp() - kHalf);
+      fetch_tile(tile + 1, warp());
+    }
+    typename Products::Scores scores;
+    products_.score(scores, stage(tile));
+    if (kAllScore && ahead && warp() < kHalf) fetch_tile(tile + 1, warp());
+    products_.weigh(state, scores, stage(tile), slots_ + tile * kLatentTile, job_.scale);
+    await_copies();
+  }
+
+  __device__ static int head_of(const LatentTask& task, int which) {
+    return task.first_head + T::group() * kLatentHeadGroup + which * 8 + lane() / 4;
+  }
+
+  __device__ void store_output(const LatentTask& task, const T::State& total) const {
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      const int head = head_of(task, which);
+      const SoftmaxOutput output = latent_output(total.l[which]);
+      const auto pair = [&](int block) {
+        return pack(output(total.o[block][2 * which]), output(total.o[block][2 * which + 1]));
+      };
+      bf16* const out =
+          op_.out.row<bf16>(task.token) + head * T::kDims + T::share() * T::kBlocks * 8;
+#pragma unroll
+      for (int block = 0; block < T::kBlocks; block += 2) {
+        store_sixteen(out + block * 8, pair(block), pair(block + 1), head < op_.shape.heads);
+      }
+    }
+  }
+
+  __device__ void store_state(const LatentTask& task, const T::State& total) const {
+#pragma unroll
+    for (int which = 0; which < 2; ++which) {
+      const int head = head_of(task, which);
+      if (head >= op_.shape.heads) continue;
+      auto* const pairs = reinterpret_cast<float2*>(job_.state(task.token, task.part, head));
+      float2* const own = pairs + T::share() * T::kBlocks * 4 + lane() % 4;
+#pragma unroll
+      for (int block = 0; block < T::kBlocks; ++block) {
+        own[block * 4] = {total.o[block][2 * which], total.o[block][2 * which + 1]};
+      }
+      if (own == pairs) pairs[T::kDims / 2] = {total.m[which], total.l[which]};
+    }
+  }
+
+  const LatentJob& job_;
+  const LatentAttention& op_;
+  T::Rows queries_;
+  int32_t* slots_;  // of the window's rows
+  Products products_;
+};
+
+template <class Products>
+__device__ void attend(const LatentJob& job, std::byte* shared) {
+  ptx::admit_next_kernel();
+  const Attend<Products> block(job, shared);
+  // Tasks follow from step inputs alone, and the first block always has one.
+  for_each_latent_task(job, Products::Tiling::kHeads, [&](const LatentTask& task) {
+    ptx::await_earlier_kernels();
+    block.run(task);
+  });
+}
+
+template <int kLatent, int kRotary, int kHeads>
+__global__ void __launch_bounds__(kLatentThreads, 1)
+    attend_by_warps(const __grid_constant__ LatentJob job) {
+  extern __shared__ __align__(1024) std::byte shared[];
+  attend<LatentWarpProducts<LatentTiling<kLatent, kRotary, kHeads>>>(job, shared);
+}
+
+__global__ void __launch_bounds__(kLatentThreads, 1)
+    attend_by_groups([[maybe_unused]] const __grid_constant__ LatentJob job) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  extern __shared__ __align__(1024) std::byte shared[];
+  attend<LatentGroupProducts<LatentTiling<512, 64, kLatentGroupHeads>>>(job, shared);
+#endif
+}
+
+// A block merges the parts of one head of one token, in order. A thread has four dimensions.
+__global__ void __launch_bounds__(128, 4)
+    merge_latent_parts(const __grid_constant__ LatentJob job) {
+  constexpr int kAhead = 8;  // states loaded before the first is needed
+  const LatentShape& shape = job.op.shape;
+  const int token = blockIdx.x / shape.heads, head = blockIdx.x % shape.heads;
+  ptx::admit_next_kernel();
+  const int parts = job.parts_of(token).count();
+  ptx::await_earlier_kernels();
+  if (parts == 1) return;
+  float m = -INFINITY, l = 0;
+  float4 o{};
+  for (int first = 0; first < parts; first += kAhead) {
+    float2 part_ml[kAhead];
+    float4 part_o[kAhead];
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) {
+      const float* const state = job.state(token, min(first + i, parts - 1), head);
+      part_ml[i] = __ldcg(reinterpret_cast<const float2*>(state + shape.latent));
+      part_o[i] = __ldcg(reinterpret_cast<const float4*>(state) + threadIdx.x);
+    }
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) {
+      // A repeat of the last part gets a weight of 0.
+      const SoftmaxMerge merge = softmax_merge(m, first + i < parts ? part_ml[i].x : -INFINITY);
+      m = merge.m;
+      l = merge(l, part_ml[i].y);
+      o = {merge(o.x, part_o[i].x), merge(o.y, part_o[i].y), merge(o.z, part_o[i].z),
+           merge(o.w, part_o[i].w)};
+    }
+  }
+  const SoftmaxOutput output = latent_output(l);
+  reinterpret_cast<uint2*>(job.op.out.row<bf16>(token) + head * shape.latent)[threadIdx.x] = {
+      pack(output(o.x), output(o.y)), pack(output(o.z), output(o.w))};
+}
+
+auto kernel_of(const LatentShape& shape, const LatentPlan& plan) -> void (*)(LatentJob) {
+  if (shape.latent == 128) return attend_by_warps<128, 32, 16>;
+  if (plan.tile_heads == kLatentGroupHeads) return attend_by_groups;
+  return plan.tile_heads == 32 ? attend_by_warps<512, 64, 32> : attend_by_warps<512, 64, 16>;
+}
+
+}  // namespace
+
+cudaError_t enqueue(const Queue& queue, const LatentAttention& op, const LatentPlan& plan) {
+  LS_CHECK(rows_aligned(op.q, 16) && rows_aligned(op.cache, 16) && rows_aligned(op.out, 16));
+  const LatentJob job{op,
+                      static_cast<float>(op.scale * std::numbers::log2e),
+                      plan.stages,
+                      plan.parts,
+                      reinterpret_cast<float4*>(op.scratch.data),
+                      reinterpret_cast<float*>(op.scratch.data + first_state_byte(plan))};
+  const LatentBlockMemory memory{op.shape.row(), plan.tile_heads, plan.stages};
+  const cudaError_t error = launch_with_room(
+      queue, kernel_of(op.shape, plan), {dim3(plan.blocks), kLatentThreads, memory.bytes()}, job);
+  if (error || plan.parts == 1) return error;
+  return launch(queue, merge_latent_parts, {dim3(op.q.rows * op.shape.heads), op.shape.latent / 4},
+                job);
+}
+
+}  // namespace lockstep
