@@ -48,7 +48,9 @@ struct QueuedRank {
 
 class QueuedReplica {
  public:
-  QueuedReplica(const ModelSpec& spec, const EngineOptions& options, Parallelism layout) {
+  // `cheap_tokens` is as in SchedulerOptions, in place of the model's.
+  QueuedReplica(const ModelSpec& spec, const EngineOptions& options, Parallelism layout,
+                std::optional<int> cheap_tokens = std::nullopt) {
     std::vector<std::string> link_addresses;
     std::vector<std::string> addresses;
     for (int index = 0; index < layout.ranks(); ++index) {
@@ -64,8 +66,10 @@ class QueuedReplica {
     for (auto& start : starts) start.get();
 
     QueuedRank& first = ranks.front();
-    leader.emplace(std::vector(layout.attention_groups(), first.shard->scheduler_options()),
-                   first.shard->runner(), first.messages.get(), first.progress);
+    SchedulerOptions group = first.shard->scheduler_options();
+    group.cheap_tokens = cheap_tokens.value_or(group.cheap_tokens);
+    leader.emplace(std::vector(layout.attention_groups(), group), first.shard->runner(),
+                   first.messages.get(), first.progress);
   }
 
   ~QueuedReplica() { stop(); }

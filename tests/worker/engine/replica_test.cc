@@ -71,11 +71,11 @@ LS_ON_EACH_DEVICE(Replicas);
 TEST(RankMessages, APlanSurvivesTheTripAndADamagedOneIsRefused) {
   const StepPlan plan{
       .id = 7,
-      .sequences = {{33, {5, fed_token(2)}, {{0, {9, 4, 1}}, {2, {6}}}}, {0, {}, {{}, {}}}},
+      .sequences = {{33, {5, fed_token(2)}, {{0, {9, 4, 1}}, {2, {6}}}, 1, 8}, {0, {}, {{}, {}}}},
       .draws = {{0, 1, {.seed = 3, .choice = 1, .top_k = 4}, std::nullopt, 0}, {0, 0, {}, 0}},
-      .rules = {{1, {2, 3, 4}, 5, {{6, 7}}, true}},
+      .rules = {{1, {2, 3, 4}, 5, {{6, 7}}, true, {8, 9}}},
       .histories = {{1, 2, {3, 4, 5}}}};
-  const StepShape shape{{2, 0, 9}, false};
+  const StepShape shape{{2, 0, 9}, false, false};
   const std::string bytes = encode(plan, shape);
   EXPECT_EQ(must(decode_order(bytes)).plan, plan);
   EXPECT_EQ(must(decode_order(bytes)).shape, shape);
@@ -85,7 +85,7 @@ TEST(RankMessages, APlanSurvivesTheTripAndADamagedOneIsRefused) {
 }
 
 TEST(RankMessages, AResultSurvivesTheTrip) {
-  const StepResult result{{{5, -0.25f, {{5, -0.25f}, {9, -3}}}, {7}}};
+  const StepResult result{{{5, -0.25f, {{5, -0.25f}, {9, -3}}}, {7}}, {3, 4}};
   EXPECT_EQ(must(decode_result(encode(result))), result);
   EXPECT_FALSE(decode_result(""));
 }
