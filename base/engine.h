@@ -60,6 +60,7 @@ struct EngineOptions {
   int device_sharers = 1;
   Speculation speculation = Speculation::kOff;
   std::optional<int> max_drafts;  // from 1 to kMaxDrafts; unset: chosen for the kind of speculation
+  bool softplus_decay = false;    // as in RecurrentSpec
 
   bool operator==(const EngineOptions&) const = default;
 };

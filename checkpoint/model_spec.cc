@@ -25,6 +25,11 @@ Result<ModelSpec> with_speculation(ModelSpec spec, Speculation speculation) {
   return spec;
 }
 
+Result<ModelSpec> with_options(ModelSpec spec, const EngineOptions& options) {
+  if (spec.recurrent) spec.recurrent->softplus_decay = options.softplus_decay;
+  return with_speculation(std::move(spec), options.speculation);
+}
+
 Result<ModelSpec> with_quantization(ModelSpec spec, std::optional<DType> type) {
   if (!type) return spec;
   LS_CHECK(type == DType::kQ8_0 || type == DType::kFP8);

@@ -70,6 +70,25 @@ struct LatentSpec {
   bool operator==(const LatentSpec&) const = default;
 };
 
+// Mamba-3 in place of attention, in every layer. ModelSpec::heads and ModelSpec::head_dim are then
+// its own, ModelSpec::kv_heads is 1, and there is no rotary embedding. If
+// ModelSpec::intermediate_size is 0, a layer has no MLP.
+struct RecurrentSpec {
+  int groups = 0;  // of B and C
+  int state = 0;
+  int rank = 1;
+  int angles = 0;
+  int chunk = 0;
+  bool mimo = false;      // it has the mimo_* tensors, and rotates halves in place of neighbours
+  bool out_norm = false;  // an RMS norm over each head's output, before the gate
+  // The decay's rate is a softplus, as it was in early checkpoints. No config says so.
+  bool softplus_decay = false;
+  float a_floor = 0;
+  float norm_epsilon = 0;  // of the norms inside the layer
+
+  bool operator==(const RecurrentSpec&) const = default;
+};
+
 // The mathematics of a decoder. Families differ only in these values.
 struct ModelSpec {
   std::string model_type;  // for messages; nothing branches on it
@@ -85,6 +104,7 @@ struct ModelSpec {
   std::vector<LayerSpec> layers;
   std::optional<ExpertsSpec> experts;  // set if any layer is routed
   std::optional<LatentSpec> latent;
+  std::optional<RecurrentSpec> recurrent;
   // A multi-token-prediction layer that the config declares. with_speculation() makes it the last
   // of `layers`; until then it is no part of the model, and its tensors may be absent.
   std::optional<LayerSpec> predictor;
@@ -108,6 +128,10 @@ inline bool predicts(const ModelSpec& spec) { return spec.layers.back().predicts
 // The model as --speculative needs it. Call it before the checkpoint is opened. kMtp is refused for
 // a model with no such layer.
 Result<ModelSpec> with_speculation(ModelSpec spec, Speculation speculation);
+
+// with_speculation(), and the rest that `options` says of the model's mathematics. It refuses those
+// that the model cannot take, on any device.
+Result<ModelSpec> with_options(ModelSpec spec, const EngineOptions& options);
 
 // The model as --quantization leaves it. kFP8 spares the embedding and the head, and kQ8_0 spares
 // matrices whose rows are not whole blocks. A model that is already quantised to that very type is

@@ -135,7 +135,7 @@ void append(std::vector<TensorSpec>& tensors, const LayerTensors& layer) {
   tensors.push_back(layer.attention_norm);
   if (layer.qkv && layer.qkv->query_norm) tensors.push_back(*layer.qkv->query_norm);
   if (layer.qkv && layer.qkv->key_norm) tensors.push_back(*layer.qkv->key_norm);
-  tensors.push_back(layer.mlp_norm);
+  if (layer.mlp_norm) tensors.push_back(*layer.mlp_norm);
   if (const auto& qkv = layer.qkv) add_linears({&qkv->query, &qkv->key, &qkv->value});
   if (const auto& latent = layer.latent) {
     if (latent->query_down) add_linears({&*latent->query_down});

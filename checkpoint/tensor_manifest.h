@@ -77,6 +77,13 @@ struct LatentTensors {
   std::optional<IndexerTensors> indexer;
 };
 
+// Whatever their stored shapes, all but the first are vectors, laid out as in RecurrentWeights.
+struct RecurrentTensors {
+  LinearTensors input;  // its outputs are z, x, b, c, dt, a, trap and angles, as in Recurrence
+  TensorSpec dt_bias, skip, b_norm, c_norm, b_bias, c_bias;
+  std::optional<TensorSpec> mimo_x, mimo_z, mimo_out, out_norm;
+};
+
 // What a multi-token-prediction layer has beside a block. It shares the embedding and the head.
 struct PredictorTensors {
   TensorSpec embedding_norm, hidden_norm;
@@ -87,11 +94,12 @@ struct PredictorTensors {
 struct LayerTensors {
   std::optional<PredictorTensors> predictor;
   TensorSpec attention_norm;
-  std::optional<QkvTensors> qkv;  // one of these two is set
+  std::optional<QkvTensors> qkv;  // one of these three is set
   std::optional<LatentTensors> latent;
+  std::optional<RecurrentTensors> recurrent;
   LinearTensors output;
-  TensorSpec mlp_norm;
-  std::optional<MlpTensors> mlp;  // in a routed layer, the shared expert if there is one
+  std::optional<TensorSpec> mlp_norm;  // absent if both of the next are
+  std::optional<MlpTensors> mlp;       // in a routed layer, the shared expert if there is one
   std::optional<MixtureTensors> mixture;
 };
 

@@ -12,6 +12,7 @@
 #include "kernels/latent_ops.h"
 #include "kernels/ops.h"
 #include "kernels/plan/workload.h"
+#include "kernels/recurrent_ops.h"
 #include "kernels/rule_ops.h"
 
 namespace lockstep {
@@ -77,6 +78,12 @@ class Backend {
   virtual Status supports_expert_inputs(int /*inputs*/) const { return {}; }
   // Likewise, for latent attention and its indexer.
   virtual Status supports_latent(const LatentShape&, Admission) const { return {}; }
+  // Likewise, for a recurrent layer.
+  virtual Status supports_recurrent(const RecurrentShape&, Admission) const { return {}; }
+  // What ScanChunks needs for so many tokens in so many runs, or for fewer, in any type.
+  virtual int64_t scan_scratch_bytes(const RecurrentShape&, int /*tokens*/, int /*runs*/) const {
+    return 0;
+  }
 
   // Returns a function that queues what `work` queues. Neither needs to run `work` itself again,
   // so it must queue the same ops every time, and whatever it refers to must outlive the result.
@@ -134,6 +141,8 @@ class Backend {
   static bool has_work(const AbsorbQueries& op, DType activations);
   static bool has_work(const LatentAttention& op, DType activations);
   static bool has_work(const ExpandValues& op, DType activations);
+  static bool has_work(const ScanChunks& op, DType activations);
+  static bool has_work(const StepStates& op, DType activations);
 
   virtual void launch(const FillDummy& op) = 0;
   virtual void launch(const Quantize& op) = 0;
@@ -168,6 +177,8 @@ class Backend {
   virtual void launch(const AbsorbQueries& op) = 0;
   virtual void launch(const LatentAttention& op) = 0;
   virtual void launch(const ExpandValues& op) = 0;
+  virtual void launch(const ScanChunks& op) = 0;
+  virtual void launch(const StepStates& op) = 0;
 
  protected:
   // Unless a backend fuses them, these run as their parts.

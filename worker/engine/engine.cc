@@ -26,7 +26,7 @@ class DeviceEngine final : public Engine {
     metrics_.set_weight_bytes(0);
     const bool dummy = options.load_format == LoadFormat::kDummy;
     LS_ASSIGN(ModelSpec spec, read_model_spec(model));
-    LS_ASSIGN(spec, with_speculation(std::move(spec), options.speculation));
+    LS_ASSIGN(spec, with_options(std::move(spec), options));
     std::unique_ptr<Checkpoint> checkpoint;
     if (!dummy) {
       LS_ASSIGN(checkpoint, open_checkpoint(model, spec));

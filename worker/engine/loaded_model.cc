@@ -16,6 +16,8 @@ Status check_support(const LoadedModel& model, const Backend& backend) {
   LS_TRY(check_cache_type(model.spec, options.kv_cache_dtype));
   if (const auto& latent = model.cache_layout.latent) {
     LS_TRY(backend.supports_latent(*latent, options.admission));
+  } else if (const auto& recurrent = model.cache_layout.recurrent) {
+    LS_TRY(backend.supports_recurrent(*recurrent, options.admission));
   } else {
     const DType cache = options.kv_cache_dtype.value_or(backend.traits().activations);
     for (const AttentionShape& shape : model.cache_layout.groups) {

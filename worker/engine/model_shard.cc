@@ -31,8 +31,8 @@ Result<std::unique_ptr<ModelShard>> ModelShard::start(const LoadedModel& model, 
                                                       const Agree& agree) {
   std::unique_ptr<ModelShard> shard(new ModelShard(model, backend, communicators));
   const int context = model.options.max_model_len.value_or(model.spec.max_positions);
-  const Status reserved =
-      shard->decoder_.reserve(model.max_tokens, model.logit_rows, context, shard->scratch_);
+  const Status reserved = shard->decoder_.reserve(
+      {model.max_tokens, model.options.max_num_seqs, model.logit_rows, context}, shard->scratch_);
   if (!reserved && reserved.error().code == ErrorCode::kExhausted) {
     return within("no room for a step; lower --max-num-batched-tokens or --max-num-seqs",
                   reserved.error());

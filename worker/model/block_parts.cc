@@ -21,6 +21,22 @@ void add_latent_parts(const ModelSpec& spec, const LatentTensors& latent, Range 
   parts.latent_queries.push_back(whole(latent.indexer->query));
 }
 
+// Every rank makes all of b, c and the angles, which its heads share with others'.
+void add_recurrent_parts(const ModelSpec& spec, const LinearTensors& input, Range heads,
+                         BlockParts& parts) {
+  const RecurrentSpec& sizes = spec.recurrent.value();
+  int64_t first = 0;
+  const auto add = [&](Range own, int64_t outputs) {
+    parts.qkv.push_back({input, {first + own.begin, first + own.end}});
+    first += outputs;
+  };
+  const int64_t mixing = int64_t{2} * sizes.rank * sizes.groups * sizes.state;
+  for (int i = 0; i < 2; ++i) add(heads.scaled(spec.head_dim), int64_t{spec.heads} * spec.head_dim);
+  add({0, mixing}, mixing);
+  for (int i = 0; i < 3; ++i) add(heads, spec.heads);
+  add({0, sizes.angles}, sizes.angles);
+}
+
 }  // namespace
 
 BlockParts::BlockParts(const ModelSpec& spec, const LayerTensors& layer, const Slice& slice) {
@@ -35,6 +51,8 @@ BlockParts::BlockParts(const ModelSpec& spec, const LayerTensors& layer, const S
     predictor.push_back({layer.predictor->projection, layout.hidden[slice.rank]});
   if (layer.latent) {
     add_latent_parts(spec, *layer.latent, layout.heads[slice.rank], *this);
+  } else if (layer.recurrent) {
+    add_recurrent_parts(spec, layer.recurrent->input, layout.heads[slice.rank], *this);
   } else {
     const QkvTensors& own = layer.qkv.value();
     qkv = std::vector<LinearPart>{{own.query, heads}, {own.key, kv_heads}, {own.value, kv_heads}};

@@ -20,7 +20,7 @@ struct BlockParts {
   BlockParts(const ModelSpec& spec, const LayerTensors& layer, const Slice& slice);
 
   // With latent attention, `qkv` is the latent and the rotary key, the queries or their low-rank
-  // form, and an indexer's key and head weights.
+  // form, and an indexer's key and head weights. In a recurrent layer it has Recurrence's order.
   std::vector<LinearPart> qkv, output;
   std::vector<LinearPart> latent_queries,
       latent_up;  // empty without those tensors, as are the rest

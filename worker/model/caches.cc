@@ -31,7 +31,24 @@ LatentShape latent_shape(const ModelSpec& spec, const ShardLayout& layout, int r
           .index = {indexer.heads, indexer.head_dim, indexer.selected}};
 }
 
+RecurrentShape recurrent_shape(const ModelSpec& spec, const ShardLayout& layout, int rank) {
+  const RecurrentSpec& sizes = spec.recurrent.value();
+  return {.heads = static_cast<int>(layout.heads[rank].size()),
+          .first_head = static_cast<int>(layout.heads[rank].begin),
+          .group_heads = spec.heads / sizes.groups,
+          .groups = sizes.groups,
+          .head_dim = spec.head_dim,
+          .state = sizes.state,
+          .rank = sizes.rank,
+          .angles = sizes.angles,
+          .chunk = sizes.chunk};
+}
+
 CacheLayout declare_caches(const ModelSpec& spec, const ShardLayout& layout, int rank) {
+  if (spec.recurrent) {
+    return {.recurrent = recurrent_shape(spec, layout, rank),
+            .recurrent_layers = static_cast<int>(spec.layers.size())};
+  }
   CacheLayout caches;
   if (spec.latent) caches.latent = latent_shape(spec, layout, rank);
   for (const LayerSpec& layer : spec.layers) {
@@ -79,10 +96,22 @@ Result<std::vector<LayerCache>> allocate_caches(const CacheLayout& layout,
   return layers;
 }
 
+Result<std::vector<LayerCache>> allocate_states(const CacheLayout& layout, int slots,
+                                                Arena& arena) {
+  const auto columns = static_cast<int>(layout.recurrent.value().slot_floats());
+  LS_ASSIGN(const Tensor all, arena.dense(DType::kF32, layout.recurrent_layers * slots, columns));
+  std::vector<LayerCache> layers;
+  for (int layer = 0; layer < layout.recurrent_layers; ++layer) {
+    layers.push_back({.states = all.slice_rows(Range{layer, layer + 1}.scaled(slots))});
+  }
+  return layers;
+}
+
 Result<ConstTensor> upload_rotations(const RopeSpec& rope, int positions, Backend& backend,
                                      Arena& arena) {
   constexpr int kRowsAtOnce = 8192;
   const int half = static_cast<int>(rope.inverse_frequencies.size());
+  if (half == 0) return ConstTensor();
   LS_ASSIGN(const Tensor table, arena.dense(DType::kF32, positions, 2 * half));
   std::vector<float> values(static_cast<size_t>(kRowsAtOnce) * 2 * half);
   for (int first = 0; first < positions; first += kRowsAtOnce) {

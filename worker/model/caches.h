@@ -8,6 +8,7 @@
 #include "checkpoint/shard_layout.h"
 #include "kernels/ops.h"
 #include "kernels/plan/latent_shape.h"
+#include "kernels/plan/recurrent_shape.h"
 #include "worker/model/arena.h"
 
 namespace lockstep {
@@ -20,6 +21,14 @@ struct CacheLayout {
   // has that row in each layer, and an index key in each that is `indexed`.
   std::optional<LatentShape> latent;
   std::vector<bool> indexed;
+  // A recurrent model has no groups. A sequence has one slot of state in each of its layers.
+  std::optional<RecurrentShape> recurrent;
+  int recurrent_layers = 0;
+
+  // Of one slot, over all layers.
+  int64_t state_bytes() const {
+    return recurrent ? recurrent_layers * bytes_of(DType::kF32, recurrent->slot_floats()) : 0;
+  }
 
   // The widths of a layer's two tensors: keys and values, or latents and any index keys.
   std::array<int, 2> columns(int layer) const;
@@ -31,6 +40,9 @@ struct CacheLayout {
 // `spec` has latent attention.
 LatentShape latent_shape(const ModelSpec& spec, const ShardLayout& layout, int rank);
 
+// `spec` is recurrent.
+RecurrentShape recurrent_shape(const ModelSpec& spec, const ShardLayout& layout, int rank);
+
 CacheLayout declare_caches(const ModelSpec& spec, const ShardLayout& layout, int rank);
 
 struct LayerCache {
@@ -38,6 +50,7 @@ struct LayerCache {
   AttentionShape shape;
   KvCache kv;
   Tensor latents, index_keys;  // in its place, with latent attention
+  Tensor states;               // likewise, as in Recurrence
 };
 
 // The state that positions add to a model.
@@ -49,6 +62,9 @@ struct Caches {
 Result<std::vector<LayerCache>> allocate_caches(const CacheLayout& layout,
                                                 std::span<const CacheGroup> groups, DType dtype,
                                                 Arena& arena);
+
+// In its place, for a recurrent model.
+Result<std::vector<LayerCache>> allocate_states(const CacheLayout& layout, int slots, Arena& arena);
 
 Result<ConstTensor> upload_rotations(const RopeSpec& rope, int positions, Backend& backend,
                                      Arena& arena);

@@ -12,6 +12,11 @@ namespace {
 
 int width_of(std::span<const Range> parts) { return static_cast<int>(parts.back().end); }
 
+Result<std::unique_ptr<Mixer>> mixer_of(const MixerSetup& setup, Arena& arena) {
+  if (setup.spec.recurrent) return recurrent_mixer(setup, arena);
+  return setup.spec.latent ? latent_mixer(setup, arena) : key_value_mixer(setup, arena);
+}
+
 }  // namespace
 
 Decoder::Decoder(const ModelSpec& spec, Slice slice, DecoderWeights weights, Backend& backend,
@@ -29,7 +34,8 @@ Decoder::Decoder(const ModelSpec& spec, Slice slice, DecoderWeights weights, Bac
 
 Decoder::~Decoder() = default;
 
-Status Decoder::reserve(int max_tokens, int max_rows, int context, Arena& arena) {
+Status Decoder::reserve(const Sizes& sizes, Arena& arena) {
+  const auto [max_tokens, max_sequences, max_rows, context] = sizes;
   const DType type = backend_.traits().activations;
   const int hidden = spec_.hidden_size;
   int gate_up = 0;
@@ -43,8 +49,8 @@ Status Decoder::reserve(int max_tokens, int max_rows, int context, Arena& arena)
   }
   LS_ASSIGN(x_, arena.aligned(type, max_tokens, hidden));
   LS_ASSIGN(residual_, arena.aligned(type, max_tokens, hidden));
-  const auto make_mixer = spec_.latent ? latent_mixer : key_value_mixer;
-  LS_ASSIGN(mixer_, make_mixer({spec_, slice_, weights_, backend_, max_tokens, context}, arena));
+  const MixerSetup setup{spec_, slice_, weights_, backend_, max_tokens, max_sequences, context};
+  LS_ASSIGN(mixer_, mixer_of(setup, arena));
   LS_ASSIGN(attended_, arena.aligned(type, max_tokens, width_of(head_columns_)));
   LS_ASSIGN(gate_up_, arena.aligned(type, max_tokens, gate_up));
   LS_ASSIGN(activated_, arena.aligned(type, max_tokens, activated));
@@ -147,8 +153,10 @@ void Decoder::run_layers(Range layers, const float* final_norm, const Step& step
       mixture_->route(routed, step, before);
       mixture_->apply(routed, step, block.mlp ? shared_expert(*block.mlp, x) : Tensor(), after);
     } else {
-      backend_.run(before);
-      mlp(block.mlp.value(), x);
+      if (block.mlp) {
+        backend_.run(before);
+        mlp(*block.mlp, x);
+      }
       backend_.run(after);
     }
   }

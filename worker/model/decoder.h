@@ -23,9 +23,15 @@ class Decoder {
           Communicators communicators);
   ~Decoder();
 
-  // Takes the scratch for steps of `max_tokens` in each attention group, which is the same on every
-  // rank, for logits of `max_rows`, and for sequences of up to `context` tokens.
-  Status reserve(int max_tokens, int max_rows, int context, Arena& arena);
+  // The most that reserve() makes room for. They are the same on every rank.
+  struct Sizes {
+    int tokens = 0;     // of an attention group in a step
+    int sequences = 0;  // likewise
+    int logit_rows = 0;
+    int context = 0;
+  };
+
+  Status reserve(const Sizes& sizes, Arena& arena);
 
   // Runs the step's tokens through every layer. A rank whose group has no tokens must call it too,
   // with only Step::replica_tokens and Step::recorded set, since its experts serve the others.
@@ -55,7 +61,7 @@ class Decoder {
 
   // After reserve().
   const ExpertCounters& expert_counters() const { return counters_; }
-  Tallies tallies() const { return tallies_; }  // `max_rows` seats, up to kMaxTallySeats
+  Tallies tallies() const { return tallies_; }  // Sizes::logit_rows seats, up to kMaxTallySeats
 
  private:
   Range main_layers() const;

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <utility>
 
 #include "checkpoint/latent_scratch.h"
 #include "worker/model/linear.h"
@@ -8,12 +7,6 @@
 
 namespace lockstep {
 namespace {
-
-// Takes the first columns off `rest`.
-Tensor take_columns(Tensor& rest, int count) {
-  const Tensor whole = std::exchange(rest, rest.slice_columns({count, rest.columns}));
-  return whole.slice_columns({0, count});
-}
 
 Rotary rotary_of(const MixerLayer& layer, const Step& step, bool interleaved) {
   return {layer.rotations, step.positions, interleaved ? Pairing::kNeighbours : Pairing::kHalves};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "kernels/backend.h"
 #include "worker/model/weights.h"
 
@@ -30,6 +32,12 @@ inline void run_linear(Backend& backend, const LinearWeights& weights, MatmulRol
     rest = rest.slice_columns({op.out.columns, rest.columns});
   }
   if (weights.bias) backend.run(AddBias{out.slice_columns({0, weights.biased}), weights.bias});
+}
+
+// Takes the first columns off `rest`.
+inline Tensor take_columns(Tensor& rest, int count) {
+  const Tensor whole = std::exchange(rest, rest.slice_columns({count, rest.columns}));
+  return whole.slice_columns({0, count});
 }
 
 }  // namespace lockstep

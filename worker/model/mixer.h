@@ -14,8 +14,9 @@ struct MixerSetup {
   const Slice& slice;
   const DecoderWeights& weights;
   Backend& backend;
-  int max_tokens = 0;  // in a step
-  int context = 0;     // the longest that a sequence can be
+  int max_tokens = 0;     // in a step
+  int max_sequences = 0;  // likewise
+  int context = 0;        // the longest that a sequence can be
 };
 
 struct MixerLayer {
@@ -24,7 +25,8 @@ struct MixerLayer {
   ConstTensor rotations;
 };
 
-// One rank's heads of attention, up to the output projection. It makes no exchange.
+// One rank's heads of attention or of a recurrence, up to the output projection. It makes no
+// exchange.
 class Mixer {
  public:
   virtual ~Mixer() = default;
@@ -38,5 +40,8 @@ Result<std::unique_ptr<Mixer>> key_value_mixer(const MixerSetup& setup, Arena& a
 
 // Over latents. docs/latent-attention.md has the whole picture.
 Result<std::unique_ptr<Mixer>> latent_mixer(const MixerSetup& setup, Arena& arena);
+
+// Mamba-3. docs/mamba.md has the whole picture.
+Result<std::unique_ptr<Mixer>> recurrent_mixer(const MixerSetup& setup, Arena& arena);
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 
 #include "kernels/latent_ops.h"
 #include "kernels/ops.h"
+#include "kernels/recurrent_ops.h"
 
 namespace lockstep {
 
@@ -22,6 +23,16 @@ struct StepGroup {
   OpScratch scratch;
 };
 
+// How one step's tokens pass through a recurrent layer. A sequence that has both a prompt's tokens
+// and later ones has a run in each list, and the first list goes first.
+struct StepRuns {
+  const StateRun* scanned = nullptr;
+  int scanned_count = 0;
+  int chunks = 0;
+  const StateRun* stepped = nullptr;
+  int stepped_count = 0;
+};
+
 // A step plan as the device sees it. Every pointer is into device memory.
 struct Step {
   int tokens = 0;
@@ -29,6 +40,7 @@ struct Step {
   const TokenId* fed = nullptr;
   const int32_t* positions = nullptr;
   std::vector<StepGroup> groups;  // a padding token has a negative slot in each
+  StepRuns runs;
 
   // `tokens` of every attention group of the replica. They take each step together.
   std::vector<int> replica_tokens;

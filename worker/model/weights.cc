@@ -13,6 +13,9 @@ constexpr DummyRange kNormRange{.centre = 1, .spread = 0.1f};
 constexpr DummyRange kBiasRange{.spread = 0.1f};
 // Far less than the differences between scores, so that it favours no expert much.
 constexpr DummyRange kCorrectionRange{.spread = 0.01f};
+// Steps of about 0.001 to 0.1, as training starts with, so that states last for many tokens.
+constexpr DummyRange kStepBiasRange{.centre = -4.5f, .spread = 2.3f};
+constexpr DummyRange kMimoRange{.centre = 0.4f, .spread = 0.2f};
 
 // A matrix of this spread keeps the variance of its input, so deep models stay finite.
 DummyRange matrix_range(const TensorSpec& matrix) {
@@ -42,6 +45,10 @@ class Loader {
       const LayerTensors& layer = manifest.layers[i];
       const BlockParts parts(spec, layer, slice);
       LS_ASSIGN(weights.blocks.emplace_back(), block(layer, parts, source_.cache_scales(i)));
+      if (layer.recurrent) {
+        LS_ASSIGN(weights.blocks.back().attention.recurrent,
+                  recurrent(*layer.recurrent, slice.layout.heads[slice.rank]));
+      }
       if (layer.predictor) {
         LS_ASSIGN(weights.predictor, predictor(*layer.predictor, parts));
       }
@@ -78,8 +85,8 @@ class Loader {
     if (layer.qkv) {
       LS_ASSIGN(block.attention.query_norm, norm(layer.qkv->query_norm));
       LS_ASSIGN(block.attention.key_norm, norm(layer.qkv->key_norm));
-    } else {
-      LS_ASSIGN(block.attention.latent, latent(layer.latent.value(), parts));
+    } else if (layer.latent) {
+      LS_ASSIGN(block.attention.latent, latent(*layer.latent, parts));
     }
     block.attention.key_scale = scales.key;
     block.attention.value_scale = scales.value;
@@ -103,6 +110,26 @@ class Loader {
     if (!tensors.indexer) return weights;
     LS_ASSIGN(weights.index_norm, norm(tensors.indexer->key_norm));
     LS_ASSIGN(weights.index_bias, floats(tensors.indexer->key_bias, kBiasRange));
+    return weights;
+  }
+
+  Result<RecurrentWeights> recurrent(const RecurrentTensors& tensors, Range heads) {
+    const auto own = [&](const std::optional<TensorSpec>& tensor,
+                         DummyRange dummy) -> Result<const float*> {
+      if (!tensor) return nullptr;
+      return floats(*tensor, heads.scaled(tensor->rows() / tensors.skip.rows()), dummy);
+    };
+    RecurrentWeights weights;
+    LS_ASSIGN(weights.dt_bias, own(tensors.dt_bias, kStepBiasRange));
+    LS_ASSIGN(weights.skip, own(tensors.skip, kNormRange));
+    LS_ASSIGN(weights.b_norm, norm(tensors.b_norm));
+    LS_ASSIGN(weights.c_norm, norm(tensors.c_norm));
+    LS_ASSIGN(weights.b_bias, own(tensors.b_bias, kBiasRange));
+    LS_ASSIGN(weights.c_bias, own(tensors.c_bias, kBiasRange));
+    LS_ASSIGN(weights.mimo_x, own(tensors.mimo_x, kMimoRange));
+    LS_ASSIGN(weights.mimo_z, own(tensors.mimo_z, kNormRange));
+    LS_ASSIGN(weights.mimo_out, own(tensors.mimo_out, kMimoRange));
+    LS_ASSIGN(weights.out_norm, own(tensors.out_norm, kNormRange));
     return weights;
   }
 
@@ -194,8 +221,12 @@ class Loader {
 
   Result<const float*> floats(const std::optional<TensorSpec>& tensor, DummyRange dummy) {
     if (!tensor) return nullptr;
-    LS_ASSIGN(const Tensor out, arena_.weight(DType::kF32, static_cast<int>(tensor->rows()), 1));
-    LS_TRY(source_.read(*tensor, dummy, {}, out, {0, out.rows}));
+    return floats(*tensor, {0, tensor->rows()}, dummy);
+  }
+
+  Result<const float*> floats(const TensorSpec& tensor, Range rows, DummyRange dummy) {
+    LS_ASSIGN(const Tensor out, arena_.weight(DType::kF32, static_cast<int>(rows.size()), 1));
+    LS_TRY(source_.read(tensor, dummy, {rows.begin}, out, {0, out.rows}));
     return out.row<float>(0);
   }
 

@@ -30,6 +30,7 @@ struct LatentWeights {
 struct AttentionWeights {
   LinearWeights qkv;  // all that is projected from the hidden state
   std::optional<LatentWeights> latent;
+  std::optional<RecurrentWeights> recurrent;
   const float* query_norm = nullptr;
   const float* key_norm = nullptr;
   float key_scale = 1;  // as in KvCache, for a cache that is e4m3

@@ -32,6 +32,9 @@ class QueuedBackend final : public Backend {
     return cpu_.prepare(matmuls, policy);
   }
   Status supports(const AttentionShape& shape) const override { return cpu_.supports(shape); }
+  int64_t scan_scratch_bytes(const RecurrentShape& shape, int tokens, int runs) const override {
+    return cpu_.scan_scratch_bytes(shape, tokens, runs);
+  }
   Result<std::function<void()>> record(std::function<void()> queue_work) override;
 
  private:
@@ -75,6 +78,8 @@ class QueuedBackend final : public Backend {
   void launch(const AbsorbQueries& op) override { later(op); }
   void launch(const LatentAttention& op) override { later(op); }
   void launch(const ExpandValues& op) override { later(op); }
+  void launch(const ScanChunks& op) override { later(op); }
+  void launch(const StepStates& op) override { later(op); }
 
   Backend& cpu_;
   std::vector<std::function<void()>>* recording_ = nullptr;
