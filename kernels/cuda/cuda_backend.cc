@@ -7,11 +7,13 @@
 #include "kernels/cuda/matmul_launcher.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/open_queue.h"
+#include "kernels/cuda/recurrent_kernels.h"
 #include "kernels/cuda/rule_kernels.h"
 #include "kernels/packed_layout.h"
 #include "kernels/plan/attention_choice.h"
 #include "kernels/plan/index_plan.h"
 #include "kernels/plan/latent_plan.h"
+#include "kernels/plan/scan_plan.h"
 #include "system/cache_file.h"
 
 namespace lockstep {
@@ -98,6 +100,18 @@ class CudaBackend final : public Backend {
     return invalid(
         "the CUDA kernels for latent attention have never run on a GPU; pass --admission "
         "experimental to try them, or --device cpu");
+  }
+
+  Status supports_recurrent(const RecurrentShape& shape, Admission admission) const override {
+    LS_TRY(check_recurrent_shape(shape));
+    if (admission == Admission::kExperimental) return {};
+    return invalid(
+        "the CUDA kernels for Mamba-3 have never run on a GPU; pass --admission experimental to "
+        "try them, or --device cpu");
+  }
+
+  int64_t scan_scratch_bytes(const RecurrentShape& shape, int tokens, int runs) const override {
+    return scan_scratch_bytes_of(shape, tokens, runs);
   }
 
   Result<std::function<void()>> record(std::function<void()> work) override {
@@ -223,6 +237,8 @@ class CudaBackend final : public Backend {
   void launch(const AbsorbQueries& op) override { submit(op, "to launch AbsorbQueries"); }
   void launch(const LatentAttention& op) override { submit(op, "to launch LatentAttention"); }
   void launch(const ExpandValues& op) override { submit(op, "to launch ExpandValues"); }
+  void launch(const ScanChunks& op) override { submit(op, "to launch ScanChunks"); }
+  void launch(const StepStates& op) override { submit(op, "to launch StepStates"); }
 
   OpenQueue opened_;
   const Queue& queue_;
