@@ -5,8 +5,8 @@
 
 namespace lockstep {
 
-// A warp stores one row of each lane from two neighbouring blocks of an accumulator, as bf16 pairs.
-// Lanes first trade pairs, so that one instruction fills the row's whole sector, which is `at`.
+// A warp stores 16 columns from `at`, in the row of each lane: its bf16 pairs of two neighbouring
+// blocks of an accumulator. Lanes first trade pairs, so that one instruction fills a whole sector.
 __device__ inline void store_sixteen(bf16* at, uint32_t first, uint32_t second, bool wanted) {
   const bool odd = threadIdx.x % 2 == 1;
   const uint32_t traded = __shfl_xor_sync(kAllLanes, odd ? first : second, 1);

@@ -12,15 +12,16 @@ namespace lockstep {
 inline constexpr int kProjectionWarps = 4;
 inline constexpr int kProjectionThreads = kProjectionWarps * kWarp;
 
-// The block starts copying `rows` rows of a panel from bf16 `source`. Columns from `columns` on are
-// left as they are, and rows from `real_rows` on become zeros.
+// The block starts copying `rows` rows of a panel, a multiple of 8, from bf16 `source`. Columns
+// from `columns` on are left as they are, and rows from `real_rows` on become zeros.
 __device__ inline void fetch_panel(uint32_t panel, const bf16* source, int64_t stride, int rows,
                                    int real_rows, int columns) {
   constexpr int kPieces = kPanelColumns / 8;
   const int piece = threadIdx.x % kPieces;
   if (piece * 8 >= columns) return;
 #pragma unroll 8
-  for (int row = threadIdx.x / kPieces; row < rows; row += kProjectionThreads / kPieces) {
+  for (int first = 0; first < rows; first += kProjectionThreads / kPieces) {
+    const int row = first + threadIdx.x / kPieces;
     const bool real = row < real_rows;
     ptx::copy_or_zero(panel + row * kPanelRowBytes + piece * 16,
                       source + (real ? row : 0) * stride + piece * 8, real);

@@ -10,7 +10,10 @@ namespace {
 
 // Cycles of one multiprocessor, counted from instructions and shared-memory traffic. None has been
 // measured.
-constexpr int tile_cycles(int tile_heads) { return tile_heads == kLatentHeadGroup ? 2900 : 4600; }
+constexpr int tile_cycles(int tile_heads) {
+  if (tile_heads == kLatentGroupHeads) return 4700;
+  return tile_heads == kLatentHeadGroup ? 2900 : 4600;
+}
 constexpr int kTaskCycles = 4000;  // to look up slots, await a first tile and store results
 constexpr int kMergeCycles = 3500;
 constexpr int kStateBytesPerCycle = 1250;  // for the whole card, written and read back
