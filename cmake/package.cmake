@@ -44,7 +44,7 @@ endif()
 lockstep_install_programs(runtime TARGETS lockstep COMPILED_IN ${compiled_in})
 
 if(LOCKSTEP_TESTS)
-  set(gpu_programs kernels_test cuda_test engine_test comm_test kernel_bench)
+  set(gpu_programs kernels_test cuda_test engine_test comm_test predictor_probe kernel_bench)
   lockstep_install_programs(tests TARGETS ${gpu_programs}
     COMPILED_IN GoogleTest=${GTest_CONFIG} benchmark=${benchmark_CONFIG})
   install(DIRECTORY tests/e2e DESTINATION tests USE_SOURCE_PERMISSIONS

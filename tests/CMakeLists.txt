@@ -1,6 +1,13 @@
 # Every folder below with a CMakeLists.txt of its own.
 file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 list(REMOVE_ITEM lists CMakeLists.txt)
+# The simulated GPU answers the calls that GCC's sanitizers make, so it can have no other's.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  include(${PROJECT_SOURCE_DIR}/cmake/simulation.cmake)
+else()
+  message(STATUS "Leaving out the tests on a simulated GPU: they need GCC, with no sanitizer")
+  list(FILTER lists EXCLUDE REGEX ^kernels/simulated/)
+endif()
 foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)
   string(REPLACE / _ flat ${folder})

@@ -8,6 +8,8 @@
 
 namespace lockstep {
 
+std::vector<std::string> tested_devices() { return {"cpu", "cuda"}; }
+
 // Backends are never destroyed: the CUDA runtime may be gone by the time that statics are.
 Backend* shared_backend(const std::string& device) {
   if (device == "cpu") {

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "tests/kernels/simulated/machine/instructions.h"
+
+using CUtensorMap = lockstep::simulated::BoxSource;
