@@ -9,6 +9,8 @@
 #include "checkpoint/gguf_spec.h"
 #include "checkpoint/latent_config.h"
 #include "checkpoint/locate.h"
+#include "checkpoint/mamba_config.h"
+#include "checkpoint/mamba_places.h"
 #include "checkpoint/model_limits.h"
 #include "checkpoint/quantization_config.h"
 #include "checkpoint/rope_config.h"
@@ -26,7 +28,11 @@ Result<const Family*> family_of(const ConfigFields& config) {
     known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
   }
   const std::string found = model_type ? fmt::format("'{}'", *model_type) : "missing";
-  config.refuse("model_type", fmt::format("is {}; the types implemented are {}", found, known));
+  config.refuse(
+      "model_type",
+      fmt::format(
+          "is {}; the types implemented are {}, and Mamba-3, whose config has ssm_cfg in its place",
+          found, known));
   return Failure(config.status().error());
 }
 
@@ -133,7 +139,7 @@ DType dtype_of(const ConfigFields& config) {
 }
 
 Status read_eos_ids(const std::filesystem::path& folder, const ConfigFields& config,
-                    const Family& family, ModelSpec& spec) {
+                    std::optional<TokenId> usual, ModelSpec& spec) {
   std::vector<ConfigFields> sources{config};
   if (auto generation = ConfigFields::read(folder / "generation_config.json")) {
     sources.push_back(*generation);
@@ -145,18 +151,18 @@ Status read_eos_ids(const std::filesystem::path& folder, const ConfigFields& con
     for (const int64_t id : source.integers("eos_token_id")) ids.insert(id);
     LS_TRY(source.status());
   }
-  if (ids.empty() && !config.mentions("eos_token_id") && family.eos_id) ids.insert(*family.eos_id);
+  if (ids.empty() && !config.mentions("eos_token_id") && usual) ids.insert(*usual);
   // An id outside the vocabulary is never sampled.
   spec.eos_ids.assign(ids.lower_bound(0), ids.lower_bound(spec.vocab_size));
   return {};
 }
 
-Result<ModelSpec> read_folder_spec(const std::filesystem::path& folder) {
-  LS_ASSIGN(const ConfigFields config, ConfigFields::read(folder / "config.json"));
+// The config that transformers writes.
+Status read_transformer(const std::filesystem::path& folder, const ConfigFields& config,
+                        ModelSpec& spec) {
   LS_ASSIGN(const Family* family, family_of(config));
   refuse_unimplemented(config);
 
-  ModelSpec spec;
   spec.model_type = family->model_type;
   LS_TRY(read_sizes(config, *family, spec));
   LS_TRY(read_experts(config, *family, spec));
@@ -170,13 +176,27 @@ Result<ModelSpec> read_folder_spec(const std::filesystem::path& folder) {
   spec.mlp_bias = has_bias(config, family->mlp_bias, "mlp_bias");
   spec.qk_norm = family->qk_norm;
   spec.tied_embeddings = config.flag("tie_word_embeddings").value_or(false);
+  LS_TRY(config.status());
+  return read_eos_ids(folder, config, family->eos_id, spec);
+}
+
+Result<ModelSpec> read_folder_spec(const std::filesystem::path& folder) {
+  LS_ASSIGN(const ConfigFields config, ConfigFields::read(folder / "config.json"));
+  ModelSpec spec;
+  const bool mamba = is_mamba_config(config);
+  if (mamba) {
+    LS_TRY(read_mamba(config, spec));
+    LS_TRY(read_eos_ids(folder, config, std::nullopt, spec));
+  } else {
+    LS_TRY(read_transformer(folder, config, spec));
+  }
   spec.dtype = dtype_of(config);
   LS_TRY(config.status());
-  LS_TRY(read_eos_ids(folder, config, *family, spec));
 
-  if (spec.tied_embeddings && stores_distinct_head(folder)) {
-    log_warning("{}: tie_word_embeddings is set, but the stored head differs, so it is used",
-                folder.string());
+  if (spec.tied_embeddings &&
+      stores_distinct_head(folder, mamba ? kMambaEmbeddingName : kEmbeddingName)) {
+    log_warning("{}: {} is set, but the stored head differs, so it is used", folder.string(),
+                mamba ? "tie_embeddings" : "tie_word_embeddings");
     spec.tied_embeddings = false;
   }
   LS_TRY(read_quantization(folder, config, spec));

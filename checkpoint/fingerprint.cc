@@ -24,6 +24,10 @@ std::string describe(const ModelSpec& spec) {
       text += fmt::format(" {} {}", indexer->selected, indexer->interleaved);
     }
   }
+  if (const auto& mixer = spec.recurrent) {
+    text += fmt::format(" {} {} {} {} {} {}", mixer->groups, mixer->angles, mixer->chunk,
+                        mixer->softplus_decay, mixer->a_floor, mixer->norm_epsilon);
+  }
   if (!spec.experts) return text;
   // The tensors' names and shapes say the rest.
   const RoutingRule& rule = spec.experts->routing;

@@ -13,6 +13,10 @@ inline constexpr int kMaxModelLatent = 1 << 13;
 inline constexpr int kMaxModelPositions = 1 << 24;
 inline constexpr int kMaxModelSelected =
     2048;  // this one is SelectTop's limit, and published models'
+inline constexpr int kMaxModelState = 1024;
+inline constexpr int kMaxModelRank = 8;     // the largest for which there are kernels
+inline constexpr int kMaxModelChunk = 256;  // a step holds one, unless a flag makes it smaller
+inline constexpr double kMaxDecayFloor = 1e4;
 inline constexpr int kMaxWindow = 1 << 30;
 inline constexpr double kMaxRoutingScale = 1e4;
 

@@ -3,10 +3,35 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "checkpoint/cache_type.h"
 #include "checkpoint/predictor_layers.h"
 #include "checkpoint/quantizable.h"
 
 namespace lockstep {
+namespace {
+
+Status check_recurrent_options(const ModelSpec& spec, const EngineOptions& options) {
+  if (options.speculation != Speculation::kOff) {
+    return invalid(
+        "--speculative is not implemented for recurrent layers, which this {} model has: their "
+        "state cannot take back a rejected draft",
+        spec.model_type);
+  }
+  if (options.kv_cache_dtype) {
+    return invalid(
+        "--kv-cache-dtype fp8 needs a KV cache, and this {} model has a float32 state in its "
+        "place; leave the flag out",
+        spec.model_type);
+  }
+  if (const int chunk = spec.recurrent.value().chunk;
+      options.max_num_batched_tokens.value_or(chunk) < chunk) {
+    return invalid("--max-num-batched-tokens must be at least the model's chunk_size, {}; got {}",
+                   chunk, *options.max_num_batched_tokens);
+  }
+  return {};
+}
+
+}  // namespace
 
 bool has_blocked_weights(const ModelSpec& spec) {
   return std::ranges::any_of(spec.matrix_types,
@@ -18,7 +43,7 @@ Result<ModelSpec> with_speculation(ModelSpec spec, Speculation speculation) {
   if (!spec.predictor) {
     return invalid(
         "--speculative mtp needs a multi-token-prediction layer, and this {} model has none that "
-        "can be served; --speculative ngram works with every model",
+        "can be served; --speculative ngram needs none",
         spec.model_type);
   }
   spec.layers.push_back(*spec.predictor);
@@ -26,7 +51,14 @@ Result<ModelSpec> with_speculation(ModelSpec spec, Speculation speculation) {
 }
 
 Result<ModelSpec> with_options(ModelSpec spec, const EngineOptions& options) {
-  if (spec.recurrent) spec.recurrent->softplus_decay = options.softplus_decay;
+  if (spec.recurrent) {
+    LS_TRY(check_recurrent_options(spec, options));
+    spec.recurrent->softplus_decay = options.softplus_decay;
+  } else if (options.softplus_decay) {
+    return invalid("--mamba-decay softplus is for Mamba-3, and this is a {} model",
+                   spec.model_type);
+  }
+  LS_TRY(check_cache_type(spec, options.kv_cache_dtype));
   return with_speculation(std::move(spec), options.speculation);
 }
 

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "checkpoint/fp8_scales.h"
+#include "checkpoint/mamba_places.h"
 #include "checkpoint/predictor_layers.h"
 #include "checkpoint/tensor_place.h"
 #include "checkpoint/weight_files.h"
@@ -13,6 +14,7 @@ namespace lockstep {
 namespace {
 
 constexpr char kDescription[] = "config.json";
+constexpr char kOnlyMatrices[] = "is FP8, which only a matrix may be";
 
 using ScalesByMatrix = std::map<std::string, WeightScales>;
 
@@ -77,7 +79,8 @@ void place_mixture(const MixtureTensors& mixture, int layer, const StoredTensors
   place(mixture.down, ".down_proj.weight", ".w2.weight");
 }
 
-TensorPlaces places_of(const TensorManifest& manifest, const StoredTensors& stored) {
+TensorPlaces places_of(const ModelSpec& spec, const TensorManifest& manifest,
+                       const StoredTensors& stored) {
   TensorPlaces places;
   for (const TensorSpec& tensor : manifest.all()) {
     places[tensor.name] = TensorPlace::whole(tensor, tensor.name);
@@ -86,6 +89,7 @@ TensorPlaces places_of(const TensorManifest& manifest, const StoredTensors& stor
     const auto& mixture = manifest.layers[layer].mixture;
     if (mixture) place_mixture(*mixture, layer, stored, places);
   }
+  if (spec.recurrent) place_mamba(spec, manifest, places);
   return places;
 }
 
@@ -110,11 +114,23 @@ Result<ScalesByMatrix> take_weight_scales(StoredTensors& stored,
   for (const TensorSpec& tensor : wanted) {
     const auto found = stored.find(tensor.name);
     if (found == stored.end() || found->second.dtype != DType::kE4M3) continue;
-    if (!tensor.is_matrix()) return found->second.refuse("is FP8, which only a matrix may be");
+    if (!tensor.is_matrix()) return found->second.refuse(kOnlyMatrices);
     LS_TRY(check_shape(found->second, tensor, kDescription));
     LS_ASSIGN(scales[tensor.name], WeightScales::take(stored, found->second));
   }
   return scales;
+}
+
+// What the model takes as a vector may be stored with more dimensions.
+Status flatten_vectors(StoredTensors& stored, const TensorManifest& manifest,
+                       const TensorPlaces& places) {
+  for (const TensorSpec& tensor : manifest.all()) {
+    if (tensor.is_matrix()) continue;
+    StoredTensor& vector = stored.at(places.at(tensor.name).names[0]);
+    if (vector.dtype == DType::kE4M3) return vector.refuse(kOnlyMatrices);
+    vector.shape = tensor.shape;
+  }
+  return {};
 }
 
 }  // namespace
@@ -124,9 +140,12 @@ Result<std::unique_ptr<Checkpoint>> open_safetensors_checkpoint(const std::files
   LS_ASSIGN(StoredTensors stored, read_stored_tensors(folder));
   LS_TRY(drop_unused_predictors(stored, spec, folder));
   const TensorManifest manifest = manifest_of(spec);
-  TensorPlaces places = places_of(manifest, stored);
+  TensorPlaces places = places_of(spec, manifest, stored);
   const std::vector<TensorSpec> wanted = stored_specs(manifest.all(), places);
-  if (spec.tied_embeddings) LS_TRY(merge_tied_head(stored, manifest.embedding));
+  if (spec.tied_embeddings) {
+    const TensorPlace& embedding = places.at(manifest.embedding.name);
+    LS_TRY(merge_tied_head(stored, {embedding.names[0], embedding.shape}));
+  }
   std::erase_if(stored, [](const auto& entry) { return is_idle(entry.second); });
   LS_ASSIGN(ScalesByMatrix weight_scales, take_weight_scales(stored, wanted));
   LS_ASSIGN(std::vector<CacheScales> cache_scales,
@@ -134,6 +153,7 @@ Result<std::unique_ptr<Checkpoint>> open_safetensors_checkpoint(const std::files
   LS_TRY(drop_unused_scales(stored));
   LS_TRY(check_tensors(stored, wanted, folder, kDescription));
   LS_TRY(check_expert_types(stored, places));
+  LS_TRY(flatten_vectors(stored, manifest, places));
   return std::make_unique<SafetensorsCheckpoint>(std::move(stored), std::move(places),
                                                  std::move(weight_scales), std::move(cache_scales));
 }

@@ -125,8 +125,8 @@ std::vector<ExpertShard> split_experts(const ModelSpec& spec, size_t sharers,
 Result<ShardLayout> split_model(const ModelSpec& spec, int ranks, std::span<const int> shares) {
   const int most = most_tensor_ranks(spec);
   if (ranks < 1 || ranks > most) {
-    return invalid("a model with {} attention heads splits over 1 to {} ranks, not {}", spec.heads,
-                   most, ranks);
+    return invalid("a model with {} {}heads splits over 1 to {} ranks, not {}", spec.heads,
+                   spec.recurrent ? "" : "attention ", most, ranks);
   }
   LS_ASSIGN(const std::vector<int> parts, checked_shares(shares, ranks));
   ShardLayout layout;

@@ -125,6 +125,46 @@ LayerTensors layer_of(const ModelSpec& spec, size_t index) {
   return layer;
 }
 
+RecurrentTensors recurrent_of(const ModelSpec& spec, const std::string& at) {
+  const RecurrentSpec& sizes = spec.recurrent.value();
+  const int64_t heads = spec.heads;
+  const int64_t inner = heads * spec.head_dim;
+  const int64_t mixing = int64_t{sizes.rank} * sizes.groups * sizes.state;
+  const int64_t outputs = 2 * inner + 2 * mixing + 3 * heads + sizes.angles;
+  RecurrentTensors mixer{.input = linear(spec, at + "in_proj", outputs, spec.hidden_size, false),
+                         .dt_bias = {at + "dt_bias", {heads}},
+                         .skip = {at + "D", {heads}},
+                         .b_norm = norm(at + "B_norm", sizes.state),
+                         .c_norm = norm(at + "C_norm", sizes.state),
+                         .b_bias = {at + "B_bias", {heads * sizes.rank * sizes.state}},
+                         .c_bias = {at + "C_bias", {heads * sizes.rank * sizes.state}}};
+  if (sizes.mimo) {
+    mixer.mimo_x = TensorSpec{at + "mimo_x", {inner * sizes.rank}};
+    mixer.mimo_z = TensorSpec{at + "mimo_z", {inner * sizes.rank}};
+    mixer.mimo_out = TensorSpec{at + "mimo_o", {inner * sizes.rank}};
+  }
+  if (sizes.out_norm) mixer.out_norm = norm(at + "norm", inner);
+  return mixer;
+}
+
+// The names are those of the mamba_ssm library, but that its fc1 is two matrices here.
+LayerTensors recurrent_layer_of(const ModelSpec& spec, size_t index) {
+  const std::string at = "backbone.layers." + std::to_string(index) + ".";
+  const int64_t hidden = spec.hidden_size;
+  const int64_t width = spec.intermediate_size;
+  LayerTensors layer;
+  layer.attention_norm = norm(at + "norm", hidden);
+  layer.recurrent = recurrent_of(spec, at + "mixer.");
+  layer.output =
+      linear(spec, at + "mixer.out_proj", hidden, int64_t{spec.heads} * spec.head_dim, false);
+  if (width == 0) return layer;
+  layer.mlp_norm = norm(at + "norm2", hidden);
+  layer.mlp = MlpTensors{.gate = linear(spec, at + "mlp.fc1.gate", width, hidden, false),
+                         .up = linear(spec, at + "mlp.fc1.value", width, hidden, false),
+                         .down = linear(spec, at + "mlp.fc2", hidden, width, false)};
+  return layer;
+}
+
 void append(std::vector<TensorSpec>& tensors, const LayerTensors& layer) {
   const auto add_linears = [&](std::initializer_list<const LinearTensors*> linears) {
     for (const LinearTensors* each : linears) {
@@ -145,6 +185,14 @@ void append(std::vector<TensorSpec>& tensors, const LayerTensors& layer) {
     if (const auto& indexer = latent->indexer) {
       add_linears({&indexer->query, &indexer->key, &indexer->weights});
       tensors.insert(tensors.end(), {indexer->key_norm, indexer->key_bias});
+    }
+  }
+  if (const auto& mixer = layer.recurrent) {
+    add_linears({&mixer->input});
+    tensors.insert(tensors.end(), {mixer->dt_bias, mixer->skip, mixer->b_norm, mixer->c_norm,
+                                   mixer->b_bias, mixer->c_bias});
+    for (const auto& each : {mixer->mimo_x, mixer->mimo_z, mixer->mimo_out, mixer->out_norm}) {
+      if (each) tensors.push_back(*each);
     }
   }
   add_linears({&layer.output});
@@ -180,8 +228,10 @@ std::vector<TensorSpec> TensorManifest::all() const {
 TensorManifest manifest_of(const ModelSpec& spec) {
   TensorManifest manifest;
   manifest.embedding = matrix(spec, kEmbeddingName, spec.vocab_size, spec.hidden_size);
-  for (size_t i = 0; i < spec.layers.size(); ++i) manifest.layers.push_back(layer_of(spec, i));
-  manifest.final_norm = norm("model.norm", spec.hidden_size);
+  for (size_t i = 0; i < spec.layers.size(); ++i) {
+    manifest.layers.push_back(spec.recurrent ? recurrent_layer_of(spec, i) : layer_of(spec, i));
+  }
+  manifest.final_norm = norm(spec.recurrent ? "backbone.norm_f" : "model.norm", spec.hidden_size);
   if (!spec.tied_embeddings)
     manifest.head = matrix(spec, kHeadName, spec.vocab_size, spec.hidden_size);
   return manifest;

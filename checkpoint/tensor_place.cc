@@ -31,7 +31,8 @@ TensorPlace TensorPlace::numbered(const TensorSpec& tensor, std::string_view bef
 
 Status TensorPlace::read_rows(const TensorSpec& tensor, Range rows, std::span<std::byte> out,
                               const Reader& read) const {
-  if (tensor.experts == 0) return read(names[0], rows, out);
+  if (tensor.experts == 0)
+    return read(names[0], {first_row + rows.begin, first_row + rows.end}, out);
   LS_CHECK(rows.begin >= 0 && rows.end <= tensor.rows());
   const int64_t outputs = tensor.expert_rows();
   const bool stacked = shape.size() == 3;
@@ -52,7 +53,7 @@ std::vector<TensorSpec> stored_specs(std::span<const TensorSpec> tensors,
   std::vector<TensorSpec> specs;
   for (const TensorSpec& tensor : tensors) {
     const TensorPlace& place = places.at(tensor.name);
-    if (place.first_row > 0) continue;  // an up that came with its gate
+    if (place.first_row > 0) continue;  // the second half of a fused tensor
     for (const std::string& name : place.names) specs.push_back({name, place.shape});
   }
   return specs;

@@ -15,7 +15,7 @@ namespace lockstep {
 struct TensorPlace {
   std::vector<std::string> names;  // one, or one for each expert
   std::vector<int64_t> shape;      // of each
-  int64_t first_row = 0;           // of an expert's rows, in the stored matrix that has them
+  int64_t first_row = 0;           // of its rows, or an expert's, in the stored matrix
 
   // An experts' tensor is then [experts, outputs, inputs].
   static TensorPlace whole(const TensorSpec& tensor, std::string name);

@@ -33,6 +33,7 @@ Failure explain_missing_weights(const fs::path& folder) {
 }
 
 Result<bool> values_differ(const StoredTensor& a, const StoredTensor& b) {
+  if (a.file == b.file && a.bytes == b.bytes) return false;
   constexpr int64_t kChunk = 1 << 14;
   const int64_t count = a.values();
   for (int64_t begin = 0; begin < count; begin += kChunk) {
@@ -72,10 +73,10 @@ Result<StoredTensors> read_stored_tensors(const fs::path& folder) {
   return all;
 }
 
-bool stores_distinct_head(const fs::path& folder) {
+bool stores_distinct_head(const fs::path& folder, const std::string& embedding_name) {
   const auto tensors = read_stored_tensors(folder);
-  if (!tensors || !tensors->contains(kEmbeddingName) || !tensors->contains(kHeadName)) return false;
-  const StoredTensor& embedding = tensors->at(kEmbeddingName);
+  if (!tensors || !tensors->contains(embedding_name) || !tensors->contains(kHeadName)) return false;
+  const StoredTensor& embedding = tensors->at(embedding_name);
   const StoredTensor& head = tensors->at(kHeadName);
   return embedding.shape == head.shape && values_differ(embedding, head).value_or(false);
 }

@@ -15,6 +15,6 @@ Result<std::vector<std::filesystem::path>> weight_files(const std::filesystem::p
 Result<StoredTensors> read_stored_tensors(const std::filesystem::path& folder);
 
 // Whether the folder has readable weights, with both an embedding and a head, and these differ.
-bool stores_distinct_head(const std::filesystem::path& folder);
+bool stores_distinct_head(const std::filesystem::path& folder, const std::string& embedding_name);
 
 }  // namespace lockstep
