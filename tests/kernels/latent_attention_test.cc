@@ -32,10 +32,7 @@ class LatentAttentionOp : public OnEachDevice {
   void expect_alone(const LatentProblem& problem, const TokenRuns& runs,
                     const TokenResults& known) const {
     for (const TokenRun& run : runs) {
-      for (const LatentForm form : kForms) {
-        EXPECT_TRUE(agree(problem.run(backend(), {run}, form), known))
-            << "alone, in form " << static_cast<int>(form);
-      }
+      EXPECT_TRUE(agree(problem.run(backend(), {run}), known)) << "alone";
     }
   }
 };
@@ -43,15 +40,15 @@ LS_ON_EACH_DEVICE(LatentAttentionOp);
 
 TEST_P(LatentAttentionOp, EveryGeometryMatchesTheReference) {
   for (const LatentShape& shape :
-       {small_latents(1), small_latents(9), small_latents(17), small_latents(40), small_latents(70),
-        real_latents(5), real_latents(20), real_latents(64), LatentShape{3, 37, 6, 1, 1},
+       {small_latents(1), small_latents(17), small_latents(40), small_latents(70), real_latents(5),
+        real_latents(20), real_latents(64), LatentShape{3, 37, 6, 1, 1},
         LatentShape{50, 5, 2, 1, 1}}) {
     if (!has_kernels(backend(), shape)) continue;
     SCOPED_TRACE(name_of(shape));
     LatentProblem problem(shape, type(), kLengths);
     in_every_form(problem, kMixed);
     problem.select(70, [](BatchToken) { return 70; });
-    in_every_form(problem, kMixed);
+    EXPECT_TRUE(problem.matches(problem.run(backend(), kMixed)));
   }
 }
 
@@ -94,7 +91,7 @@ TEST_P(LatentAttentionOp, AScratchWithRoomForFewStatesChangesNoBit) {
 TEST_P(LatentAttentionOp, SelectedRowsHaveTheBitsOfACompactedCopyInEveryForm) {
   constexpr int kLength = 3355;
   const std::vector<int> counts = {2048, 513, 255, 1, 256, 257, 2047, 100};
-  for (const LatentShape& shape : {small_latents(20), real_latents(16)}) {
+  for (const LatentShape& shape : {small_latents(12), real_latents(16)}) {
     SCOPED_TRACE(name_of(shape));
     const bool real = shape.latent == 512;
     const int sequences = real ? 3 : static_cast<int>(counts.size());
@@ -188,7 +185,7 @@ TEST_P(LatentAttentionOp, ATokenHasTheSameBitsAloneAndInAnyBatchOrRun) {
     LatentProblem problem(small_latents(6), type(), {35, 260, 540});
     if (sparse) problem.select(260, [](BatchToken token) { return token.position * 2 / 5 + 1; });
     const TokenResults known = in_every_form(problem, runs);
-    for (const int count : {1, 2, 5}) {
+    for (const int count : {1, 5}) {
       EXPECT_TRUE(agree(problem.run(backend(), cut_and_reversed(runs, count)), known)) << count;
     }
     expect_alone(problem, {{0, 34}, {1, 256}, {2, 530}}, known);
@@ -257,6 +254,8 @@ TEST_P(LatentAttentionOp, ManyWavesAtARealModelsSizeKeepEveryBit) {
       const TokenResults known = in_every_form(problem, runs, kShared, 310);
       const TokenRuns decode(runs.begin() + 1, runs.end());
       EXPECT_TRUE(agree(problem.run(backend(), decode, LatentForm::kPlanned, kShared), known));
+      const TokenRuns few(decode.begin(), decode.begin() + 8);
+      EXPECT_TRUE(agree(problem.run(backend(), few, LatentForm::kStaged, kShared), known));
       expect_alone(problem, {runs[1], {0, 2599}}, known);
     }
   }

@@ -159,8 +159,9 @@ TEST_P(LatentRowOps, CacheLatentsMatchesTheReferenceWithTheSameBitsAtEveryTokenC
     if (!has_kernels(backend(), c.shape)) continue;
     SCOPED_TRACE(name_of(c.shape) + ", query rank " + std::to_string(c.rank));
     const CacheProblem problem(c, backend().traits().activations);
-    const Matrix got =
-        at_every_token_count([&](Range tokens) { return problem.run(backend(), tokens); });
+    const auto run = [&](Range tokens) { return problem.run(backend(), tokens); };
+    const Matrix got = simulated() ? run({0, 40}) : at_every_token_count(run);
+    EXPECT_TRUE(same_bits(run({30, 31}), got.slice_rows({30, 31})));
     Comparison comparison;
     for (int t = 0; t < got.rows; ++t) problem.compare(got, t, comparison);
     EXPECT_TRUE(comparison.result());

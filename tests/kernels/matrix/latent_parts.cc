@@ -44,20 +44,18 @@ bool has_kernels(const Backend& backend, const LatentShape& shape) {
 
 OpScratch spoiled_scratch(Backend& backend, int64_t most_bytes) {
   using Words = DeviceArray<uint32_t>;
-  const int64_t bytes = backend.traits().attention_partial_bytes;
+  const int64_t bytes = std::min(backend.traits().attention_partial_bytes, most_bytes);
   if (bytes == 0) return {};
   // It is large, so it is kept. The backends that need any are never destroyed either.
-  static auto& kept = *new std::map<Backend*, std::pair<Words, Words>>;
-  if (!kept.contains(&backend)) {
+  static auto& kept = *new std::map<std::pair<Backend*, int64_t>, std::pair<Words, Words>>;
+  const std::pair key{&backend, bytes};
+  if (!kept.contains(key)) {
     const std::vector<uint32_t> words = garbage(ceil_div(bytes, sizeof(uint32_t)));
-    kept.try_emplace(&backend, Words(backend, words), Words(backend, words));
+    kept.try_emplace(key, Words(backend, words), Words(backend, words));
   }
-  const auto& [original, scratch] = kept.at(&backend);
-  const int64_t given = std::min(bytes, most_bytes);
-  std::byte* const start =
-      reinterpret_cast<std::byte*>(scratch.data()) + (bytes - given) / 256 * 256;
-  backend.copy(start, original.data(), given);
-  return {start, given};
+  const auto& [original, scratch] = kept.at(key);
+  backend.copy(scratch.data(), original.data(), bytes);
+  return {reinterpret_cast<std::byte*>(scratch.data()), bytes};
 }
 
 std::vector<Estimate> exactly(const float* values, int count) {

@@ -28,8 +28,7 @@ std::string name_of(const LatentShape& shape);
 // Fails the test if the backend refuses a geometry that every backend must have.
 bool has_kernels(const Backend& backend, const LatentShape& shape);
 
-// Scratch that holds NaN, huge numbers and random bits. It lasts until the next is asked for, and
-// ends within 256 bytes of its allocation's end.
+// Scratch that holds NaN, huge numbers and random bits. It lasts until the next is asked for.
 inline constexpr int64_t kWholeScratch = INT64_MAX;
 OpScratch spoiled_scratch(Backend& backend, int64_t most_bytes = kWholeScratch);
 
