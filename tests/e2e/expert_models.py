@@ -7,6 +7,7 @@ the rest of what the routers read. Each token's code is one that leaves no choic
 """
 
 import copy
+from contextlib import ExitStack
 
 import torch
 
@@ -70,6 +71,20 @@ def name_of_expert(config, name, expert):
 
 def choices_of(router, x):
     return router(x)[2].sort().values
+
+
+def choices_in(model, run):
+    """For each routed layer, the experts of each token while `run()` runs the model or a copy."""
+    choices = {}
+    with ExitStack() as hooks:
+        for index, layer in routed_layers(model).items():
+
+            def keep(_router, _inputs, outputs, index=index):
+                choices[index] = outputs[2].sort().values.tolist()
+
+            hooks.enter_context(layer.mlp.gate.register_forward_hook(keep))
+        run()
+    return choices
 
 
 def reserve_code(model):

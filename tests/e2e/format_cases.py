@@ -6,8 +6,7 @@ from pathlib import Path
 import gguf
 import tiny_models
 import torch
-from expert_models import is_router
-from fp8_models import layer_matrices, quantise, write_fp8
+from fp8_models import layer_matrices, quantise, stays_plain, write_fp8
 from gguf_models import Type, write_gguf
 from references import Reference
 from transformers import AutoModelForCausalLM
@@ -74,7 +73,7 @@ def as_fp8(folder, scaling, cache_scales=()):
 
 def loaded_as_q8_0(folder):
     model = load(folder)
-    matrices = (p for name, p in model.named_parameters() if p.ndim > 1 and not is_router(name))
+    matrices = (p for name, p in model.named_parameters() if p.ndim > 1 and not stays_plain(name))
     for weight in (matrix.detach().numpy() for matrix in matrices):
         weight[:] = gguf.dequantize(gguf.quantize(weight, Type.Q8_0), Type.Q8_0)
     stored = value_count(model) // 32 * 34

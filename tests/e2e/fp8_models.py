@@ -33,13 +33,17 @@ CONFIGS = {
 }
 
 
+def stays_plain(name):
+    return is_router(name) or name.endswith("indexer.weights_proj.weight")
+
+
 def layer_matrices(model):
     """Views of those that are quantised, by their names in the file."""
     matrices = {}
     for name, weight in unfused_parameters(model):
         if weight.ndim == 3:
             matrices |= {name_of_expert(model.config, name, i): w for i, w in enumerate(weight)}
-        elif ".layers." in name and weight.ndim == 2 and not is_router(name):
+        elif ".layers." in name and weight.ndim == 2 and not stays_plain(name):
             matrices[name] = weight
     return matrices
 

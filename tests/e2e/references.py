@@ -9,6 +9,7 @@ from transformers import DynamicCache
 CPU_BOUND = 1e-3
 GENERATED = 16
 LARGEST_E4M3 = 448
+BF16_INPUTS = ("kv_b_proj", "weights_proj")  # even in an FP8 model
 
 
 def to_e4m3(values, scale):
@@ -45,16 +46,19 @@ class Reference:
 
     def rounded(self, ids, device):
         """With every rounding that the server makes on that device."""
-        model = self.model
-        if device != "cpu":
-            model = copy.deepcopy(model)
-            # Casting the whole model would round RoPE's frequencies too.
-            for parameter in model.parameters():
-                parameter.data = parameter.data.bfloat16()
-            for module in model.model.layers.modules():
-                if self.fp8_weights and isinstance(module, torch.nn.Linear):
-                    module.register_forward_pre_hook(round_each_token)
+        model = self.model if device == "cpu" else as_on_a_gpu(self.model, self.fp8_weights)
         return logprobs_of(model, ids, self.cache_scales and E4m3Cache(self.cache_scales))
+
+
+def as_on_a_gpu(model, fp8_weights):
+    model = copy.deepcopy(model)
+    # Casting the whole model would round RoPE's frequencies too.
+    for parameter in model.parameters():
+        parameter.data = parameter.data.bfloat16()
+    for name, module in model.model.layers.named_modules():
+        if fp8_weights and isinstance(module, torch.nn.Linear) and not name.endswith(BF16_INPUTS):
+            module.register_forward_pre_hook(round_each_token)
+    return model
 
 
 def logprobs_of(model, ids, cache):

@@ -36,6 +36,11 @@ def generate(server, prompts):
     return [bits_of(choice) for choice in choices], answer["usage"]
 
 
+def answers(server, prompts, fields):
+    choices = sorted(server.complete(prompts, **fields)["choices"], key=lambda one: one["index"])
+    return [(choice["token_ids"], choice.get("logprobs")) for choice in choices]
+
+
 def cached_tokens(usage):
     return usage["prompt_tokens_details"]["cached_tokens"]
 

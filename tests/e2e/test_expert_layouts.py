@@ -4,10 +4,7 @@ Ranks that share a GPU take turns at every exchange, so answers are short.
 """
 
 import functools
-import os
-import signal
 from collections import Counter
-from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
@@ -15,13 +12,14 @@ from expert_cases import make_case
 from expert_counters import READS, TOKENS, await_tokens, series_of
 from expert_models import FAVOURITES, routed_layers, steer_clear_of_ties, steer_to_favourites
 from format_cases import Case
-from processes import bits_of
+from killed_streams import STEPS, STREAMED, Pace, streams_through_a_kill, undisturbed_streams
 from seeded_requests import (
     LIMITS,
     NO_CACHE,
     PROMPTS,
     SAMPLING,
     SCORES,
+    answers,
     cached_tokens,
     generate,
     random_prompts,
@@ -52,9 +50,6 @@ REQUESTS = [
     (PROMPTS + random_prompts([1, 2, 5, 9, 17, 64, 70]), SCORED),
     (random_prompts([3, 4]), GREEDY),
 ]
-STREAMED = random_prompts([6, 11, 20])
-LONGEST_STREAM = 2000
-STEPS = "lockstep_steps_total"
 
 
 @dataclass(frozen=True)
@@ -102,15 +97,6 @@ def pytest_generate_tests(metafunc):
     on_gpu = metafunc.config.getoption("--device") == "cuda"
     if "layout" in metafunc.fixturenames:
         metafunc.parametrize("layout", LAYOUTS + GPU_LAYOUTS * on_gpu, ids=str)
-
-
-def answers(server, prompts, fields):
-    choices = sorted(server.complete(prompts, **fields)["choices"], key=lambda one: one["index"])
-    return [(choice["token_ids"], choice.get("logprobs")) for choice in choices]
-
-
-def streamed_body(prompts, length):
-    return SAMPLING | SCORES | {"model": "model", "prompt": prompts, "max_tokens": length}
 
 
 @dataclass(frozen=True)
@@ -167,38 +153,11 @@ def check_loads(server, layout, baseline):
         assert used * (steps if skewed else 1) <= reads <= used * steps * groups
 
 
-def streams_through_a_kill(server, victim):
-    """Their bits, until a few tokens after any that the first replica can have made. They ask for
-    far more, so as to be under way at the kill at any replica's pace."""
-    steps = server.metric(STEPS)
-    streams = [[] for _ in STREAMED]
-    with closing(server.stream(streamed_body(STREAMED, LONGEST_STREAM))) as chunks:
-
-        def read_to(length):
-            while min(map(len, streams)) < length:
-                chunk = next(chunks)
-                assert "error" not in chunk, chunk
-                streams[chunk["choices"][0]["index"]] += bits_of([chunk])
-
-        read_to(1)
-        os.kill(victim, signal.SIGKILL)
-        server.await_metric("lockstep_failovers_total", lambda count: count == 1, seconds=60)
-        length = int(server.metric(STEPS) - steps) + 6
-        assert 6 < length <= LONGEST_STREAM, "the fault missed the streams"
-        read_to(length)
-    assert server.status()["replays"] == len(STREAMED)
-    return [stream[:length] for stream in streams]
-
-
 def check_streams_outlive_a_worker(server, layout, baseline):
-    (victim,) = (w["pid"] for w in server.status()["workers"] if w.get("rank") == layout.victim)
     before = series_of(server, TOKENS), series_of(server, READS)
-    streams = streams_through_a_kill(server, victim)
+    streams = streams_through_a_kill(server, layout.victim, Pace())
     length = len(streams[0])
-    assert streams == [
-        bits_of([baseline.server.post("/v1/completions", streamed_body(prompt, length)).json()])
-        for prompt in STREAMED
-    ]
+    assert streams == undisturbed_streams(baseline.server, length)
 
     assert series_of(server, TOKENS) >= before[0] and series_of(server, READS) >= before[1]
     # What the lost replica had not reported is lost, but the replays compute it all again.

@@ -2,13 +2,12 @@
 
 import random
 from collections import Counter
-from contextlib import ExitStack
 
 import pytest
 import tiny_models
 from expert_cases import CASES, make_case
 from expert_counters import await_tokens
-from expert_models import routed_layers
+from expert_models import choices_in
 from references import compare, judge, served_logprobs
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -17,20 +16,6 @@ pytestmark = pytest.mark.usefixtures("one_torch_thread")
 PROMPT = random.Random(0).choices(range(tiny_models.VOCAB_SIZE), k=210)
 FLAGS = ("--max-num-batched-tokens", 200, "--max-num-seqs", 2)
 COUNTED = ("qwen3-moe-dense-between", "mixtral", "dots1")  # counters lag, so not all wait for them
-
-
-def choices_in(model, run):
-    """For each routed layer, the experts of each token while `run()` runs the model or a copy."""
-    choices = {}
-    with ExitStack() as hooks:
-        for index, layer in routed_layers(model).items():
-
-            def keep(_router, _inputs, outputs, index=index):
-                choices[index] = outputs[2].sort().values.tolist()
-
-            hooks.enter_context(layer.mlp.gate.register_forward_hook(keep))
-        run()
-    return choices
 
 
 @pytest.mark.parametrize("name", CASES)

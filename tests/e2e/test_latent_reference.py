@@ -1,0 +1,78 @@
+"""Latent and sparse attention match transformers, at several times the positions they select."""
+
+import random
+
+import pytest
+import tiny_models
+from expert_models import choices_in
+from latent_cases import CASES, CPU_ONLY, build_case
+from latent_models import SELECTED, admission, indexed_attentions, selections_in
+from references import compare, judge, served_logprobs
+
+pytestmark = pytest.mark.usefixtures("one_torch_thread")
+
+# A chunk in which selection begins, one that selects from the first, and then single tokens.
+PROMPT = random.Random(0).choices(range(tiny_models.VOCAB_SIZE), k=230)
+FLAGS = ("--max-num-batched-tokens", 200, "--max-num-seqs", 2)
+
+
+def decisions_in(model, run):
+    """The routers' and the indexers'."""
+    choices = []
+    selections = selections_in(model, lambda: choices.append(choices_in(model, run)))
+    return choices, selections
+
+
+def check_rounding_changes_no_decision(reference, ids):
+    exact = decisions_in(reference.model, lambda: reference.exact(ids))
+    rounded = decisions_in(reference.model, lambda: reference.rounded(ids, "cuda"))
+    assert rounded == exact, "a changed decision would widen the tolerance"
+    for selections in exact[1]:
+        different = {tuple(positions) for positions in selections[SELECTED:]}
+        assert len(different) > len(selections) / 3, "tokens select too much alike"
+
+
+def check_dense_attention_is_far(reference, ids, served):
+    sparse_error = (served - reference.exact(ids)).abs().mean()
+    for attention in indexed_attentions(reference.model):
+        selected, attention.indexer.index_topk = attention.indexer.index_topk, len(ids)
+        dense_error = (served - reference.exact(ids)).abs().mean()
+        attention.indexer.index_topk = selected
+        assert dense_error > max(2 * sparse_error, 0.02), f"layer {attention.layer_idx}"
+
+
+@pytest.fixture
+def check(tmp_path, serve, device, record_property):
+    def check_case(name, steered):
+        case = build_case(tmp_path, *CASES[name], steered=steered)
+        server = serve(case.model, *case.flags, *FLAGS, "--admission", admission(device))
+        ids, served = served_logprobs(server, PROMPT)
+        if steered:
+            check_rounding_changes_no_decision(case.reference, ids)
+        within, report = judge(ids, served, case.reference, device)
+        record_property("measured", report)
+        assert within, report
+        check_dense_attention_is_far(case.reference, ids, served)
+
+    return check_case
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_matches_transformers(name, check, device):
+    if device != "cpu" and name in CPU_ONLY:
+        pytest.skip("a GPU has no kernels for this geometry")
+    check(name, steered=device != "cpu")
+
+
+@pytest.mark.parametrize("name", ["v32-yarn-biases", "v32-fp8-block-ragged"])
+def test_the_models_that_a_gpu_is_given_match_too(name, check, device):
+    if device != "cpu":
+        pytest.skip("the test above has done so")
+    check(name, steered=True)
+
+
+def test_fast_numerics_match_transformers_on_several_ranks(tmp_path, serve, device):
+    case = build_case(tmp_path, *CASES["v32-yarn-biases"], steered=True)
+    flags = ("--numerics", "fast", "--tensor-parallel-size", 3, "--admission", admission(device))
+    within, report = compare(serve(case.model, *FLAGS, *flags), PROMPT, case.reference, device)
+    assert within, report

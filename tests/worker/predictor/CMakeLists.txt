@@ -1,0 +1,3 @@
+add_executable(predictor_probe predictor_probe.cc)
+target_link_libraries(predictor_probe PRIVATE worker_engine test_support)
+target_compile_options(predictor_probe PRIVATE -O0)
