@@ -1,4 +1,4 @@
-add_executable(kernel_bench kernel_bench.cc expert_bench.cc op_bench.cc)
+add_executable(kernel_bench kernel_bench.cc expert_bench.cc latent_bench.cc op_bench.cc)
 target_link_libraries(kernel_bench PRIVATE worker_engine test_support benchmark::benchmark)
 
 add_executable(cluster_bench cluster_bench.cc)

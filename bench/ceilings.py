@@ -1,20 +1,9 @@
 """The least time that a card needs for a model's work."""
 
-from dataclasses import dataclass
-
+from bench.card import Card
 from bench.shape import EMBEDDING, HEAD, ROUTER, Shape, Weight
 
 BF16_BYTES = 2
-
-
-@dataclass(frozen=True)
-class Card:
-    name: str
-    bytes_per_second: float
-    flops_per_second: float  # in bf16, which is also what GGUF's types are multiplied in
-
-    def seconds(self, bytes_read: float, flops: float) -> float:
-        return max(bytes_read / self.bytes_per_second, flops / self.flops_per_second)
 
 
 def held_bytes(weight: Weight) -> int:

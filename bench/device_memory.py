@@ -4,25 +4,26 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import Literal
 
 from bench.programs import output_of
 
 POLL_SECONDS = 0.5
 
 
-def used_bytes() -> list[int]:
+def memory_bytes(which: Literal["used", "total"]) -> list[int]:
     """Of each GPU."""
-    query = ["--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    query = [f"--query-gpu=memory.{which}", "--format=csv,noheader,nounits"]
     return [int(mib) << 20 for mib in output_of("nvidia-smi", *query, timeout=30).split()]
 
 
 def watch(begun: threading.Event, ended: threading.Event) -> int:
     try:
-        before = peaks = used_bytes()
+        before = peaks = memory_bytes("used")
     finally:
         begun.set()
     while not ended.wait(POLL_SECONDS):
-        peaks = list(map(max, peaks, used_bytes()))
+        peaks = list(map(max, peaks, memory_bytes("used")))
     return max(zip(before, peaks, strict=True), key=lambda use: use[1] - use[0])[1]
 
 

@@ -1,12 +1,13 @@
 // Times single ops on random data, on the GPU if there is one. Dense ops have Llama-3.1-8B's
 // shapes. Choose among them with --benchmark_filter, such as 'matmul/q4_k/.*/(1|64)/',
-// '^attention/decode' or '^experts/qwen3/q8_0'.
+// '^attention/decode', '^experts/qwen3/q8_0' or '^latent/glm-5/select'.
 
 #include <benchmark/benchmark.h>
 
 #include <numeric>
 
 #include "bench/expert_bench.h"
+#include "bench/latent_bench.h"
 #include "bench/op_bench.h"
 
 namespace lockstep {
@@ -157,6 +158,7 @@ void register_benchmarks() {
     rule->Arg(1)->Arg(64);
   }
   add_expert_benchmarks();
+  add_latent_benchmarks();
 }
 
 }  // namespace

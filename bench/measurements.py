@@ -1,17 +1,17 @@
 """Fills the rows of the single-GPU benchmark, with one engine on the card at a time."""
 
-import json
 import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from bench import loads
-from bench.ceilings import Card, Work
+from bench.card import Card
+from bench.ceilings import Work
 from bench.device_memory import peak_device_bytes
 from bench.llama_cpp import LlamaCpp
 from bench.preparation import ATTENTION_TFLOP, ATTENTION_TOKENS
-from bench.programs import built_program, output_of
+from bench.programs import kernel_result
 from bench.report import Report
 from bench.server import Server, serve
 from bench.shape import Shape
@@ -61,12 +61,7 @@ class Measurements:
                 self._against_fast(file, rates)
 
     def of_attention(self) -> None:
-        name = f"attention/prefill/{ATTENTION_TOKENS}"
-        words = [f"--benchmark_filter=^{name}/", "--benchmark_format=json"]
-        output = output_of(built_program("kernel_bench"), *words, timeout=self.timeout)
-        (result,) = json.loads(output)["benchmarks"]
-        if result.get("error_occurred"):
-            raise SystemExit(result["error_message"])
+        result = kernel_result(f"attention/prefill/{ATTENTION_TOKENS}", self.timeout)
         self.report.rows["attention"].ours = ATTENTION_TFLOP / (result["real_time"] / 1e6)
         self.report.show("attention")
 

@@ -1,22 +1,14 @@
 """The part of the single-GPU benchmark that needs PyTorch."""
 
-import importlib
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from bench.ceilings import Card
+from bench.card import Card, call, measure_card
 from bench.report import Report
 from bench.shape import Shape
 
 ATTENTION_TOKENS = 8192
 ATTENTION_TFLOP = 2 * 32 * 128 * ATTENTION_TOKENS**2 / 1e12
-
-
-def call(module: str, function: str, *arguments: object) -> Any:
-    """Imports only now, so that only the process that calls it loads PyTorch."""
-    return getattr(importlib.import_module(f"bench.{module}"), function)(*arguments)
 
 
 def prepare(report: Report, shape: Shape, files: dict[str, Path], device: str) -> Card | None:
@@ -25,14 +17,7 @@ def prepare(report: Report, shape: Shape, files: dict[str, Path], device: str) -
     card: Card | None = None
     with ProcessPoolExecutor(1) as pool:
         if files or shape.experts:
-            with report.attempt("the card's rates"):
-                card = pool.submit(call, "torch_rates", "measure_card", device).result()
-                assert card
-                report.setting["card"] = asdict(card)
-                report.say(
-                    f"{card.name} reads {card.bytes_per_second / 1e12:.2f} TB/s, "
-                    f"and multiplies bf16 at {card.flops_per_second / 1e12:.0f} TFLOP/s"
-                )
+            card = measure_card(report, pool, device)
         if row := report.rows.get("attention"):
             with report.attempt("cuDNN's attention"):
                 timing = pool.submit(call, "torch_rates", "cudnn_prefill_seconds", ATTENTION_TOKENS)

@@ -1,8 +1,23 @@
 """Finds and runs the programs that a benchmark measures with."""
 
+import json
 import os
 import subprocess
+import time
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float  # time.monotonic()
+
+    def seconds_left(self) -> float:
+        left = self.at - time.monotonic()
+        if left <= 0:
+            raise SystemExit("no time was left for it")
+        return left
 
 
 def built_program(name: str) -> Path:
@@ -35,3 +50,14 @@ def output_of(
     if result.returncode != 0:
         raise SystemExit(f"{name} exited with {result.returncode}:\n{last_lines(result.stderr)}")
     return result.stdout
+
+
+def kernel_result(name: str, timeout: float) -> dict[str, Any]:
+    """One row of kernel_bench, whose `real_time` is in microseconds."""
+    words = [f"--benchmark_filter=^{name}/", "--benchmark_format=json"]
+    output = output_of(built_program("kernel_bench"), *words, timeout=timeout)
+    results: list[dict[str, Any]] = json.loads(output)["benchmarks"]
+    (result,) = results
+    if result.get("error_occurred"):
+        raise SystemExit(result["error_message"])
+    return result

@@ -5,6 +5,7 @@ import re
 import subprocess
 import tempfile
 import time
+import urllib.error
 import urllib.request
 from collections import Counter
 from collections.abc import Iterator
@@ -41,6 +42,13 @@ class Server:
     def status(self) -> dict[str, Any]:
         return self._ask("status")
 
+    def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        try:
+            answer: dict[str, Any] = json.loads(fetch(self.http, path, body, self.timeout))
+        except urllib.error.HTTPError as error:
+            raise SystemExit(f"{path} gave {error.code}: {error.read().decode()}") from None
+        return answer
+
     def counters(self) -> Counter[str]:
         """Each series of /metrics that counts, by its name and labels."""
         lines = fetch(self.http, "/metrics").splitlines()
@@ -68,9 +76,14 @@ class Server:
         return answer
 
 
-def fetch(http: str, path: str) -> str:
+def fetch(http: str, path: str, body: object = None, timeout: float = 5) -> str:
+    """With a body, it posts that as JSON."""
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(
+        f"http://{http}{path}", data, {"Content-Type": "application/json"}
+    )
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://{http}{path}", timeout=5) as response:
+    with direct.open(request, timeout=timeout) as response:
         return str(response.read().decode())
 
 

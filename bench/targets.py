@@ -1,4 +1,4 @@
-"""What each row of the single-GPU benchmark must reach."""
+"""What each row of the single-GPU benchmarks must reach."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -46,6 +46,56 @@ EXPERT_TARGETS = {
 }
 
 CPU_DECODE = Target("CPU decode, batch 1", SPEED, "peer", 0.7, 1.0)
+
+BYTES, FLOPS, TORCH = "GB/s", "TFLOP/s", "PyTorch"
+
+
+def op(
+    work: str,
+    unit: str,
+    basis: Basis = "peer",
+    floor: float | None = None,
+    aim: float | None = None,
+) -> Target:
+    return Target(work, unit, basis, floor, aim, TORCH)
+
+
+# kernel_bench's latent/SIZES/OP/LOAD is OP-LOAD. Rows with a floor come first, and so run first.
+LATENT_OP_TARGETS = {
+    "select-sorted": op("Top 2,048 of 131,072, 64 rows", BYTES, "peer", 2.5, 8),
+    "score-prefill": op("Index scores, 512 tokens at 128K", FLOPS, "ceiling", 0.35, 0.70),
+    "attention-decode": op("Sparse attention, 128 × 2 tokens", FLOPS, "unit", 150, 300),
+    "select-ascending": op("Top 2,048 of 131,072, 64 rows, by position", BYTES),
+    "select-single": op("Top 2,048 of 65,536, 1 row, by position", BYTES),
+    "score-decode": op("Index scores, 128 × 2 tokens at 16K", BYTES),
+    "score-single": op("Index scores, 1 token at 64K", BYTES),
+    "attention-decode-fused": op("Sparse attention, 128 × 2 tokens, fused", FLOPS),
+    "attention-decode-staged": op("Sparse attention, 128 × 2 tokens, staged", FLOPS),
+    "attention-single": op("Sparse attention, 1 token", FLOPS),
+    "attention-single-fused": op("Sparse attention, 1 token, fused", FLOPS),
+    "attention-single-staged": op("Sparse attention, 1 token, staged", FLOPS),
+    "attention-prefill": op("Sparse attention, 2,048 tokens at 64K", FLOPS),
+    "attention-small-batch": op("Sparse attention, 8 × 2 tokens", FLOPS),
+    "attention-decode-half": op("Sparse attention, 256 × 2 tokens, 32 heads", FLOPS),
+    "attention-decode-eighth": op("Sparse attention, 128 × 2 tokens, 8 heads", FLOPS),
+    "attention-single-eighth": op("Sparse attention, 1 token, 8 heads", FLOPS),
+    "attention-dense": op("Dense latent attention, 128 × 1 token at 4K", FLOPS),
+} | {
+    f"{name}-{load}-{format}": op(f"{work}, {tokens}, {format}", BYTES)
+    for name, work in {"absorb": "Absorbing queries", "expand": "Expanding values"}.items()
+    for load, tokens in {"single": "1 token", "decode": "256", "prefill": "2,048"}.items()
+    for format in ("bf16", "fp8")
+}
+
+CONTEXT_TARGETS = {
+    "context": Target("Batch-1 decode at 64K", SPEED, "peer", 0.85, 0.95, "at 4K"),
+    "workspace": Target("Workspace for a 128K prompt", "GB", "unit", 4, lower_is_better=True),
+}
+
+SPECULATION_TARGETS = {
+    "ngram-edit": Target("N-gram speculation, copy and edit", SPEED, "peer", 1.5, 3, "without"),
+    "ngram-prose": Target("N-gram speculation, prose", SPEED, "peer", 0.97, 1, "without"),
+}
 
 
 def select(targets: dict[str, Target], names: list[str]) -> dict[str, Target]:

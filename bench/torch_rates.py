@@ -9,7 +9,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from bench.ceilings import Card
+from bench.card import Card
 
 WARMUP, REPEATS = 15, 60
 

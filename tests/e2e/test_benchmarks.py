@@ -13,7 +13,8 @@ import tiny_models
 from expert_models import QWEN3_MOE
 
 from bench import chart
-from bench.ceilings import Card, Work
+from bench.card import Card
+from bench.ceilings import Work
 from bench.random_gguf import write_random_gguf
 from bench.routing import Routing
 from bench.server import MODELS
