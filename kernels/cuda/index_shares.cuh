@@ -3,6 +3,7 @@
 // How the blocks of ScoreIndex divide a call. Each lines up the runs' tiles by their cost and takes
 // an equal stretch, so one launch suits any positions, and any mix of prompts and single tokens.
 
+#include "kernels/cuda/ptx/overlap.cuh"
 #include "kernels/cuda/scan.cuh"
 #include "kernels/latent_ops.h"
 #include "kernels/plan/index_tiling.h"
@@ -40,16 +41,17 @@ __device__ inline IndexShare run_from(const TokenPages& pages, int tokens, int t
   return {token, length, position, table, run.teams, 0, run.tiles};
 }
 
-// The whole block calls work(share) for each of its shares, with a barrier before each call. This
-// reads only step inputs.
+// A whole kernel. The block calls work(share) for each of its shares, with a barrier before each
+// call. This reads only step inputs, and leaves it to `work` to wait for the earlier kernels.
 template <class Work>
-__device__ inline void for_each_share(const TokenPages& pages, int tokens, IndexForm form,
-                                      Work work) {
+__device__ inline void for_each_share(const ScoreIndex& op, IndexForm form, Work work) {
   __shared__ IndexShare current;
   const int thread = static_cast<int>(threadIdx.x);
+  const int tokens = op.out.rows;
+  ptx::admit_next_kernel();
   int cost = 0;
   for (int first = 0; first < tokens; first += kIndexThreads) {
-    const IndexShare whole = run_from(pages, tokens, first + thread, form);
+    const IndexShare whole = run_from(op.pages, tokens, first + thread, form);
     cost += IndexRun{whole.teams, whole.end_tile}.cost();
   }
 
@@ -57,7 +59,7 @@ __device__ inline void for_each_share(const TokenPages& pages, int tokens, Index
   int begin = stretch * static_cast<int>(blockIdx.x);  // from the first run not yet passed
 
   for (int first = 0; first < tokens && begin + stretch > 0; first += kIndexThreads) {
-    IndexShare own = run_from(pages, tokens, first + thread, form);
+    IndexShare own = run_from(op.pages, tokens, first + thread, form);
     const IndexRun run{own.teams, own.end_tile};
     const RunningSum costs = scan_block(run.cost());
     own.first_tile = run.tiles_before(begin - costs.before);
@@ -73,6 +75,7 @@ __device__ inline void for_each_share(const TokenPages& pages, int tokens, Index
       __syncthreads();
     }
   }
+  ptx::await_earlier_kernels();  // every token may be padding
 }
 
 }  // namespace lockstep

@@ -2,6 +2,14 @@
 
 namespace lockstep {
 
+IndexForm nearest_index_form(int heads, int head_dim, int longest_run, const GpuFacts& gpu) {
+  IndexForm form{heads <= 32 ? 32 : kIndexWarpHeads, head_dim <= 64 ? 64 : kIndexWidth};
+  // Up to two teams, mma.sync keeps up with device memory.
+  form.warpgroups = gpu.code == GpuCode::kSm90a && form.width == kIndexWidth &&
+                    longest_run > 2 * form.warp_tokens();
+  return form;
+}
+
 int index_blocks(int tokens, int context, const GpuFacts& gpu) {
   const int64_t tiles = tokens * ceil_div(int64_t{context}, kIndexTileRows);
   return static_cast<int>(std::min<int64_t>(tiles, gpu.multiprocessors));

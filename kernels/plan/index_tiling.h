@@ -16,27 +16,31 @@ namespace lockstep {
 inline constexpr int kIndexWarps = 8;
 inline constexpr int kIndexTileRows = kIndexWarps * kPageTokens;
 inline constexpr int kIndexStages = 3;
-// A warp keeps this many heads of queries in its registers.
+inline constexpr int kIndexWarpgroupStages = 2;
+// Queries are multiplied in teams of this many heads, which fit in a warp's registers.
 inline constexpr int kIndexWarpHeads = 64;
 inline constexpr int kIndexWidth = 128;    // of the widest head
 inline constexpr int kIndexWidthStep = 8;  // rows are copied in pieces of 16 bytes
 
-// One instantiation of ScoreIndex's kernel. Fewer or narrower heads are padded with zeros.
+// One instantiation of a kernel of ScoreIndex. Fewer or narrower heads are padded with zeros.
 struct IndexForm {
   int heads = 0;
   int width = 0;
-
-  // The smallest that can take this geometry, if any can.
-  static constexpr IndexForm nearest(int heads, int head_dim) {
-    return {heads <= 32 ? 32 : kIndexWarpHeads, head_dim <= 64 ? 64 : kIndexWidth};
-  }
+  bool warpgroups = false;  // wgmma, or else mma.sync
 
   constexpr int warp_tokens() const { return kIndexWarpHeads / heads; }
   constexpr int block_tokens() const { return kIndexWarps * warp_tokens(); }
-  constexpr int shared_bytes() const { return kIndexStages * kIndexTileRows * width * 2; }
+  constexpr int shared_bytes() const {
+    const int rows = warpgroups ? kIndexWarpgroupStages * kIndexTileRows + block_tokens() * heads
+                                : kIndexStages * kIndexTileRows;
+    return rows * width * 2;
+  }
 
   bool operator==(const IndexForm&) const = default;
 };
+
+// The form for this geometry, if any can take it, in a call whose longest run is as given.
+IndexForm nearest_index_form(int heads, int head_dim, int longest_run, const GpuFacts& gpu);
 
 // The blocks of ScoreIndex. They read the positions, and take equal shares of the runs' cost.
 int index_blocks(int tokens, int context, const GpuFacts& gpu);
@@ -47,7 +51,7 @@ struct IndexRun {
   static constexpr int kStartCost = 4;      // of loading the queries
   static constexpr int kLeastTileCost = 3;  // of reading a tile from device memory
 
-  int teams = 0;  // warps with different queries; the others divide each tile's pages with them
+  int teams = 0;  // a power of two
   int tiles = 0;
 
   static constexpr IndexRun of(const IndexForm& form, int tokens, int last_position) {

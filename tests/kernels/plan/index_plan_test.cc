@@ -24,6 +24,16 @@ TEST(IndexPlan, EveryCardHasTheNearestKernel) {
   }
 }
 
+TEST(IndexPlan, OnlyHopperTakesLongRunsOfWideHeadsOnWgmma) {
+  EXPECT_EQ(name_of(choose_index({32, 128, 2048}, kH100, 4).value()), "index-mma/32x128");
+  EXPECT_EQ(name_of(choose_index({32, 128, 2048}, kH100, 5).value()), "index-wgmma/32x128");
+  EXPECT_EQ(name_of(choose_index({64, 128, 2048}, kH100, 3).value()), "index-wgmma/64x128");
+  EXPECT_EQ(name_of(choose_index({64, 64, 2048}, kH100, 2048).value()), "index-mma/64x64");
+  for (const GpuFacts& gpu : kEveryCard) {
+    EXPECT_EQ(choose_index({64, 128, 2048}, gpu, 2048).value().warpgroups, gpu.capability == 90);
+  }
+}
+
 TEST(IndexPlan, RefusesOtherGeometriesByName) {
   const std::pair<IndexShape, const char*> cases[] = {
       {{0, 128, 2048}, "index_n_heads is 0"},     {{65, 128, 2048}, "index_n_heads is 65"},
