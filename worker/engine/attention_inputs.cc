@@ -23,7 +23,8 @@ AttentionInputs::AttentionInputs(Backend& backend, const CacheLayout& layout, St
       groups_(layout.groups),
       latent_(layout.latent.has_value()),
       limits_(limits),
-      scratch_{.bytes = backend.traits().attention_partial_bytes} {
+      scratch_{.bytes = groups_.empty() ? 0 : backend.traits().attention_partial_bytes} {
+  if (groups_.empty()) return;
   const int64_t pages = int64_t{limits.sequences} * ceil_div(limits.context, kPageTokens);
   if (latent_) {
     LS_CHECK(groups_.size() == 1);

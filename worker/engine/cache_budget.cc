@@ -5,6 +5,7 @@
 
 #include "base/byte_size.h"
 #include "base/engine_sizes.h"
+#include "base/state_slots.h"
 #include "worker/schedule/scheduler.h"
 
 namespace lockstep {
@@ -79,11 +80,23 @@ Result<CacheBudget> divide_cache(const CacheDemand& demand, int64_t bytes) {
   return CacheBudget{length, share_pages(demand, length, bytes)};
 }
 
+Result<CacheBudget> divide_states(int64_t slot_bytes, int context, const EngineOptions& options,
+                                  int64_t bytes) {
+  if (bytes < slot_bytes) {
+    return exhausted("the recurrent state of one sequence needs {}, and the cache has {}",
+                     ByteSize{slot_bytes}, ByteSize{std::max<int64_t>(bytes, 0)});
+  }
+  const int64_t slots = std::min(bytes / slot_bytes, most_state_slots(options));
+  return CacheBudget{.max_model_len = context, .state_slots = static_cast<int>(slots)};
+}
+
 std::vector<CacheBudget> common_budgets(std::span<const CacheBudget> ranks, int group_ranks) {
   const int context = std::ranges::min(ranks, {}, &CacheBudget::max_model_len).max_model_len;
   std::vector<CacheBudget> budgets;
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
-    if (rank % group_ranks == 0) budgets.push_back({context, ranks[rank].groups});
+    if (rank % group_ranks == 0)
+      budgets.push_back({context, ranks[rank].groups, ranks[rank].state_slots});
+    budgets.back().state_slots = std::min(budgets.back().state_slots, ranks[rank].state_slots);
     std::vector<CacheGroup>& common = budgets.back().groups;
     for (size_t i = 0; i < common.size(); ++i) {
       common[i].pages = std::min(common[i].pages, ranks[rank].groups[i].pages);

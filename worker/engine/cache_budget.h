@@ -41,15 +41,20 @@ struct CacheDemand {
 struct CacheBudget {
   int max_model_len = 0;
   std::vector<CacheGroup> groups;
+  int state_slots = 0;  // of a recurrent model
 };
 
 // Divides `bytes` among the groups so that a sequence of full length can always finish. A context
 // that does not fit is lowered if the user did not set it, and refused if they did.
 Result<CacheBudget> divide_cache(const CacheDemand& demand, int64_t bytes);
 
+// In its place, for a recurrent model. Any context fits once one slot does.
+Result<CacheBudget> divide_states(int64_t slot_bytes, int context, const EngineOptions& options,
+                                  int64_t bytes);
+
 // From what each rank can hold, what each attention group of `group_ranks` will. One page table
-// serves a group, so its ranks hold as many pages as the one with the fewest. A request may go to
-// any group, so all take the shortest context.
+// serves a group, so its ranks hold as many pages and slots as the one with the fewest. A request
+// may go to any group, so all take the shortest context.
 std::vector<CacheBudget> common_budgets(std::span<const CacheBudget> ranks, int group_ranks);
 
 }  // namespace lockstep

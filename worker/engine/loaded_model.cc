@@ -18,6 +18,10 @@ Status check_support(const LoadedModel& model, const Backend& backend) {
     LS_TRY(backend.supports_latent(*latent, options.admission));
   } else if (const auto& recurrent = model.cache_layout.recurrent) {
     LS_TRY(backend.supports_recurrent(*recurrent, options.admission));
+    if (model.max_tokens < recurrent->chunk) {
+      return invalid("--max-num-batched-tokens must be at least the model's chunk_size, {}; got {}",
+                     recurrent->chunk, model.max_tokens);
+    }
   } else {
     const DType cache = options.kv_cache_dtype.value_or(backend.traits().activations);
     for (const AttentionShape& shape : model.cache_layout.groups) {

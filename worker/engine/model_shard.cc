@@ -75,7 +75,9 @@ Result<CacheBudget> ModelShard::size_caches() const {
                       .weights = model_.memory->bytes(),
                       .working = scratch_.bytes() + backend_.workspace_bytes()};
   const int64_t bytes = cache_allowance(use, options);
-  auto budget = divide_cache(demand, bytes);
+  const int context = options.max_model_len.value_or(demand.model_limit);
+  auto budget = layout.recurrent ? divide_states(layout.state_bytes(), context, options, bytes)
+                                 : divide_cache(demand, bytes);
   if (!budget) {
     return exhausted(
         "{}. Of {} on the device, weights take {} and scratch {}, and {} is free. The cache's size "
@@ -91,12 +93,13 @@ Result<CacheBudget> ModelShard::size_caches() const {
 }
 
 Status ModelShard::start_runner() {
-  auto layers = allocate_caches(model_.cache_layout, budget_.groups, cache_dtype(), caches_);
+  const CacheLayout& layout = model_.cache_layout;
+  auto layers = layout.recurrent ? allocate_states(layout, budget_.state_slots, caches_)
+                                 : allocate_caches(layout, budget_.groups, cache_dtype(), caches_);
   if (!layers) return within("no room for the KV cache; lower its size", layers.error());
   LS_ASSIGN(const ConstTensor rotations,
             upload_rotations(model_.spec.rope, budget_.max_model_len, backend_, scratch_));
-  runner_.emplace(backend_, meter_, decoder_, model_.cache_layout,
-                  Caches{std::move(*layers), rotations},
+  runner_.emplace(backend_, meter_, decoder_, layout, Caches{std::move(*layers), rotations},
                   StepLimits{model_.options.max_num_seqs, model_.max_tokens, budget_.max_model_len,
                              drafts_of(model_.options)});
   LS_TRY(runner_->start(scratch_, host_));
@@ -119,12 +122,16 @@ EngineInfo ModelShard::info() const {
 }
 
 SchedulerOptions ModelShard::scheduler_options() const {
+  std::optional<StateCache> states;
+  if (const auto& shape = model_.cache_layout.recurrent)
+    states = StateCache{shape->chunk, budget_.state_slots};
   return {.vocab_size = model_.spec.vocab_size,
           .max_model_len = budget_.max_model_len,
           .max_sequences = model_.options.max_num_seqs,
           .max_tokens = model_.max_tokens,
           .prefix_caching = model_.options.enable_prefix_caching,
           .groups = budget_.groups,
+          .states = states,
           .speculation = model_.options.speculation,
           .max_drafts = drafts_of(model_.options),
           .cheap_tokens = cheap_tokens(model_.spec, backend_.traits().asynchronous)};

@@ -6,6 +6,7 @@
 #include "checkpoint/mixture_scratch.h"
 #include "kernels/plan/attention_choice.h"
 #include "kernels/plan/expert_plan.h"
+#include "kernels/plan/scan_plan.h"
 
 namespace lockstep {
 namespace {
@@ -72,6 +73,9 @@ std::vector<PlannedChoice> planned_choices(const LoadedModel& model, const RankS
   }
   if (setting.card) {
     add_attention(model, setting.card->gpu, choices);
+    if (const auto& shape = model.cache_layout.recurrent; shape && check_recurrent_shape(*shape)) {
+      choices.push_back({"scan", name_of(plan_scan(*shape, DType::kBF16))});
+    }
     add_matmuls(model, setting.card->matmuls, choices);
     if (model.spec.experts) add_experts(model, setting.card->gpu, choices);
   }

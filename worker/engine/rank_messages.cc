@@ -11,8 +11,12 @@ template <class T, class Like>
 concept Is = std::same_as<std::remove_const_t<T>, Like>;
 
 void fields(auto& visit, Is<PageTable> auto& table) { visit(table.first, table.pages); }
+void fields(auto& visit, Is<StepState> auto& state) {
+  visit(state.source, state.slot, state.scanned, state.snapshot, state.snapshot_after);
+}
 void fields(auto& visit, Is<StepSequence> auto& sequence) {
-  visit(sequence.position, sequence.tokens, sequence.tables, sequence.drafts, sequence.next);
+  visit(sequence.position, sequence.tokens, sequence.tables, sequence.drafts, sequence.next,
+        sequence.state);
 }
 void fields(auto& visit, Is<StepDraw> auto& draw) {
   visit(draw.sequence, draw.offset, draw.sampling, draw.forced, draw.logprobs);
@@ -33,7 +37,7 @@ void fields(auto& visit, Is<StepOrder> auto& order) { visit(order.plan, order.sh
 void fields(auto& visit, Is<ScoredToken> auto& token) { visit(token.id, token.logprob, token.top); }
 void fields(auto& visit, Is<StepResult> auto& result) { visit(result.tokens, result.proposals); }
 void fields(auto& visit, Is<CacheBudget> auto& budget) {
-  visit(budget.max_model_len, budget.groups);
+  visit(budget.max_model_len, budget.groups, budget.state_slots);
 }
 
 template <class T>

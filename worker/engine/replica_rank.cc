@@ -63,7 +63,9 @@ class ReplicaRank final : public Rank {
     EngineInfo info = shard_->info();
     info.transport = transport;
     metrics_.begin_serving(info, planned_choices(model_, setting));
-    log_info("{} of KV cache, and a context of {} tokens", ByteSize{info.cache_bytes},
+    const int slots = budgets_[model_.slice.group()].state_slots;
+    log_info("{} of {}, and a context of {} tokens", ByteSize{info.cache_bytes},
+             slots > 0 ? fmt::format("recurrent state in {} slots", slots) : "KV cache",
              info.max_model_len);
     return info;
   }

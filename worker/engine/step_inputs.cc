@@ -23,7 +23,8 @@ StepInputs::StepInputs(Backend& backend, const CacheLayout& layout, StepLimits l
       groups_(layout.groups.size()),
       limits_(limits),
       predicts_(predicts),
-      attention_(backend, layout, limits) {}
+      attention_(backend, layout, limits),
+      states_(backend, layout, limits) {}
 
 Status StepInputs::allocate(const TokenId* fed, Arena& device, Arena& host) {
   fed_ = fed;
@@ -32,6 +33,7 @@ Status StepInputs::allocate(const TokenId* fed, Arena& device, Arena& host) {
   for (int32_t*& staging : staging_) {
     LS_ASSIGN(staging, host.array<int32_t>(words));
   }
+  LS_TRY(states_.allocate(device, host));
   return attention_.allocate(device, host);
 }
 
@@ -53,6 +55,7 @@ Step StepInputs::view(int tokens, int draws, int drafts) const {
             .ids = device_ + at.ids,
             .fed = fed_,
             .positions = device_ + at.positions,
+            .runs = states_.view(tokens),
             .draws = draws,
             .draw_rows = device_ + at.rows,
             .draw_rules = reinterpret_cast<const Draw*>(device_ + at.rules)};
@@ -78,6 +81,7 @@ Step StepInputs::upload(const StepPlan& plan, int tokens, int draws, int turn) {
 
   Step step = view(tokens, draws, limits_.drafts);
   attention_.upload(plan, turn, step);
+  step.runs = states_.upload(plan, tokens, turn);
   return step;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "worker/engine/attention_inputs.h"
+#include "worker/engine/state_inputs.h"
 
 namespace lockstep {
 
@@ -42,6 +43,7 @@ class StepInputs {
   StepLimits limits_;
   bool predicts_;
   AttentionInputs attention_;
+  StateInputs states_;
   const TokenId* fed_ = nullptr;
   int32_t* device_ = nullptr;
   std::array<int32_t*, kMaxStepsInFlight> staging_{};

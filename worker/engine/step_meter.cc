@@ -61,9 +61,10 @@ void StepMeter::begin(const StepPlan& plan, const StepShape& shape) {
 }
 
 // Each position that any of its tokens attends to, once. Tokens' selections are taken to differ.
+// A recurrent state is read once, unless it is the empty one.
 int64_t StepMeter::cache_bytes(const StepSequence& sequence) const {
   if (sequence.tokens.empty()) return 0;
-  int64_t bytes = 0;
+  int64_t bytes = sequence.position > 0 ? model_.cache_layout.state_bytes() : 0;
   for (size_t group = 0; group < position_bytes_.size(); ++group) {
     const int window = model_.cache_layout.groups[group].window;
     const int earlier = window == 0 ? sequence.position : std::min(sequence.position, window - 1);

@@ -30,10 +30,9 @@ Result<int> ReplicaScheduler::group_for(const Request& request) const {
   LS_TRY(check(request));
   SequenceProgress progress(request, common_.max_model_len,
                             common_.speculation == Speculation::kMtp);
-  const auto keys = progress.keys(common_.prefix_caching ? progress.reusable() : 0);
   std::vector<GroupOffer> offers;
   offers.reserve(groups_.size());
-  for (const Scheduler& group : groups_) offers.push_back(group.offer(keys, progress.known()));
+  for (const Scheduler& group : groups_) offers.push_back(group.offer(progress));
   return choose_group(offers, progress.known());
 }
 

@@ -10,10 +10,9 @@
 #include "base/check.h"
 #include "base/engine_sizes.h"
 #include "base/range.h"
+#include "worker/schedule/cache_pools.h"
 #include "worker/schedule/draft_choice.h"
 #include "worker/schedule/ngram_drafter.h"
-#include "worker/schedule/page_pool.h"
-#include "worker/schedule/prefix_match.h"
 #include "worker/schedule/proposal_drafter.h"
 #include "worker/schedule/request_check.h"
 #include "worker/schedule/rule_limits.h"
@@ -47,7 +46,7 @@ class Scheduler::State {
 
   Status submit(Request request, std::unique_ptr<TokenFilter> filter);
   bool holds(RequestId id) const { return live_.contains(id); }
-  GroupOffer offer(std::span<const PageKey> keys, int length) const;
+  GroupOffer offer(SequenceProgress& progress) const;
   void cancel(RequestId id);
   std::optional<StepPlan> next(BatchChanges& changes);
   bool awaits_commit() const;
@@ -61,7 +60,8 @@ class Scheduler::State {
   struct Step {
     uint64_t id = 0;
     std::vector<StepShare> shares;
-    int tokens = 0;  // leaving out drafts
+    int tokens = 0;    // leaving out drafts
+    bool cut = false;  // a sequence has ready tokens that it does not take
     bool has_drafts = false;
     size_t draws = 0;
     std::vector<StepHistory> histories;  // until it is launched
@@ -75,17 +75,16 @@ class Scheduler::State {
   bool add_share(const std::shared_ptr<Sequence>& sequence, Step& step) const;
   void preempt_youngest();
   void admit_waiting(Step& step, BatchChanges& changes);
-  bool fits(std::span<const PageKey> prefix, int length) const;
   bool take_seat(Sequence& sequence, Step& step);
   void leave_seat(Sequence& sequence);
-  void start(Sequence& sequence, std::span<const PageKey> prefix);
+  void start(Sequence& sequence, int position);
   StepPlan launch(Step step);
   void retire(const StepShare& share, std::span<const ScoredToken> results,
               std::span<const TokenId> proposals, std::vector<RequestUpdate>& updates);
   void remove(Sequence& sequence);
 
   SchedulerOptions options_;
-  std::vector<PagePool> pools_;  // declared before all that holds pages
+  CachePools caches_;  // declared before all that holds pages or slots
   std::unordered_map<RequestId, std::shared_ptr<Sequence>> live_;
   std::map<uint64_t, std::shared_ptr<Sequence>> waiting_;  // by arrival
   std::vector<std::shared_ptr<Sequence>> running_;         // oldest first
@@ -97,17 +96,12 @@ class Scheduler::State {
   EngineStats totals_;
 };
 
-Scheduler::State::State(SchedulerOptions options) : options_(std::move(options)) {
+Scheduler::State::State(SchedulerOptions options)
+    : options_(std::move(options)), caches_(options_) {
   LS_CHECK(options_.vocab_size > 0 && options_.max_model_len > 0);
   LS_CHECK(options_.max_sequences > 0 && options_.max_tokens > 0);
   LS_CHECK(options_.max_drafts >= 0 && options_.max_drafts <= kMaxDrafts);
-  LS_CHECK(options_.cheap_tokens > 0 && !options_.groups.empty());
-  for (const CacheGroup& group : options_.groups) {
-    LS_CHECK(group.window >= 0);
-    LS_CHECK(group.pages >=
-             pages_to_serve(group.window, options_.max_model_len, options_.max_tokens));
-    pools_.emplace_back(group);
-  }
+  LS_CHECK(options_.cheap_tokens > 0);
   const int most = most_ruled_sequences(options_.max_sequences, options_.max_tokens);
   for (int seat = std::min(most, kMaxTallySeats); seat > 0; --seat) free_seats_.push_back(seat - 1);
 }
@@ -129,15 +123,16 @@ Status Scheduler::State::submit(Request request, std::unique_ptr<TokenFilter> fi
   return {};
 }
 
-GroupOffer Scheduler::State::offer(std::span<const PageKey> keys, int length) const {
-  const std::span<const PageKey> prefix = match_prefix(pools_, keys);
+GroupOffer Scheduler::State::offer(SequenceProgress& progress) const {
   GroupOffer offer{.requests = static_cast<int>(live_.size()),
-                   .cached_tokens = static_cast<int>(prefix.size()) * kPageTokens};
+                   .cached_tokens = caches_.match(progress)};
   if (offer.requests >= options_.max_sequences) return offer;
   // Those that wait take their pages first.
-  int64_t tokens = length;
+  int64_t tokens = progress.known();
   for (const auto& entry : waiting_) tokens += entry.second->progress.known();
-  offer.has_room = fits(prefix, static_cast<int>(std::min<int64_t>(tokens, INT32_MAX / 2)));
+  const auto length = static_cast<int>(std::min<int64_t>(tokens, INT32_MAX / 2));
+  offer.has_room =
+      caches_.fits(progress, offer.cached_tokens, length, static_cast<int>(running_.size()));
   return offer;
 }
 
@@ -190,9 +185,13 @@ Scheduler::State::Room Scheduler::State::continue_running(Step& step, BatchChang
 
 // Gives the sequence as many tokens as it and the step allow. False if there are no pages for them.
 bool Scheduler::State::add_share(const std::shared_ptr<Sequence>& sequence, Step& step) const {
-  const int count = std::min(sequence->progress.ready(), options_.max_tokens - step.tokens);
+  const SequenceProgress& progress = sequence->progress;
+  const int room = std::min(progress.ready(), options_.max_tokens - step.tokens);
+  int end = caches_.last_stop(progress, progress.computed() + room);
+  if (sequence->state) end = sequence->state->before_second_snapshot(end);
+  const int count = end - progress.computed();
+  step.cut |= count < progress.ready();
   if (count == 0) return true;
-  const int end = sequence->progress.computed() + count;
   if (!sequence->pages->grow(end)) return false;
   step.shares.push_back({sequence, end});
   step.tokens += count;
@@ -203,38 +202,32 @@ void Scheduler::State::preempt_youngest() {
   const std::shared_ptr<Sequence> victim = std::move(running_.back());
   running_.pop_back();
   victim->pages.reset();
+  victim->state.reset();
   leave_seat(*victim);
   waiting_.emplace(victim->arrival, victim);
   ++totals_.preemptions;
 }
 
+// One that cannot have a whole chunk waits, and so do all behind it, so the budget comes to it.
 void Scheduler::State::admit_waiting(Step& step, BatchChanges& changes) {
-  while (!waiting_.empty() && step.tokens < options_.max_tokens &&
+  while (!waiting_.empty() && !step.cut && step.tokens < options_.max_tokens &&
          std::ssize(running_) < options_.max_sequences) {
     const std::shared_ptr<Sequence> sequence = waiting_.begin()->second;
     SequenceProgress& progress = sequence->progress;
-    const int reusable = options_.prefix_caching ? progress.reusable() : 0;
-    const std::span<const PageKey> prefix = match_prefix(pools_, progress.keys(reusable));
-    if (!fits(prefix, progress.known()) || !take_seat(*sequence, step)) return;
+    const int position = caches_.match(progress);
+    const int room = std::min(progress.known() - position, options_.max_tokens - step.tokens);
+    if (caches_.last_stop(progress, position + room) == position) return;
+    if (!caches_.fits(progress, position, progress.known(), static_cast<int>(running_.size())))
+      return;
+    if (!take_seat(*sequence, step)) return;
 
     waiting_.erase(waiting_.begin());
     running_.push_back(sequence);
     if (!sequence->cached_tokens) changes.started.push_back(progress.id());
-    start(*sequence, prefix);
+    start(*sequence, position);
     const bool has_pages = add_share(sequence, step);
     LS_CHECK(has_pages);
   }
-}
-
-// Whether a sequence can compute all its known tokens and leave each running one a page to grow
-// into. Admitting it with less would only get it preempted.
-bool Scheduler::State::fits(std::span<const PageKey> prefix, int length) const {
-  const int fresh = ceil_div(length, kPageTokens) - static_cast<int>(prefix.size());
-  return std::all_of(pools_.begin(), pools_.end(), [&](const PagePool& pool) {
-    const int most = pages_to_serve(pool.window(), length, options_.max_tokens);
-    const int needed = std::min(fresh + idle_pages_in_prefix(pool, prefix), most);
-    return needed + std::ssize(running_) <= pool.idle();
-  });
 }
 
 // False if the sequence needs a seat, and must wait for one or for a step with room for its
@@ -258,10 +251,9 @@ void Scheduler::State::leave_seat(Sequence& sequence) {
   if (sequence.seat >= 0) free_seats_.push_back(std::exchange(sequence.seat, -1));
 }
 
-void Scheduler::State::start(Sequence& sequence, std::span<const PageKey> prefix) {
-  SequenceProgress& progress = sequence.progress;
-  sequence.pages = std::make_unique<SequencePages>(pools_, prefix);
-  progress.resume(static_cast<int>(prefix.size()) * kPageTokens);
+void Scheduler::State::start(Sequence& sequence, int position) {
+  const SequenceProgress& progress = sequence.progress;
+  caches_.start(sequence, position);
   if (sequence.cached_tokens) return;
   sequence.cached_tokens = std::min(progress.computed(), progress.prompt_length());
   totals_.prefix_hit_tokens += *sequence.cached_tokens;
@@ -328,7 +320,7 @@ void Scheduler::State::retire(const StepShare& share, std::span<const ScoredToke
   const int accepted = sequence.ended ? 0 : share.accepted(results);
   const int end = share.end + accepted;
   RequestUpdate update = sequence.ended ? RequestUpdate{} : share.advance(results, proposals);
-  if (options_.prefix_caching) sequence.pages->publish(sequence.progress.keys(end));
+  caches_.publish(sequence, end);
   if (sequence.ended) return;
 
   if (!share.drafts.empty()) {
@@ -348,10 +340,7 @@ EngineStats Scheduler::State::stats() const {
   EngineStats stats = totals_;
   stats.running = static_cast<int>(running_.size());
   stats.waiting = static_cast<int>(waiting_.size());
-  for (const PagePool& pool : pools_) {
-    stats.pages += pool.size();
-    stats.pages_in_use += pool.size() - pool.idle();
-  }
+  caches_.count(stats);
   return stats;
 }
 
@@ -366,9 +355,7 @@ Status Scheduler::submit(Request request, std::unique_ptr<TokenFilter> filter) {
 
 bool Scheduler::holds(RequestId id) const { return state_->holds(id); }
 
-GroupOffer Scheduler::offer(std::span<const PageKey> keys, int length) const {
-  return state_->offer(keys, length);
-}
+GroupOffer Scheduler::offer(SequenceProgress& progress) const { return state_->offer(progress); }
 
 void Scheduler::cancel(RequestId id) { state_->cancel(id); }
 

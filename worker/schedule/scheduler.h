@@ -2,18 +2,24 @@
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "base/cache_group.h"
 #include "base/engine.h"
 #include "base/request.h"
 #include "worker/schedule/group_choice.h"
-#include "worker/schedule/page_key.h"
 #include "worker/schedule/step_plan.h"
 #include "worker/schedule/token_filter.h"
 
 namespace lockstep {
+
+class SequenceProgress;
+
+// What recurrent layers cache: one slot for a sequence of any length.
+struct StateCache {
+  int chunk = 0;  // tokens; at most a step's
+  int slots = 0;  // for running sequences and snapshots together
+};
 
 struct SchedulerOptions {
   int vocab_size = 0;
@@ -21,7 +27,8 @@ struct SchedulerOptions {
   int max_sequences = 0;  // in one step
   int max_tokens = 0;     // in one step
   bool prefix_caching = true;
-  std::vector<CacheGroup> groups;  // each with at least pages_to_serve() pages
+  std::vector<CacheGroup> groups;    // each with at least pages_to_serve() pages
+  std::optional<StateCache> states;  // beside those or in their place; not with speculation
   Speculation speculation = Speculation::kOff;
   int max_drafts = 0;  // of one sequence in one step
   // About how many tokens a step holds before it takes twice as long as a step of one.
@@ -44,8 +51,8 @@ class Scheduler {
   // Whether the request has been submitted, and has neither finished nor been cancelled.
   bool holds(RequestId id) const;
 
-  // What a request of `length` tokens would find here. `keys` name the pages that it may reuse.
-  GroupOffer offer(std::span<const PageKey> keys, int length) const;
+  // What a request that has not been submitted would find here.
+  GroupOffer offer(SequenceProgress& progress) const;
 
   // The request gets no further update. An unknown id is ignored.
   void cancel(RequestId id);

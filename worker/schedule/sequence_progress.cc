@@ -51,6 +51,17 @@ std::span<const PageKey> SequenceProgress::keys(int length) {
   return std::span(keys_).first(pages);
 }
 
+std::span<const PageKey> SequenceProgress::border_keys(int stride, int length) {
+  const size_t borders = length / stride;
+  while (border_keys_.size() < borders) {
+    const int end = (static_cast<int>(border_keys_.size()) + 1) * stride;
+    const std::span<const PageKey> pages = keys(end);
+    const auto rest = std::span(tokens_).first(end).last(end % kPageTokens);
+    border_keys_.push_back(next_page_key(pages.empty() ? root_ : pages.back(), rest));
+  }
+  return std::span(border_keys_).first(borders);
+}
+
 void SequenceProgress::resume(int position) {
   LS_CHECK(drawing_ == 0 && scores_planned_ == scores_reported_ && position <= reusable());
   computed_ = position;

@@ -35,6 +35,9 @@ class SequenceProgress {
   // The keys of the full pages among the first `length` positions, as far as the known tokens
   // decide their contents. Valid until the next call.
   std::span<const PageKey> keys(int length);
+  // The keys of the first `stride` positions, of twice as many, and so on within `length` known
+  // ones. `stride` is the same in every call, and need not divide a page.
+  std::span<const PageKey> border_keys(int stride, int length);
   // Starts, or starts again, with `position` tokens in the cache. No step may be in flight for it.
   void resume(int position);
 
@@ -61,7 +64,7 @@ class SequenceProgress {
 
   std::vector<TokenId> tokens_;  // prompt, then output
   PageKey root_;
-  std::vector<PageKey> keys_;
+  std::vector<PageKey> keys_, border_keys_;
   int computed_ = 0;
   int scores_planned_ = 0;
   int scores_reported_ = 0;

@@ -19,6 +19,20 @@ struct PageTable {
   bool operator==(const PageTable&) const = default;
 };
 
+// The slots of recurrent state of one sequence. No other sequence of the step uses one that it
+// writes.
+struct StepState {
+  int source = -1;  // holds the state before its first token; negative at position 0
+  int slot = 0;     // takes the state after its last, and may be `source`
+  // The first so many tokens are the prompt's, and are scanned in chunks. They start on a chunk
+  // border, and end on one or with the prompt. The rest are stepped one by one.
+  int scanned = 0;
+  int snapshot = -1;       // if not negative, a slot for the state after `snapshot_after`
+  int snapshot_after = 0;  // of the scanned tokens, in whole chunks
+
+  bool operator==(const StepState&) const = default;
+};
+
 // Consecutive tokens of one sequence. The cache holds the positions before `position`; whatever it
 // holds from there on is overwritten or ignored, which is how a sequence is truncated.
 struct StepSequence {
@@ -30,6 +44,7 @@ struct StepSequence {
   // The token after the last, if it is known. A predictor's row is made from its token's successor,
   // which is this, or what the token's draw yields, or else the next of `tokens`.
   std::optional<TokenId> next;
+  std::optional<StepState> state;  // with recurrent layers
 
   bool operator==(const StepSequence&) const = default;
 };
@@ -95,7 +110,7 @@ struct StepPlan {
 // What every rank must know of all the plans of one step of a replica.
 struct StepShape {
   std::vector<int> tokens;    // of each attention group
-  bool single_tokens = true;  // no sequence of any group has more than one
+  bool single_tokens = true;  // no sequence of any group has more than one, or any to scan
   bool decoding = true;       // likewise, leaving out drafts
 
   // Appends the next group.
@@ -103,8 +118,9 @@ struct StepShape {
     int& sum = tokens.emplace_back();
     for (const StepSequence& sequence : plan.sequences) {
       sum += static_cast<int>(sequence.tokens.size());
-      single_tokens &= sequence.tokens.size() <= 1;
-      decoding &= std::ssize(sequence.tokens) - sequence.drafts <= 1;
+      const bool scans = sequence.state && sequence.state->scanned > 0;
+      single_tokens &= !scans && sequence.tokens.size() <= 1;
+      decoding &= !scans && std::ssize(sequence.tokens) - sequence.drafts <= 1;
     }
   }
 

@@ -32,6 +32,7 @@ void StepShare::add_to(StepPlan& plan) {
   const int begin = progress.computed();
   possible = static_cast<int>(drafts.size());
   progress.plan(end - begin, drafts, sequence->pages->tables(begin, end + possible), plan);
+  if (sequence->state) plan.sequences.back().state = sequence->state->plan(begin, end);
   draws = plan.draws.size() - earlier;
   if (sequence->rules && draws > 0 && !plan.draws.back().forced) plan_rules(*this, plan);
 }

@@ -9,16 +9,18 @@
 #include "worker/schedule/sequence_pages.h"
 #include "worker/schedule/sequence_progress.h"
 #include "worker/schedule/sequence_rules.h"
+#include "worker/schedule/sequence_state.h"
 
 namespace lockstep {
 
-// Shared with the steps in flight, so its pages are released only when the last of them retires.
+// Shared with the steps in flight, so its caches are released only when the last of them retires.
 struct ScheduledSequence {
   SequenceProgress progress;
   std::unique_ptr<SequenceRules> rules;  // null for most
   std::unique_ptr<Drafter> drafter;      // null without speculation
   uint64_t arrival = 0;
   std::unique_ptr<SequencePages> pages;  // none while it waits
+  std::unique_ptr<SequenceState> state;  // likewise, and none without recurrent layers
   std::optional<int> cached_tokens;      // set on first admission
   int seat = -1;                         // held while it runs, if it has penalties
   int tallied = 0;                       // tokens in the seat once the steps in flight have run
