@@ -41,6 +41,9 @@ ScoredToken token_from(uint64_t seen, TokenId last, const StepDraw& draw, const 
   return token;
 }
 
+// Beside recurrent layers, what a page holds shows whether its token was stepped.
+uint64_t cached(TokenId token, bool stepped) { return stepped ? ~token : token; }
+
 // A sequence with one unpaged cache for each group.
 class PlainSequence {
  public:
@@ -49,10 +52,12 @@ class PlainSequence {
 
   int length() const { return static_cast<int>(tokens_.size()); }
 
-  void push(TokenId token) {
+  void push(TokenId token, bool in_prompt) {
+    if (options_.states) state_ = next_state(state_, token, in_prompt);
     for (size_t group = 0; group < prefixes_.size(); ++group) {
       const bool chained = first_visible(length(), options_.groups[group].window) < length();
-      prefixes_[group].push_back(mix(chained ? prefixes_[group].back() : group, token));
+      prefixes_[group].push_back(mix(chained ? prefixes_[group].back() : group,
+                                     cached(token, options_.states && !in_prompt)));
     }
     tokens_.push_back(token);
   }
@@ -64,7 +69,7 @@ class PlainSequence {
         seen = mix(mix(seen, tokens_[i]), prefixes_[group][i]);
       }
     }
-    return token_from(seen, tokens_.back(), draw, rules, options_.vocab_size);
+    return token_from(seen + state_, tokens_.back(), draw, rules, options_.vocab_size);
   }
 
   uint64_t tally(size_t prompt_length) const {
@@ -77,12 +82,14 @@ class PlainSequence {
   const SchedulerOptions& options_;
   std::vector<TokenId> tokens_;
   std::vector<std::vector<uint64_t>> prefixes_;
+  uint64_t state_ = 0;
 };
 
 }  // namespace
 
 FakeDevice::FakeDevice(SchedulerOptions options) : options_(std::move(options)) {
   for (const CacheGroup& group : options_.groups) slots_.emplace_back(group.pages * kPageTokens);
+  if (options_.states) states_.emplace(*options_.states);
 }
 
 // As on a real device, every token is written before any is read.
@@ -90,7 +97,11 @@ StepResult FakeDevice::run(const StepPlan& plan, std::span<const uint32_t> masks
   const int words = mask_size(options_.vocab_size);
   require(std::ssize(masks) == plan.masks() * words, "each masked draw has a mask");
   take_seats(plan);
-  for (const StepSequence& sequence : plan.sequences) write(sequence);
+  std::vector<std::vector<uint64_t>> states;
+  for (const StepSequence& sequence : plan.sequences) {
+    write(sequence);
+    states.push_back(recur(sequence));
+  }
   StepResult result;
   std::vector<std::pair<int, TokenId>> tallied;
   auto ruled = plan.rules.begin();
@@ -99,7 +110,7 @@ StepResult FakeDevice::run(const StepPlan& plan, std::span<const uint32_t> masks
     const std::pair place{draw.sequence, draw.offset};
     require(std::exchange(last, place) < place, "draws are in token order, at most one a token");
     const StepSequence& sequence = plan.sequences.at(draw.sequence);
-    const uint64_t seen = read(sequence, draw.offset);
+    const uint64_t seen = read(sequence, draw.offset) + states[draw.sequence].at(draw.offset);
     const auto drafts = std::span(sequence.tokens).subspan(1, sequence.drafts ? draw.offset : 0);
 
     FakeRules rules;
@@ -200,10 +211,20 @@ void FakeDevice::write(const StepSequence& sequence) {
       Slot& target = slot(sequence, group, position);
       if (position % kPageTokens == 0) std::fill_n(&target, kPageTokens, Slot{});
       require(!target.written, "only a rejected draft's slot is written again in its page");
-      target = {resolve(token), mix(before, resolve(token)), true};
+      const bool stepped =
+          sequence.state && position >= sequence.position + sequence.state->scanned;
+      target = {resolve(token), mix(before, cached(resolve(token), stepped)), true};
       ++position;
     }
   }
+}
+
+std::vector<uint64_t> FakeDevice::recur(const StepSequence& sequence) {
+  require(sequence.state.has_value() == states_.has_value(), "just recurrent layers have states");
+  if (!states_) return std::vector<uint64_t>(sequence.tokens.size());
+  std::vector<TokenId> tokens = sequence.tokens;
+  for (TokenId& token : tokens) token = resolve(token);
+  return states_->run(sequence, tokens);
 }
 
 uint64_t FakeDevice::read(const StepSequence& sequence, int offset) {
@@ -227,9 +248,9 @@ RequestUpdate answer_alone(const Request& request, const SchedulerOptions& optio
     if (request.score_prompt && request.output.empty() && sequence.length() > 0) {
       answer.prompt.push_back(sequence.draw({.forced = token, .logprobs = request.logprobs}));
     }
-    sequence.push(token);
+    sequence.push(token, true);
   }
-  for (const TokenId token : request.output) sequence.push(token);
+  for (const TokenId token : request.output) sequence.push(token, false);
   const LogitRules& given = request.rules;
   const bool penalised = Penalties{given.repetition_penalty, given.frequency_penalty,
                                    given.presence_penalty} != Penalties{};
@@ -251,7 +272,7 @@ RequestUpdate answer_alone(const Request& request, const SchedulerOptions& optio
     const ScoredToken token =
         sequence.draw({.sampling = request.sampling, .logprobs = request.logprobs}, rules);
     answer.output.push_back(token);
-    sequence.push(token.id);
+    sequence.push(token.id, false);
     if (constrained) grammar.accept(token.id);
     if (stops(token.id)) {
       answer.finish = Finish::kStop;

@@ -2,16 +2,19 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "tests/worker/schedule/fake_states.h"
 #include "worker/schedule/scheduler.h"
 
 namespace lockstep {
 
 // A device whose "model" is a hash. Each cache slot stores a token and a hash of its prefix, and a
 // draw depends on every slot that its position sees in every group, so a wrong, stale or
-// overwritten page changes the output. It throws on a plan that breaks the contract of StepPlan.
+// overwritten page changes the output. So does any recurrent state. It throws on a plan that breaks
+// the contract of StepPlan.
 //
 // So that drafts can be right, a draw at temperature t is by_habit() with a chance of 1 - t, and
 // that is also what the predictor proposes.
@@ -32,6 +35,8 @@ class FakeDevice {
   Slot& slot(const StepSequence& sequence, size_t group, int position);
   TokenId resolve(TokenId token) const;
   void write(const StepSequence& sequence);
+  // The recurrent state after each token, or zeros.
+  std::vector<uint64_t> recur(const StepSequence& sequence);
   uint64_t read(const StepSequence& sequence, int offset);
   void take_seats(const StepPlan& plan);
   void predict(const StepPlan& plan, StepResult& result);
@@ -39,7 +44,8 @@ class FakeDevice {
 
   SchedulerOptions options_;
   std::vector<std::vector<Slot>> slots_;  // [group][page * kPageTokens + offset]
-  std::map<int, uint64_t> tallies_;       // by seat; a sum of hashes
+  std::optional<FakeStates> states_;
+  std::map<int, uint64_t> tallies_;  // by seat; a sum of hashes
   StepResult previous_;
 };
 

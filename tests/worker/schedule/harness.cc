@@ -1,6 +1,7 @@
 #include "tests/worker/schedule/harness.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "base/range.h"
@@ -24,7 +25,7 @@ void count_uses(const StepPlan& plan, size_t group, std::vector<int>& uses) {
 }  // namespace
 
 Harness::Harness(const SchedulerOptions& options)
-    : options_(options), scheduler_(options), device_(options) {}
+    : options_(options), scheduler_(std::make_unique<Scheduler>(options)), device_(options) {}
 
 // A plan names no requests, so each is tagged with a choice index, which the fake device ignores.
 void Harness::submit(const Request& request) {
@@ -34,12 +35,13 @@ void Harness::submit(const Request& request) {
   if (!request.grammar.empty()) {
     filter = std::make_unique<FakeGrammar>(options_.vocab_size, request.output);
   }
-  const Status status = scheduler_.submit(std::move(tagged), std::move(filter));
+  const Status status = scheduler_->submit(std::move(tagged), std::move(filter));
   require(status.has_value(), status ? "" : status.error().message.c_str());
 
   const int prompt = static_cast<int>(request.prompt.size());
   const int output = static_cast<int>(request.output.size());
   Client& client = clients_[request.id];
+  client.request = request;
   client.expected = answer_alone(request, options_);
   client.scores_left = static_cast<int>(client.expected.prompt.size());
   client.max_length = prompt + std::min(request.max_tokens, options_.max_model_len - prompt);
@@ -51,13 +53,24 @@ void Harness::submit(const Request& request) {
 }
 
 void Harness::cancel(RequestId id) {
-  scheduler_.cancel(id);
+  scheduler_->cancel(id);
   clients_.erase(id);
   check_gauges();
 }
 
+void Harness::fail_over() {
+  scheduler_ = std::make_unique<Scheduler>(options_);
+  device_ = FakeDevice(options_);
+  in_flight_.clear();
+  for (auto& [id, client] : std::exchange(clients_, {})) {
+    for (const ScoredToken& token : client.received.output)
+      client.request.output.push_back(token.id);
+    submit(client.request);
+  }
+}
+
 std::optional<StepPlan> Harness::launch() {
-  std::optional<StepPlan> plan = scheduler_.next();
+  std::optional<StepPlan> plan = scheduler_->next();
   if (plan) {
     check_shape(*plan);
     check_drafts(*plan);
@@ -74,7 +87,7 @@ std::optional<StepPlan> Harness::launch() {
 std::vector<RequestUpdate> Harness::retire() {
   const StepPlan plan = std::move(in_flight_.at(0));
   in_flight_.pop_front();
-  const std::vector<RequestUpdate> updates = scheduler_.commit(plan.id, device_.run(plan, masks_));
+  const std::vector<RequestUpdate> updates = scheduler_->commit(plan.id, device_.run(plan, masks_));
   if (!in_flight_.empty()) supply_masks();
   for (const RequestUpdate& update : updates) receive(update);
   check_gauges();
@@ -82,7 +95,7 @@ std::vector<RequestUpdate> Harness::retire() {
 }
 
 void Harness::supply_masks() {
-  masks_ = in_flight_.front().masks() > 0 ? scheduler_.masks() : std::vector<uint32_t>();
+  masks_ = in_flight_.front().masks() > 0 ? scheduler_->masks() : std::vector<uint32_t>();
 }
 
 bool Harness::turn(int depth) {
@@ -151,6 +164,7 @@ void Harness::check_drafts(const StepPlan& plan) const {
 }
 
 void Harness::check_writes(const StepPlan& plan) const {
+  if (options_.states) check_slot_uses(plan, in_flight_.empty() ? nullptr : &in_flight_.back());
   for (size_t group = 0; group < options_.groups.size(); ++group) {
     std::vector<int> uses(options_.groups[group].pages);
     std::vector<int> pinned(uses.size());
@@ -218,6 +232,17 @@ void Harness::check_gauges() const {
     // A step that was planned and then put off may have taken pages too.
     const int ahead = (steps + 1) * options_.max_tokens;
     most += holders * pages_to_serve(window, options_.max_model_len, ahead);
+  }
+  if (options_.states) {
+    std::set<int> slots;
+    for (const StepPlan& plan : in_flight_) {
+      for (const StepSequence& sequence : plan.sequences) {
+        for (const int slot : slots_of(sequence)) slots.insert(slot);
+      }
+    }
+    pages += options_.states->slots;
+    pinned += std::ssize(slots);
+    most += holders * 4;  // its own, one that it resumed from, and two that it makes
   }
   require(now.pages == pages && now.pages_in_use <= pages, "the pools keep their size");
   require(now.pages_in_use >= pinned, "the pages of steps in flight are in use");

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -18,6 +19,8 @@ class Harness {
 
   void submit(const Request& request);
   void cancel(RequestId id);
+  // Loses the scheduler and the device, and replays each live request on new ones.
+  void fail_over();
   std::optional<StepPlan> launch();
   std::vector<RequestUpdate> retire();
 
@@ -29,12 +32,13 @@ class Harness {
   // Serves `request` and all others to their end, and returns its cached_tokens.
   int serve(const Request& request);
 
-  EngineStats stats() const { return scheduler_.stats(); }
+  EngineStats stats() const { return scheduler_->stats(); }
   std::vector<RequestId> live() const;
   int finished() const { return finished_; }
 
  private:
   struct Client {
+    Request request;
     RequestUpdate expected;
     RequestUpdate received;
     std::optional<int> cached_tokens;
@@ -53,7 +57,7 @@ class Harness {
   void check_gauges() const;
 
   SchedulerOptions options_;
-  Scheduler scheduler_;
+  std::unique_ptr<Scheduler> scheduler_;
   FakeDevice device_;
   std::deque<StepPlan> in_flight_;
   std::vector<uint32_t> masks_;          // of the oldest

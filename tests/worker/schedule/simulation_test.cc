@@ -21,7 +21,7 @@ class World {
       : options_(options), random_(seed), harness_(options) {}
 
   // Cancels `cancel_percent` of the requests, each at a random moment before its end.
-  void run(int requests, int depth, int cancel_percent) {
+  void run(int requests, int depth, int cancel_percent, bool fails_over = false) {
     for (int id = 0; id < requests || !doomed_.empty();) {
       const int backlog = harness_.stats().waiting;
       if (id < requests && chance(backlog < 4 ? 30 : 1)) {
@@ -30,6 +30,7 @@ class World {
         ++id;
       }
       if (!doomed_.empty() && chance(12)) cancel(doomed_[below(std::ssize(doomed_))]);
+      if (fails_over && chance(1)) harness_.fail_over();
       // An engine of depth 2 may also find the step in flight done before it plans another.
       harness_.turn(chance(10) ? 1 : depth);
       // A doomed request that finished in time passes its fate on, so the share is met.
@@ -90,7 +91,7 @@ class World {
     if (chance(70)) request.logprobs = below(3);
     request.score_prompt = request.logprobs && chance(25);
 
-    if (speculates()) add_habits_and_rules(request);
+    if (speculates() || (options_.states && chance(30))) add_habits_and_rules(request);
 
     std::vector<TokenId> output;
     for (const ScoredToken& token : answer_alone(request, options_).output) {
@@ -182,6 +183,34 @@ TEST_P(SpeculativeSimulation, EveryRequestGetsTheAnswerThatItWouldAloneWithoutDr
 
 INSTANTIATE_TEST_SUITE_P(Drafters, SpeculativeSimulation,
                          testing::Combine(testing::Values(Speculation::kNgram, Speculation::kMtp),
+                                          testing::Values(1, 2)));
+
+class RecurrentSimulation : public testing::TestWithParam<Layout> {};
+
+// Only pages can run out, so only a model that has them too is ever preempted.
+TEST_P(RecurrentSimulation, EveryRequestGetsTheAnswerThatItWouldAlone) {
+  const auto& [windows, depth] = GetParam();
+  int64_t preemptions = 0;
+  int64_t hits = 0;
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    SchedulerOptions options = random_options(windows, seed);
+    const int chunk = std::min(options.max_tokens, std::array{8, 12, 64, 5}[seed % 4]);
+    options.states = StateCache{chunk, std::array{1, 2, 3, 6, 40}[seed % 5]};
+    World world(options, seed);
+    ASSERT_NO_THROW(world.run(30, depth, 15, seed % 3 == 0)) << "seed " << seed;
+    const EngineStats stats = world.harness().stats();
+    ASSERT_EQ(stats.pages_in_use, 0) << "seed " << seed;
+    preemptions += stats.preemptions;
+    hits += stats.prefix_hit_tokens;
+  }
+  EXPECT_EQ(preemptions > 0, !windows.empty());
+  EXPECT_GT(hits, 0);
+}
+
+const std::vector<int> kWindowsBesideStates[] = {{}, {0, 32}};
+
+INSTANTIATE_TEST_SUITE_P(Groups, RecurrentSimulation,
+                         testing::Combine(testing::ValuesIn(kWindowsBesideStates),
                                           testing::Values(1, 2)));
 
 TEST(Load, FiveThousandMixedRequestsOnATinyPoolLeaveNoPageInUse) {
