@@ -13,6 +13,7 @@
 #include "kernels/cpu/host.h"
 #include "kernels/cpu/latent_parts.h"
 #include "kernels/cpu/logit_rules.h"
+#include "kernels/cpu/recurrence.h"
 #include "kernels/cpu/routing.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/cpu/thread_pool.h"
@@ -136,6 +137,10 @@ class CpuBackend final : public Backend {
     return invalid("head_dim is {}; rotary embeddings need an even number", shape.head_dim);
   }
 
+  Status supports_recurrent(const RecurrentShape& shape, Admission) const override {
+    return cpu::has_recurrence(shape);
+  }
+
   Result<std::function<void()>> record(std::function<void()> work) override { return work; }
 
  private:
@@ -223,6 +228,32 @@ class CpuBackend final : public Backend {
     const int64_t rows = op.selected ? std::min(op.shape.index.selected, context) : context;
     each_range(int64_t{op.out.rows} * op.shape.heads, rows * op.shape.row(), cpu::kLatentHeadGrain,
                [&](Range queries) { cpu::attend_latents(op, queries); });
+  }
+
+  void launch(const ScanChunks& op) override {
+    if (op.taken) *op.taken = {ScanKernel::kGeneric, ScanKernel::kGeneric};
+    advance_runs(op.recurrence, {op.runs, op.runs + op.count}, true);
+  }
+
+  void launch(const StepStates& op) override {
+    advance_runs(op.recurrence, {op.runs, op.runs + op.count}, false);
+  }
+
+  // A task has some heads of every run, so that a long run among short ones is shared out too.
+  void advance_runs(const Recurrence& op, std::span<const StateRun> runs, bool snapshots) {
+    const RecurrentShape& shape = op.shape;
+    LS_CHECK(cpu::has_recurrence(shape).has_value());
+    const int64_t count = std::ssize(runs);
+    int64_t tokens = 0;
+    for (const StateRun& run : runs) tokens += run.tokens;
+    const int64_t cost = ceil_div(tokens, count) * shape.rank * shape.head_dim * shape.state;
+    each_range(shape.heads * count, cost, 1, [&](Range part) {
+      for (int64_t i = part.begin; i < part.end; ++i) {
+        StateRun run = runs[i % count];
+        if (!snapshots) run.snapshot = -1;
+        cpu::advance_head(op, run, static_cast<int>(i / count));
+      }
+    });
   }
 
   // Spreads [0, count) over the threads in multiples of `grain`. An index costs `cost` elements.
