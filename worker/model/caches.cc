@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "checkpoint/recurrent_shard.h"
+
 namespace lockstep {
 
 std::array<int, 2> CacheLayout::columns(int layer) const {
@@ -31,22 +33,9 @@ LatentShape latent_shape(const ModelSpec& spec, const ShardLayout& layout, int r
           .index = {indexer.heads, indexer.head_dim, indexer.selected}};
 }
 
-RecurrentShape recurrent_shape(const ModelSpec& spec, const ShardLayout& layout, int rank) {
-  const RecurrentSpec& sizes = spec.recurrent.value();
-  return {.heads = static_cast<int>(layout.heads[rank].size()),
-          .first_head = static_cast<int>(layout.heads[rank].begin),
-          .group_heads = spec.heads / sizes.groups,
-          .groups = sizes.groups,
-          .head_dim = spec.head_dim,
-          .state = sizes.state,
-          .rank = sizes.rank,
-          .angles = sizes.angles,
-          .chunk = sizes.chunk};
-}
-
 CacheLayout declare_caches(const ModelSpec& spec, const ShardLayout& layout, int rank) {
   if (spec.recurrent) {
-    return {.recurrent = recurrent_shape(spec, layout, rank),
+    return {.recurrent = recurrent_shape(spec, layout.heads[rank]),
             .recurrent_layers = static_cast<int>(spec.layers.size())};
   }
   CacheLayout caches;

@@ -40,9 +40,6 @@ struct CacheLayout {
 // `spec` has latent attention.
 LatentShape latent_shape(const ModelSpec& spec, const ShardLayout& layout, int rank);
 
-// `spec` is recurrent.
-RecurrentShape recurrent_shape(const ModelSpec& spec, const ShardLayout& layout, int rank);
-
 CacheLayout declare_caches(const ModelSpec& spec, const ShardLayout& layout, int rank);
 
 struct LayerCache {

@@ -1,3 +1,4 @@
+#include "checkpoint/recurrent_shard.h"
 #include "worker/model/linear.h"
 #include "worker/model/mixer.h"
 
@@ -9,7 +10,7 @@ class RecurrentMixer final : public Mixer {
   explicit RecurrentMixer(const MixerSetup& setup)
       : backend_(setup.backend),
         spec_(setup.spec.recurrent.value()),
-        shape_(recurrent_shape(setup.spec, setup.slice.layout, setup.slice.rank)) {}
+        shape_(recurrent_shape(setup.spec, setup.slice.layout.heads[setup.slice.rank])) {}
 
   Status reserve(const MixerSetup& setup, Arena& arena) {
     const int columns = outputs_of(setup.weights.blocks.front().attention.qkv);
