@@ -1,0 +1,57 @@
+#pragma once
+
+#include "kernels/cuda/recurrent_kernels.h"
+
+// What the launcher of StepStates hands to its kernel.
+
+namespace lockstep {
+
+// The part of a head's S that a warp holds.
+inline constexpr int kPatchRows = 8;
+inline constexpr int kPatchColumns = 128;
+
+// A block has a thread for each row of S and each angle, and a warp for each rank.
+inline constexpr int kLeastStepWarps = 8;
+// The registers that the largest block leaves a thread let so many of the least share an SM.
+inline constexpr int kStepBlocksAtOnce = 3;
+inline constexpr int kMostStepWarps = kStepBlocksAtOnce * kLeastStepWarps;
+
+// Offsets into shared memory, in floats.
+struct StepRoom {
+  int width;  // of a key or query, in whole patches
+  int floats;
+
+  int b_norm, c_norm, b_bias, c_bias, mimo_x, mimo_z, mimo_out, out_norm, skip;  // the head's
+  int keys, other_keys, queries;        // [rank, width]; tokens take the first two in turn
+  int earlier_values, values, outputs;  // [rank, head_dim]; values are weighted by their gates
+  int turns;                            // a PairTurn for each angle
+  int scales;                           // [2 * rank], which normalise b's rows and then c's
+  int dt_bias;  // a copy for each thread that needs it before the first barrier
+  int decay;
+};
+
+// A weight that one warp copies to shared memory.
+struct StagedWeight {
+  const float* values;  // none means ones
+  int head_stride;
+  int count;
+  int offset;
+};
+
+inline constexpr int kStagedWeights = 9;
+
+struct StepJob {
+  Recurrence op;
+  const StateRun* runs;
+  int run_count;
+  int head_floats;
+  StepRoom room;
+  StagedWeight weights[kStagedWeights];
+  int warps;
+  bool resident;   // each warp has at most one patch
+  int early_runs;  // those whose blocks may start while the kernel before still runs
+};
+
+cudaError_t enqueue_steps(const Queue& queue, const StepJob& job);
+
+}  // namespace lockstep
