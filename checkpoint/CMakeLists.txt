@@ -1,3 +1,5 @@
 add_subdirectory(gguf)
 add_subdirectory(hub)
-lockstep_library(checkpoint PUBLIC base gguf PRIVATE hub system PkgConfig::pcre2 PkgConfig::xxhash)
+add_subdirectory(pytorch)
+lockstep_library(checkpoint PUBLIC base gguf
+  PRIVATE hub pytorch_format system PkgConfig::pcre2 PkgConfig::xxhash)

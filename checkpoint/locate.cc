@@ -28,7 +28,7 @@ Result<fs::path> locate_file(const fs::path& path) {
   LS_ASSIGN(const BinaryFile file, BinaryFile::open(path));
   if (path.extension() == ".gguf" || has_gguf_magic(file)) return first_part_of(path);
   return invalid(
-      "{} is a file, and not GGUF; give the folder that holds config.json and safetensors",
+      "{} is a file, and not GGUF; give the folder that holds config.json and the weights",
       path.string());
 }
 

@@ -6,6 +6,8 @@
 #include <set>
 
 #include "checkpoint/hub/model_id.h"
+#include "checkpoint/lfs_pointer.h"
+#include "system/file_bytes.h"
 #include "system/text_file.h"
 
 namespace lockstep {
@@ -19,24 +21,15 @@ constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 constexpr uint64_t kMaxSize = uint64_t{1} << 60;
 
-Result<std::string> read_text(const BinaryFile& file, int64_t offset, int64_t size) {
-  std::string text(size, '\0');
-  LS_TRY(file.read(offset, std::as_writable_bytes(std::span(text))));
-  return text;
-}
-
 Result<std::string> read_header(const BinaryFile& file) {
   const std::string path = file.path().string();
-  LS_ASSIGN(const std::string start, read_text(file, 0, std::min<int64_t>(file.size(), 32)));
-  if (start.starts_with("version https://git-lfs")) {
-    return invalid("{} is a Git LFS pointer, not the weights; run `git lfs pull` there", path);
-  }
+  LS_TRY(refuse_lfs_pointer(file));
   uint64_t length = 0;
   LS_TRY(file.read(0, std::as_writable_bytes(std::span(&length, 1))));
   if (length > kMaxHeaderBytes) {
     return invalid("{} is not a safetensors file: its header would have {} bytes", path, length);
   }
-  return read_text(file, kLengthBytes, static_cast<int64_t>(length));
+  return read_bytes(file, kLengthBytes, static_cast<int64_t>(length));
 }
 
 Result<std::vector<int64_t>> sizes_in(const json& entry, const char* key) {

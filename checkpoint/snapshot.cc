@@ -174,16 +174,21 @@ class SnapshotFetch {
   }
 
   Status want_weights() {
-    LS_ASSIGN(const bool single, want(kSingleWeightsFile));
-    if (single) return {};
-    const size_t earlier = wanted_.size();
-    LS_ASSIGN(const bool sharded, want(kShardIndexFile));
-    if (!sharded) {
-      LS_TRY(refuse_untagged_gguf());
-      return not_found("it has neither {} nor {}; PyTorch .bin weights cannot be loaded",
-                       kSingleWeightsFile, kShardIndexFile);
+    for (const WeightsFormat& format : kWeightsFormats) {
+      LS_ASSIGN(const bool found, want_weights_in(format));
+      if (found) return {};
     }
-    fs::path index = folder() / kShardIndexFile;
+    LS_TRY(refuse_untagged_gguf());
+    return not_found("it has {}", none_of_the_weight_files());
+  }
+
+  Result<bool> want_weights_in(const WeightsFormat& format) {
+    LS_ASSIGN(const bool single, want(format.single));
+    if (single) return true;
+    const size_t earlier = wanted_.size();
+    LS_ASSIGN(const bool sharded, want(format.index));
+    if (!sharded) return false;
+    fs::path index = folder() / format.index;
     if (wanted_.size() > earlier) {
       LS_TRY(download(wanted_.back()));
       index = cache_.blob(wanted_.back().hash);
@@ -191,9 +196,9 @@ class SnapshotFetch {
     LS_ASSIGN(const std::vector<std::string> shards, read_shard_names(index));
     for (const std::string& shard : shards) {
       LS_ASSIGN(const bool found, want(shard));
-      if (!found) return not_found("its {} names {}, which it lacks", kShardIndexFile, shard);
+      if (!found) return not_found("its {} names {}, which it lacks", format.index, shard);
     }
-    return {};
+    return true;
   }
 
   Status download(const RemoteFile& file) {

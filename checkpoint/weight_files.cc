@@ -24,12 +24,10 @@ Failure explain_missing_weights(const fs::path& folder) {
   for (const char* extension : {".safetensors", ".bin", ".pth"}) {
     if (!by_extension.contains(extension)) continue;
     return not_found(
-        "{} has {} but neither {} nor {}; only safetensors in the layout of transformers' "
-        "save_pretrained, and GGUF, can be loaded",
-        folder.string(), by_extension[extension], kSingleWeightsFile, kShardIndexFile);
+        "{} has {} but {}; only the layout of save_pretrained, and GGUF, can be loaded",
+        folder.string(), by_extension[extension], none_of_the_weight_files());
   }
-  return not_found("{} has no weights: neither {} nor {} exists", folder.string(),
-                   kSingleWeightsFile, kShardIndexFile);
+  return not_found("{} has no weights: it has {}", folder.string(), none_of_the_weight_files());
 }
 
 Result<bool> values_differ(const StoredTensor& a, const StoredTensor& b) {
@@ -45,17 +43,14 @@ Result<bool> values_differ(const StoredTensor& a, const StoredTensor& b) {
   return false;
 }
 
-}  // namespace
-
-Result<std::vector<fs::path>> weight_files(const fs::path& folder) {
-  std::vector<std::string> names{kSingleWeightsFile};
-  if (!is_listed(folder / kSingleWeightsFile)) {
-    if (!is_listed(folder / kShardIndexFile)) return explain_missing_weights(folder);
-    LS_ASSIGN(names, read_shard_names(folder / kShardIndexFile));
+Result<WeightFiles> files_in(const fs::path& folder, const WeightsFormat& format) {
+  std::vector<std::string> names{format.single};
+  if (!is_listed(folder / format.single)) {
+    LS_ASSIGN(names, read_shard_names(folder / format.index));
   }
-  std::vector<fs::path> files;
+  WeightFiles files{&format};
   for (const std::string& name : names) {
-    const fs::path& file = files.emplace_back(folder / name);
+    const fs::path& file = files.paths.emplace_back(folder / name);
     if (std::error_code ignored; fs::exists(file, ignored)) continue;
     return not_found("{} {}", file.string(),
                      is_listed(file) ? "links to a file that does not exist" : "does not exist");
@@ -63,11 +58,27 @@ Result<std::vector<fs::path>> weight_files(const fs::path& folder) {
   return files;
 }
 
+}  // namespace
+
+std::string none_of_the_weight_files() {
+  return fmt::format("neither {} nor {}, nor an index of either's shards", kSingleWeightsFile,
+                     kPytorchWeightsFile);
+}
+
+Result<WeightFiles> weight_files(const fs::path& folder) {
+  for (const WeightsFormat& format : kWeightsFormats) {
+    if (is_listed(folder / format.single) || is_listed(folder / format.index)) {
+      return files_in(folder, format);
+    }
+  }
+  return explain_missing_weights(folder);
+}
+
 Result<StoredTensors> read_stored_tensors(const fs::path& folder) {
-  LS_ASSIGN(const std::vector<fs::path> files, weight_files(folder));
+  LS_ASSIGN(const WeightFiles files, weight_files(folder));
   StoredTensors all;
-  for (const fs::path& file : files) {
-    LS_ASSIGN(const std::vector<StoredTensor> tensors, read_safetensors(file));
+  for (const fs::path& file : files.paths) {
+    LS_ASSIGN(const std::vector<StoredTensor> tensors, files.format->read(file));
     LS_TRY(add_tensors(all, tensors));
   }
   return all;

@@ -14,9 +14,9 @@ elseif(LOCKSTEP_SANITIZE STREQUAL thread)
   set(level -O0)  # compiling takes far longer than the tests
   # Files and arithmetic are not the control plane. api_grpc is ordered by gRPC's locks, which the
   # sanitizer cannot see.
-  set(borrowed xgrammar checkpoint gguf hub text_jinja kernels kernels_cpu kernels_plan worker_model
-    worker_comm worker_comm_ucx api_grpc proto_cluster proto_codec proto_health proto_inference
-    proto_kserve proto_status)
+  set(borrowed xgrammar checkpoint gguf hub pytorch_format text_jinja kernels kernels_cpu
+    kernels_plan worker_model worker_comm worker_comm_ucx api_grpc proto_cluster proto_codec
+    proto_health proto_inference proto_kserve proto_status)
 elseif(LOCKSTEP_SANITIZE)
   message(FATAL_ERROR "LOCKSTEP_SANITIZE is '${LOCKSTEP_SANITIZE}'; expected fuzz or thread")
 else()

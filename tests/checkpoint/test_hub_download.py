@@ -95,6 +95,19 @@ def test_shards_come_from_the_index(hub, client):
     assert files_of(client.locate()) == files
 
 
+@pytest.mark.parametrize(
+    "weights",
+    [
+        {"pytorch_model.bin": b"2"},
+        {"pytorch_model.bin.index.json": b'{"weight_map": {"x": "a.bin"}}', "a.bin": b"a"},
+    ],
+)
+def test_pytorch_weights_are_fetched_if_there_are_no_safetensors(hub, client, weights):
+    hub.publish({**CONFIG, **weights, "training_args.bin": b"3"})
+    assert files_of(client.locate()) == {**CONFIG, **weights}
+    assert files_of(client.locate(HF_HUB_OFFLINE="1")) == {**CONFIG, **weights}
+
+
 def test_revisions(hub, client):
     first = hub.refs["main"]
     assert files_of(client.locate()) == MODEL
@@ -257,8 +270,8 @@ def test_a_wrong_name_is_explained(client, model, message):
 
 
 def test_a_model_that_cannot_be_had_is_explained(hub, client):
-    hub.publish({**TEXT, **UNNEEDED})
-    assert ".bin weights cannot be loaded" in error_of(client.locate())
+    hub.publish({**TEXT, "consolidated.safetensors": b"1"})
+    assert "neither model.safetensors nor pytorch_model.bin" in error_of(client.locate())
     hub.publish(sharded("a.safetensors"))
     assert "names a.safetensors, which it lacks" in error_of(client.locate())
     hub.intercept = lambda *_: (401, {"X-Error-Code": "GatedRepo"}, b"")

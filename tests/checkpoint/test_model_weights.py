@@ -163,7 +163,7 @@ def test_damaged_shards_are_named(tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("pytorch_model.bin", "has pytorch_model.bin but neither"),
+        ("consolidated.00.pth", "has consolidated.00.pth but neither"),
         ("consolidated.safetensors", "has consolidated.safetensors but neither"),
         ("README.md", "has no weights"),
     ],

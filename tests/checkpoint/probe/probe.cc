@@ -40,6 +40,15 @@ std::string latent_of(const ModelSpec& spec) {
                      indexer.selected, indexer.interleaved);
 }
 
+std::string recurrent_of(const ModelSpec& spec) {
+  if (!spec.recurrent) return "null";
+  const RecurrentSpec& sizes = *spec.recurrent;
+  return fmt::format(R"({{"groups": {}, "state": {}, "rank": {}, "angles": {}, "chunk": {},
+    "mimo": {}, "a_floor": {}}})",
+                     sizes.groups, sizes.state, sizes.rank, sizes.angles, sizes.chunk, sizes.mimo,
+                     sizes.a_floor);
+}
+
 std::string experts_of(const ModelSpec& spec) {
   if (!spec.experts) return "null";
   const RoutingRule& rule = spec.experts->routing;
@@ -64,12 +73,12 @@ Status print_spec(ProbedModel model, std::optional<DType> quantization) {
   fmt::print(R"({{"heads": {}, "kv_heads": {}, "head_dim": {}, "max_positions": {},
     "norm_epsilon": {}, "frequencies": [{}], "amplitude": {}, "windows": [{}], "tied": {},
     "dtype": "{}", "eos_ids": [{}], "shapes": {{{}}}, "types": {{{}}}, "experts": {},
-    "latent": {}}})",
+    "latent": {}, "recurrent": {}}})",
              spec.heads, spec.kv_heads, spec.head_dim, spec.max_positions, spec.norm_epsilon,
              fmt::join(spec.rope.inverse_frequencies, ","), spec.rope.amplitude,
              fmt::join(windows, ","), spec.tied_embeddings, name_of(spec.dtype),
              fmt::join(spec.eos_ids, ","), fmt::join(shapes, ","), fmt::join(types, ","),
-             experts_of(spec), latent_of(spec));
+             experts_of(spec), latent_of(spec), recurrent_of(spec));
   return {};
 }
 

@@ -1,0 +1,1 @@
+lockstep_library(pytorch_format PUBLIC base system)
