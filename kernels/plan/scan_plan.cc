@@ -10,8 +10,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int kMaxRank = 8;
-
 // Each run may end in a short chunk, which takes as much scratch as a whole one. Past so many runs,
 // which then fill the card by themselves, an op may need several passes.
 constexpr int kRunsInOnePass = 16;
@@ -24,7 +22,7 @@ int most_chunks(const RecurrentShape& shape, int tokens, int runs) {
 }  // namespace
 
 Status check_recurrent_shape(const RecurrentShape& shape) {
-  if (shape.rank > kMaxRank || !std::has_single_bit(static_cast<unsigned>(shape.rank))) {
+  if (shape.rank > kMaxScanRank || !std::has_single_bit(static_cast<unsigned>(shape.rank))) {
     return invalid("mimo_rank is {}; the CUDA kernels take 1, 2, 4 or 8", shape.rank);
   }
   for (const auto& [name, size] :
@@ -62,14 +60,14 @@ ScanScratchLayout lay_out_scan(const RecurrentShape& shape, ScanPath path, int c
   const int64_t head_chunks = int64_t{chunks} * heads;
   int64_t end = 0;
   const auto take = [&](int64_t bytes) { return std::exchange(end, end + round_up(bytes, 256)); };
-  return {.places = take(int64_t{chunks} * 8),
+  return {.places = take(int64_t{chunks} * 16),
           .mixing = take(tokens * shape.groups * 2 * shape.rank * padded.state * operand_bytes),
           .rates = take(tokens * padded.angles * 4),
-          .biases = take(int64_t{heads} * 2 * shape.rank * padded.state * 4),
+          .weights = take(int64_t{heads} * shape.rank * padded.weight_floats() * 4),
           .gates = take(tokens * heads * 16),
           .turns = take(tokens * heads * padded.angles * 4),
           .start_angles = take(head_chunks * padded.angles * 4),
-          .links = take(head_chunks * shape.rank * (padded.state + padded.head_dim) * 4),
+          .links = take(head_chunks * shape.rank * padded.link_floats() * 4),
           .states = take(head_chunks * padded.head_dim * padded.state * operand_bytes),
           .bytes = end};
 }

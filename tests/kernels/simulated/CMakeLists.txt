@@ -2,4 +2,4 @@ lockstep_test(kernels_simulated_test simulated_gpu kernels_cpu test_matrix)
 lockstep_simulate_cuda(kernels_simulated_test)
 # The op tests are compiled once, and take their devices from the program that links them.
 target_sources(kernels_simulated_test PRIVATE
-  "$<FILTER:$<TARGET_OBJECTS:kernels_test>,INCLUDE,/(latent|index|select|drafted|row_ops)[a-z_]*_test[.]cc>")
+  "$<FILTER:$<TARGET_OBJECTS:kernels_test>,INCLUDE,/(latent|index|select|drafted|row_ops|scan|step|recurrent)[a-z_]*[.]cc>")

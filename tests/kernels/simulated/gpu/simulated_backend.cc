@@ -3,11 +3,13 @@
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/expert_kernels.h"
 #include "kernels/cuda/latent_kernels.h"
+#include "kernels/cuda/recurrent_kernels.h"
 #include "kernels/cuda/tensor_map.h"
 #include "kernels/packed_layout.h"
 #include "kernels/plan/attention_choice.h"
 #include "kernels/plan/index_plan.h"
 #include "kernels/plan/latent_plan.h"
+#include "kernels/plan/scan_plan.h"
 #include "tests/kernels/simulated/gpu/generic_products.h"
 
 namespace lockstep {
@@ -62,6 +64,14 @@ class SimulatedBackend final : public Backend {
     LS_TRY(check_latent_shape(shape, queue_.gpu));
     if (shape.index.heads > 0) LS_TRY(choose_index(shape.index, queue_.gpu));
     return {};
+  }
+
+  Status supports_recurrent(const RecurrentShape& shape, Admission) const override {
+    return check_recurrent_shape(shape);
+  }
+
+  int64_t scan_scratch_bytes(const RecurrentShape& shape, int tokens, int runs) const override {
+    return scan_scratch_bytes_of(shape, tokens, runs);
   }
 
   // As in a graph, the ops keep the arguments that they were recorded with.
@@ -130,6 +140,8 @@ class SimulatedBackend final : public Backend {
   void launch(const AbsorbQueries& op) override { on_gpu(op, "AbsorbQueries"); }
   void launch(const LatentAttention& op) override { on_gpu(op, "LatentAttention"); }
   void launch(const ExpandValues& op) override { on_gpu(op, "ExpandValues"); }
+  void launch(const ScanChunks& op) override { on_gpu(op, "ScanChunks"); }
+  void launch(const StepStates& op) override { on_gpu(op, "StepStates"); }
   void launch(const TallyTokens& op) override { on_cpu(op); }
   void launch(const AdjustLogits& op) override { on_cpu(op); }
   void launch(const Sample& op) override { on_cpu(op); }

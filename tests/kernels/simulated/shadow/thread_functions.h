@@ -26,7 +26,11 @@ inline int __float_as_int(float value) { return std::bit_cast<int>(value); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __frcp_rn(float x) { return 1 / x; }
 inline float __fdividef(float a, float b) { return a / b; }
-#define __expf expf  // glibc declares that name, and does not export it
+
+// glibc declares these names, and does not export them.
+#define __expf expf
+#define __sinf sinf
+#define __cosf cosf
 
 inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline int __popcll(uint64_t bits) { return std::popcount(bits); }
