@@ -9,7 +9,6 @@
 #include <filesystem>
 #include <future>
 
-#include "checkpoint/cache_type.h"
 #include "checkpoint/config.h"
 #include "checkpoint/locate.h"
 #include "checkpoint/shard_layout.h"
@@ -150,9 +149,8 @@ class CoordinatorProcess {
     if (!options_.neutral_defaults) model.settings.defaults_from = path;
     LS_ASSIGN(model.spec, read_model_spec(path));
     const EngineOptions& engine = options_.cluster.engine;
-    LS_ASSIGN(model.spec, with_speculation(std::move(model.spec), engine.speculation));
+    LS_ASSIGN(model.spec, with_options(std::move(model.spec), engine));
     LS_TRY(with_quantization(model.spec, engine.quantization));
-    LS_TRY(check_cache_type(model.spec, engine.kv_cache_dtype));
     LS_TRY(split_replica(model.spec, options_.cluster.parallelism));
     LS_ASSIGN(model.tokenizer_path, locate_tokenizer(options_, path));
     LS_TRY(api_->serve_model(model));

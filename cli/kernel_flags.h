@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// The engine's flags that choose number formats, and the kernels that may run. `options` must
+// The engine's flags that choose the arithmetic, and the kernels that may run. `options` must
 // outlive them.
 std::vector<Flag> kernel_flags(EngineOptions& options);
 

@@ -45,6 +45,7 @@ void write(const EngineOptions& value, wire::EngineOptions& out) {
   out.set_device_sharers(value.device_sharers);
   out.set_speculation(static_cast<uint32_t>(value.speculation));
   if (value.max_drafts) out.set_max_drafts(*value.max_drafts);
+  out.set_softplus_decay(value.softplus_decay);
 }
 
 Result<EngineOptions> read(const wire::EngineOptions& in) {
@@ -74,6 +75,7 @@ Result<EngineOptions> read(const wire::EngineOptions& in) {
     }
     value.max_drafts = in.max_drafts();
   }
+  value.softplus_decay = in.softplus_decay();
   return value;
 }
 

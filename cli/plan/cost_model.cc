@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "checkpoint/recurrent_shard.h"
 #include "kernels/dispatch_ops.h"
 #include "kernels/plan/matrix_tiling.h"
 #include "worker/model/caches.h"
@@ -74,8 +75,22 @@ double latent_seconds(const Card& card, const LatentShape& shape, DType up, Mode
              ceiling(card, read, 2 * seen * shape.heads * (shape.row() + shape.latent));
 }
 
+// Each sequence's state is read and written once. A token adds to it and reads from it at each
+// rank, and in a prompt also attends to the rows of its chunk, masked ones included.
+double recurrence_seconds(const Card& card, const RecurrentShape& shape, ModelledStep step) {
+  double products = 2.0 * shape.head_dim * shape.state;
+  if (step.tokens > 1) products += 1.0 * shape.chunk * shape.rank * (shape.state + shape.head_dim);
+  const auto bytes = static_cast<double>(bytes_of(DType::kF32, shape.slot_floats()));
+  return step.sequences *
+         ceiling(card, 2 * bytes, 2 * products * shape.heads * shape.rank * step.tokens);
+}
+
 double all_attention_seconds(const ModelSpec& spec, const Slice& slice, DType cache,
                              const Card& card, ModelledStep step) {
+  if (spec.recurrent) {
+    const RecurrentShape shape = recurrent_shape(spec, slice.layout.heads[slice.rank]);
+    return static_cast<double>(spec.layers.size()) * recurrence_seconds(card, shape, step);
+  }
   double seconds = 0;
   if (spec.latent) {
     const LatentShape shape = latent_shape(spec, slice.layout, slice.rank);
@@ -219,7 +234,9 @@ RankTraffic traffic_into(const ModelSpec& spec, const Slice& slice, DType activa
   const int routed = routed_layers(spec);
   Inflow inflow;
   inflow.add(dense(gathered(layout.heads) * spec.head_dim, slice.split), layers);
-  inflow.add(dense(gathered(layout.intermediate), slice.split), layers - routed);
+  if (spec.intermediate_size > 0) {
+    inflow.add(dense(gathered(layout.intermediate), slice.split), layers - routed);
+  }
   if (spec.experts) inflow.add(mixture_inflow(spec, slice, activations), routed);
   if (spec.experts && spec.experts->shared_intermediate_size > 0) {
     inflow.add(dense(gathered(layout.shared_intermediate), Split::kOutputs), routed);

@@ -11,6 +11,7 @@
 #include "kernels/plan/expert_plan.h"
 #include "kernels/plan/index_plan.h"
 #include "kernels/plan/latent_plan.h"
+#include "kernels/plan/scan_plan.h"
 #include "kernels/plan/tuner.h"
 #include "worker/model/caches.h"
 #include "worker/model/workloads.h"
@@ -102,6 +103,16 @@ Result<Json> latent_report(const LatentShape& shape, int max_tokens, int context
   return report;
 }
 
+Result<Json> recurrent_report(const RecurrentShape& shape) {
+  LS_TRY(check_recurrent_shape(shape));
+  const ScanPath path = plan_scan(shape, DType::kBF16);
+  return Json{{"heads", shape.heads},
+              {"rank", shape.rank},
+              {"chunk", shape.chunk},
+              {"chunk_state", name_of(path.state)},
+              {"chunk_scan", name_of(path.scan)}};
+}
+
 // The tokens are those of all attention groups that the experts take at once.
 Result<Json> experts_report(const ModelSpec& spec, const Slice& slice, int max_tokens,
                             const GpuFacts& gpu) {
@@ -146,6 +157,8 @@ Result<Json> kernel_report(const ModelSpec& spec, const Slice& slice, const Engi
     LS_ASSIGN(report["latent_attention"],
               latent_report(*caches.latent, step_tokens(options, true),
                             options.max_model_len.value_or(spec.max_positions), gpu));
+  } else if (caches.recurrent) {
+    LS_ASSIGN(report["recurrence"], recurrent_report(*caches.recurrent));
   } else {
     for (const AttentionShape& shape : caches.groups) {
       LS_ASSIGN(report["attention"].emplace_back(), attention_report(shape, cache, gpu));

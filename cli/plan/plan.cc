@@ -4,7 +4,6 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
-#include "checkpoint/cache_type.h"
 #include "checkpoint/config.h"
 #include "checkpoint/locate.h"
 #include "cli/flags.h"
@@ -21,8 +20,7 @@ Status run_plan(const PlanOptions& options) {
   }
   LS_ASSIGN(const auto located, locate_model(options.model, ModelFiles::kConfig));
   LS_ASSIGN(ModelSpec spec, read_model_spec(located));
-  LS_TRY(check_cache_type(spec, options.engine.kv_cache_dtype));
-  LS_ASSIGN(spec, with_speculation(std::move(spec), options.engine.speculation));
+  LS_ASSIGN(spec, with_options(std::move(spec), options.engine));
   LS_ASSIGN(spec, with_quantization(std::move(spec), options.engine.quantization));
   if (options.engine.max_model_len > spec.max_positions) {
     return invalid("--max-model-len is {}; the model's limit is {}", *options.engine.max_model_len,

@@ -47,21 +47,25 @@ class ReplicaReport {
     ShardSizer sizer(spec_, options_.engine, options_.parallelism, gpu_);
     if (!sizer.choose(usable_)) return sizer.shortfall(usable_);
     if (context() >= options_.engine.max_model_len.value_or(2)) return "";
+    if (spec_.recurrent)
+      return "the cache holds no sequence's state; raise --kv-cache-memory-bytes";
     return fmt::format("the KV cache holds only {} tokens; raise --kv-cache-memory-bytes",
                        context());
   }
 
   Json json() const {
     Json json{{"ranks", Json::array()}, {"shares", replica_.shares}, {"max_model_len", context()}};
-    std::vector tokens(layout_.groups.size(), std::numeric_limits<int64_t>::max());
+    // Of tokens, or of a recurrent model's slots.
+    std::vector counts(layout_.groups.size(), std::numeric_limits<int64_t>::max());
     for (int rank = 0; rank < ranks(); ++rank) {
       const RankMemory memory = estimate_.rank(layout_, rank);
       const int64_t cache = estimate_.cache_bytes(memory, usable_[rank]);
-      int64_t& of_group = tokens[rank / options_.parallelism.tensor];
-      of_group = std::min(of_group, cache / memory.position);
+      int64_t& of_group = counts[rank / options_.parallelism.tensor];
+      of_group = std::min(of_group, cache / (spec_.recurrent ? memory.state : memory.position));
       json["ranks"].push_back(rank_json(rank, memory, cache));
     }
-    json["kv_cache_tokens"] = std::reduce(tokens.begin(), tokens.end());
+    json[spec_.recurrent ? "state_slots" : "kv_cache_tokens"] =
+        std::reduce(counts.begin(), counts.end());
     for (const auto& [name, numerics] : kNumerics) json["traffic"][name] = traffic(numerics);
     return json;
   }
@@ -123,6 +127,10 @@ class ReplicaReport {
               {"working_bytes", memory.scratch + memory.reserve},
               {"scratch_bytes", memory.scratch},
               {"kv_cache_bytes", cache}};
+    if (spec_.recurrent) {
+      json["kv_heads"] = 0;
+      json["slot_bytes"] = memory.state;
+    }
     if (!spec_.experts) return json;
     const ExpertShard& shard = part.own_experts();
     json["attention_group"] = part.group();

@@ -11,6 +11,9 @@ namespace {
 using Json = nlohmann::ordered_json;
 using TextTable = std::vector<std::vector<std::string>>;
 
+constexpr char kExperimentalNote[] =
+    "A worker runs these kernels only with --admission experimental.";
+
 std::string format_table(const TextTable& table) {
   std::vector<size_t> widths(table[0].size());
   for (const auto& row : table) {
@@ -47,17 +50,23 @@ Json without_places(Json replica) {
 }
 
 void print_ranks(const Json& replica) {
-  TextTable table{{"rank", "host", "device", "card", "heads", "KV heads", "MLP", "may use",
-                   "weights", "working", "KV cache"}};
+  const bool recurrent = replica.contains("state_slots");
+  TextTable table{{"rank", "host", "device", "card", "heads", recurrent ? "a slot" : "KV heads",
+                   "MLP", "may use", "weights", "working", recurrent ? "states" : "KV cache"}};
   for (int index = 0; const Json& rank : replica["ranks"]) {
-    table.push_back({std::to_string(index++), text(rank["host"]), text(rank["device"]),
-                     text(rank["card"]), text(rank["heads"]), text(rank["kv_heads"]),
-                     text(rank["intermediate"]), size(rank["usable_bytes"]),
-                     size(rank["weight_bytes"]), size(rank["working_bytes"]),
-                     size(rank["kv_cache_bytes"])});
+    table.push_back(
+        {std::to_string(index++), text(rank["host"]), text(rank["device"]), text(rank["card"]),
+         text(rank["heads"]), recurrent ? size(rank["slot_bytes"]) : text(rank["kv_heads"]),
+         text(rank["intermediate"]), size(rank["usable_bytes"]), size(rank["weight_bytes"]),
+         size(rank["working_bytes"]), size(rank["kv_cache_bytes"])});
   }
-  fmt::print("{}The KV cache holds {} tokens, and a sequence may have {}.\n", format_table(table),
-             text(replica["kv_cache_tokens"]), text(replica["max_model_len"]));
+  if (recurrent) {
+    fmt::print("{}There are {} slots of state. A sequence takes one, and may have {} tokens.\n",
+               format_table(table), text(replica["state_slots"]), text(replica["max_model_len"]));
+  } else {
+    fmt::print("{}The KV cache holds {} tokens, and a sequence may have {}.\n", format_table(table),
+               text(replica["kv_cache_tokens"]), text(replica["max_model_len"]));
+  }
 }
 
 void print_experts(const Json& ranks) {
@@ -95,7 +104,14 @@ void print_latent_kernels(const Json& latent) {
   fmt::print("\n{}", format_table(table));
   if (!latent["indexer"].is_null())
     fmt::print("The indexer runs as {}.\n", text(latent["indexer"]));
-  fmt::print("A worker runs these kernels only with --admission experimental.\n");
+  fmt::print("{}\n", kExperimentalNote);
+}
+
+void print_recurrent_kernels(const Json& layer) {
+  const TextTable table{{"recurrence of rank 0", "mimo_rank", "chunk", "chunk state", "chunk scan"},
+                        {text(layer["heads"]) + " heads", text(layer["rank"]), text(layer["chunk"]),
+                         text(layer["chunk_state"]), text(layer["chunk_scan"])}};
+  fmt::print("\n{}{}\n", format_table(table), kExperimentalNote);
 }
 
 void print_kernels(const Json& replica) {
@@ -116,6 +132,7 @@ void print_kernels(const Json& replica) {
              format_table(table));
   if (replica.contains("latent_attention"))
     return print_latent_kernels(replica["latent_attention"]);
+  if (replica.contains("recurrence")) return print_recurrent_kernels(replica["recurrence"]);
   TextTable forms{{"attention of rank 0", "heads", "KV heads", "prefill", "decode"}};
   for (const Json& group : replica["attention"]) {
     forms.push_back({group["window"] == 0 ? "full" : "window of " + text(group["window"]),

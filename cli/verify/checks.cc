@@ -51,7 +51,7 @@ Result<CheckResults> Checker::check(const std::string& address) {
   LS_ASSIGN(warm, compare(address, all, Way::kWarm));
   // Ranks skip the exchange of logits only in a step where every draw is plain greedy.
   LS_ASSIGN(no_logprobs, compare(address, greedy, Way::kNoLogprobs));
-  LS_ASSIGN(rescored, compare(address, all, Way::kRescored));
+  LS_ASSIGN(rescored, compare_rescored(address, all));
   return results;
 }
 
@@ -72,24 +72,45 @@ Result<Comparison> Checker::compare_drafted(const std::string& address) {
   return comparison;
 }
 
+// `cases` are all of them.
+Result<Comparison> Checker::compare_rescored(const std::string& address,
+                                             const std::vector<size_t>& cases) {
+  LS_ASSIGN(std::vector<VerifyAnswer> answers, ask(address, cases, Way::kRescored));
+  if (!rescoring_gap_) return worst_of(cases, answers, reference_, tolerance_);
+  if (!rescored_.empty()) return worst_of(cases, answers, rescored_, tolerance_);
+  rescored_ = std::move(answers);
+  return worst_of(cases, rescored_, reference_, rescoring_gap_);
+}
+
 Result<Comparison> Checker::compare(const std::string& address, const std::vector<size_t>& cases,
                                     Way way) const {
+  LS_ASSIGN(const std::vector<VerifyAnswer> answers, ask(address, cases, way));
+  if (way == Way::kWarm && std::ssize(cases_.back().prompt) > kPageTokens &&
+      std::ranges::max(answers, {}, &VerifyAnswer::cached_tokens).cached_tokens == 0) {
+    return internal_error("no repeated prompt was found in the prefix cache");
+  }
+  return worst_of(cases, answers, reference_, tolerance_);
+}
+
+Result<std::vector<VerifyAnswer>> Checker::ask(const std::string& address,
+                                               const std::vector<size_t>& cases, Way way) const {
   std::vector<VerifyQuestion> questions;
   for (const size_t index : cases) {
     questions.push_back({&cases_[index], way != Way::kNoLogprobs,
                          way == Way::kRescored ? &reference_[index] : nullptr});
   }
-  const auto ask = way == Way::kOneByOne ? ask_one_by_one : ask_together;
-  LS_ASSIGN(const std::vector<VerifyAnswer> answers, ask(address, questions));
+  return (way == Way::kOneByOne ? ask_one_by_one : ask_together)(address, questions);
+}
+
+Comparison Checker::worst_of(const std::vector<size_t>& cases,
+                             const std::vector<VerifyAnswer>& answers,
+                             const std::vector<VerifyAnswer>& reference,
+                             std::optional<double> tolerance) const {
   Comparison worst;
   for (auto answer = answers.begin(); const size_t index : cases) {
-    const Comparison one = compare_answers(cases_[index], reference_[index], *answer++, tolerance_);
+    const Comparison one = compare_answers(cases_[index], reference[index], *answer++, tolerance);
     worst.largest_gap = std::max(worst.largest_gap, one.largest_gap);
     if (worst.difference.empty()) worst.difference = one.difference;
-  }
-  if (way == Way::kWarm && std::ssize(cases_.back().prompt) > kPageTokens &&
-      std::ranges::max(answers, {}, &VerifyAnswer::cached_tokens).cached_tokens == 0) {
-    return internal_error("no repeated prompt was found in the prefix cache");
   }
   return worst;
 }

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "base/engine.h"
-#include "checkpoint/cache_type.h"
 #include "checkpoint/config.h"
 #include "checkpoint/locate.h"
+#include "checkpoint/recurrent_shard.h"
 #include "cli/flags.h"
 #include "cli/kernel_flags.h"
 #include "cli/speculation_flags.h"
@@ -23,6 +23,7 @@ namespace {
 // The reference takes every prompt whole. The others cut them at borders that line up with nothing.
 constexpr int kChunks[] = {75, 117, 203};
 constexpr int kCacheTokens = 4096;
+constexpr int kCacheSlots = 32;  // in their place, for a recurrent model
 
 struct VerifyOptions {
   std::string model;
@@ -32,7 +33,7 @@ struct VerifyOptions {
   LoadFormat load_format = LoadFormat::kAuto;
   Numerics numerics = Numerics::kExact;
   EngineOptions engine;     // only what kernel_flags() and speculation_flags() set
-  double tolerance = 0.25;  // of a logprob, with Numerics::kFast
+  double tolerance = 0.25;  // of a logprob, where the bits may differ
   std::chrono::milliseconds start_timeout = std::chrono::minutes(10);
 
   bool speculates() const { return engine.speculation != Speculation::kOff; }
@@ -58,7 +59,7 @@ struct Setup {
   }
 };
 
-std::vector<Setup> choose_setups(const VerifyOptions& options,
+std::vector<Setup> choose_setups(const VerifyOptions& options, const ModelSpec& spec,
                                  const std::vector<Parallelism>& layouts) {
   std::vector<Setup> setups;
   for (const Parallelism layout : layouts) {
@@ -75,8 +76,10 @@ std::vector<Setup> choose_setups(const VerifyOptions& options,
     setups.insert(setups.begin(), Setup{setups[0].layout, setups[0].transport});
   }
   setups[0].reference = true;
+  const int least = spec.recurrent ? spec.recurrent->chunk : 0;
   for (size_t index = 1; index < setups.size(); ++index) {
-    setups[index].chunk = kChunks[(index - 1) % std::size(kChunks)];
+    const int chunk = kChunks[(index - 1) % std::size(kChunks)];
+    setups[index].chunk = chunk < least ? least + chunk : chunk;
   }
   return setups;
 }
@@ -90,11 +93,14 @@ int64_t cached_values(const ModelSpec& spec) {
   return sizes.latent + sizes.rotary + (sizes.indexer ? sizes.indexer->head_dim : 0);
 }
 
+// No more than the cases need, so that servers start quickly on any device.
+int64_t cache_bytes_for(const ModelSpec& spec) {
+  if (spec.recurrent) return kCacheSlots * state_slot_bytes(spec, {0, spec.heads});
+  return kCacheTokens * std::ssize(spec.layers) * cached_values(spec) * size_of(DType::kF32);
+}
+
 std::vector<std::string> serve_arguments(const VerifyOptions& options, const ModelSpec& spec,
                                          const Setup& setup) {
-  // The cache is no larger than the cases need, so that servers start quickly on any device.
-  const int64_t cache_bytes =
-      kCacheTokens * std::ssize(spec.layers) * cached_values(spec) * size_of(DType::kF32);
   std::vector<std::string> arguments{
       "serve",
       "--port=0",
@@ -108,7 +114,7 @@ std::vector<std::string> serve_arguments(const VerifyOptions& options, const Mod
       fmt::format("--numerics={}", setup.numerics_name()),
       fmt::format("--max-num-batched-tokens={}", setup.chunk),
       fmt::format("--max-model-len={}", context_for(spec)),
-      fmt::format("--kv-cache-memory-bytes={}", cache_bytes),
+      fmt::format("--kv-cache-memory-bytes={}", cache_bytes_for(spec)),
       "--max-num-seqs=8",
       "--failover-timeout=0",  // a worker that dies is a failure, not something to hide
   };
@@ -170,9 +176,8 @@ Status first_difference(const Setup& setup, const CheckResults& results) {
 Result<ModelSpec> read_model(const VerifyOptions& options) {
   LS_ASSIGN(const auto path, locate_model(options.model, ModelFiles::kConfig));
   LS_ASSIGN(ModelSpec spec, read_model_spec(path));
-  LS_ASSIGN(spec, with_speculation(std::move(spec), options.engine.speculation));
+  LS_ASSIGN(spec, with_options(std::move(spec), options.engine));
   LS_TRY(with_quantization(spec, options.engine.quantization));
-  LS_TRY(check_cache_type(spec, options.engine.kv_cache_dtype));
   return spec;
 }
 
@@ -189,11 +194,12 @@ Status run_verify(const VerifyOptions& options) {
       verify_cases(spec.vocab_size, context),
       options.speculates() ? repeating_cases(spec.vocab_size, context) : std::vector<VerifyCase>(),
       exact ? std::nullopt : std::optional(options.tolerance));
+  if (spec.recurrent) checker.allow_rescoring_gap(options.tolerance);
   const bool routed = spec.experts.has_value();
   print_row(routed ? "layout" : "ranks", "transport", "numerics", "chunk",
             std::span(kCheckNames).first(options.checks()));
   Status verdict;
-  for (const Setup& setup : choose_setups(options, layouts)) {
+  for (const Setup& setup : choose_setups(options, spec, layouts)) {
     const auto results =
         check_server(serve_arguments(options, spec, setup), checker, options.start_timeout);
     if (!results) return within(setup.name(), results.error());
@@ -204,6 +210,10 @@ Status run_verify(const VerifyOptions& options) {
   if (options.speculates()) {
     fmt::print("Of {} drafts, {} were accepted.\n", checker.drafts().checked,
                checker.drafts().accepted);
+  }
+  if (spec.recurrent) {
+    fmt::print("Scored as a prompt, the reference's answers were within {:g} of themselves.\n",
+               options.tolerance);
   }
   if (exact) {
     fmt::print("Every answer had the same bits.\n");
@@ -250,7 +260,7 @@ Command verify_command() {
        one_of(o->load_format, {"auto", "dummy"})},
       {"numerics", "exact|fast", "fast is compared with exact, within --tolerance [exact]",
        one_of(o->numerics, {"exact", "fast"})},
-      {"tolerance", "X", "how far a logprob of fast may be off [0.25]",
+      {"tolerance", "X", "how far a logprob of fast, or a rescored Mamba-3's, may be off [0.25]",
        parsed(o->tolerance, parse_number, 0.0, 100.0)},
       {"start-timeout", "SECONDS", "for each server to load [600]",
        parsed(o->start_timeout, parse_seconds, 0.0)},

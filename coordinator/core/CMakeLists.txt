@@ -1,1 +1,1 @@
-lockstep_library(coordinator_core PUBLIC base checkpoint PRIVATE PkgConfig::xxhash)
+lockstep_library(coordinator_core PUBLIC base checkpoint PRIVATE kernels_plan PkgConfig::xxhash)

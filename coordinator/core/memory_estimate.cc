@@ -6,11 +6,14 @@
 
 #include "base/cache_group.h"
 #include "base/engine_sizes.h"
+#include "base/state_slots.h"
 #include "checkpoint/input_split.h"
 #include "checkpoint/latent_scratch.h"
 #include "checkpoint/mixture_scratch.h"
+#include "checkpoint/recurrent_shard.h"
 #include "kernels/packed_layout.h"
 #include "kernels/plan/matmul_plan.h"
+#include "kernels/plan/scan_plan.h"
 
 namespace lockstep {
 namespace {
@@ -24,7 +27,7 @@ DType activations_on(bool gpu) { return gpu ? DType::kBF16 : DType::kF32; }
 
 // What the model refuses is reported by whoever reads the model.
 ModelSpec as_served(const ModelSpec& spec, const EngineOptions& options) {
-  const ModelSpec drafting = with_speculation(spec, options.speculation).value_or(spec);
+  const ModelSpec drafting = with_options(spec, options).value_or(spec);
   return with_quantization(drafting, options.quantization).value_or(drafting);
 }
 
@@ -32,6 +35,21 @@ Parallelism parallelism_of(const ReplicaLayout& layout) {
   const auto tensor = static_cast<int>(layout.groups[0].heads.size());
   const auto begins_set = [](const ExpertShard& shard) { return shard.hidden.begin == 0; };
   return {tensor, std::max(1, static_cast<int>(std::ranges::count_if(layout.experts, begins_set)))};
+}
+
+// The outputs of a recurrent layer's input projection that all heads share: b, c and the angles.
+int64_t shared_outputs(const RecurrentSpec& sizes) {
+  return int64_t{2} * sizes.rank * sizes.groups * sizes.state + sizes.angles;
+}
+
+// Of the vectors that have a part for each head.
+int64_t values_by_head(const RecurrentTensors& mixer) {
+  int64_t values =
+      mixer.dt_bias.rows() + mixer.skip.rows() + mixer.b_bias.rows() + mixer.c_bias.rows();
+  for (const auto& each : {mixer.mimo_x, mixer.mimo_z, mixer.mimo_out, mixer.out_norm}) {
+    if (each) values += each->rows();
+  }
+  return values;
 }
 
 }  // namespace
@@ -42,7 +60,8 @@ struct MemoryEstimate::Part {
       : parallelism(parallelism_of(replica)) {
     const ShardLayout& layout = replica.groups[replica_rank / parallelism.tensor];
     const int rank = replica_rank % parallelism.tensor;
-    heads = layout.heads[rank].size();
+    own_heads = layout.heads[rank];
+    heads = own_heads.size();
     queries = heads * spec.head_dim;
     keys = layout.kv_heads[rank].size() * spec.head_dim;
     hidden = layout.hidden[rank].size();
@@ -53,8 +72,11 @@ struct MemoryEstimate::Part {
   }
 
   int64_t widest_mlp() const { return std::max(intermediate, shared_intermediate); }
+  // Of a recurrent layer: z and x, and a dt, an a and a trap for each head.
+  int64_t head_outputs() const { return 2 * queries + 3 * heads; }
 
   Parallelism parallelism;
+  Range own_heads;
   int64_t heads = 0, queries = 0, keys = 0;
   int64_t hidden = 0, intermediate = 0, shared_intermediate = 0, vocab = 0;
   ExpertShard experts;
@@ -81,11 +103,15 @@ MemoryEstimate::MemoryEstimate(const ModelSpec& spec, const EngineOptions& optio
 
 RankMemory MemoryEstimate::rank(const ReplicaLayout& layout, int rank) const {
   const Part part(spec_, layout, rank);
-  const int64_t cached = spec_.latent ? spec_.latent->latent + spec_.latent->rotary : 2 * part.keys;
   RankMemory memory{.scratch = scratch_bytes(part) + workspace_bytes(part),
-                    .reserve = gpu_ ? gpu_runtime_bytes(part.parallelism) : 0,
-                    .token = cached * cached_size_};
-  for (const LayerSpec& layer : spec_.layers) memory.position += cached_bytes(memory, layer);
+                    .reserve = gpu_ ? gpu_runtime_bytes(part.parallelism) : 0};
+  if (spec_.recurrent) {
+    memory.state = state_slot_bytes(spec_, part.own_heads);
+  } else {
+    memory.token =
+        cached_size_ * (spec_.latent ? spec_.latent->latent + spec_.latent->rotary : 2 * part.keys);
+    for (const LayerSpec& layer : spec_.layers) memory.position += cached_bytes(memory, layer);
+  }
   add_weights(part, memory);
   memory.least_cache = options_.kv_cache_memory_bytes.value_or(
       sequence_bytes(memory, least_context()) * (gpu_ ? 1 : 2));
@@ -94,7 +120,10 @@ RankMemory MemoryEstimate::rank(const ReplicaLayout& layout, int rank) const {
 
 int64_t MemoryEstimate::cache_bytes(const RankMemory& memory, int64_t usable) const {
   const int64_t room = std::max<int64_t>(0, usable - memory.fixed());
-  return options_.kv_cache_memory_bytes.value_or(gpu_ ? room : std::min(kCpuCacheBytes, room / 2));
+  const int64_t bytes =
+      options_.kv_cache_memory_bytes.value_or(gpu_ ? room : std::min(kCpuCacheBytes, room / 2));
+  if (!spec_.recurrent) return bytes;
+  return std::min(bytes / memory.state, most_state_slots(options_)) * memory.state;
 }
 
 int MemoryEstimate::context(const RankMemory& memory, int64_t usable) const {
@@ -131,6 +160,12 @@ int64_t MemoryEstimate::projection_bytes(const LayerTensors& layer, const Part& 
   if (const auto& qkv = layer.qkv) {
     return linear_bytes(qkv->query, part.queries) + linear_bytes(qkv->key, part.keys) +
            linear_bytes(qkv->value, part.keys);
+  }
+  if (const auto& mixer = layer.recurrent) {
+    // The shared outputs are in the same matrix, and so in the same tiles.
+    return linear_bytes(mixer->input,
+                        part.head_outputs() + shared_outputs(spec_.recurrent.value())) +
+           values_by_head(*mixer) / spec_.heads * part.heads * kFloat;
   }
   const auto by_heads = [&](const LinearTensors& linear) {
     return linear_bytes(linear, linear.weight.rows() / spec_.heads * part.heads);
@@ -172,6 +207,8 @@ int64_t MemoryEstimate::whole_latent_bytes(const LatentTensors& latent) const {
 // The norms, which are float32, the router, and what all heads of latent attention share.
 int64_t MemoryEstimate::whole_bytes(const LayerTensors& layer) const {
   int64_t bytes = 2 * kFloat * (spec_.hidden_size + (spec_.qk_norm ? spec_.head_dim : 0));
+  if (!layer.mlp_norm) bytes -= kFloat * spec_.hidden_size;
+  if (layer.recurrent) bytes += 2 * kFloat * layer.recurrent->b_norm.rows();
   if (layer.predictor) bytes += 3 * kFloat * spec_.hidden_size;
   if (layer.latent) bytes += whole_latent_bytes(*layer.latent);
   if (!layer.mixture) return bytes;
@@ -193,7 +230,17 @@ void MemoryEstimate::add_weights(const Part& part, RankMemory& memory) const {
   memory.weights = memory.whole_weights + divided + memory.expert_weights;
 }
 
+// A geometry that a GPU has no kernel for is refused by the worker, and by `lockstep plan`.
+int64_t MemoryEstimate::recurrent_scratch_bytes(const Part& part) const {
+  const int64_t columns = part.head_outputs() + shared_outputs(spec_.recurrent.value());
+  const int64_t projected = step_tokens_ * columns * activation_size_;
+  const RecurrentShape shape = recurrent_shape(spec_, part.own_heads);
+  if (!gpu_ || !check_recurrent_shape(shape)) return projected;
+  return projected + scan_scratch_bytes_of(shape, step_tokens_, options_.max_num_seqs);
+}
+
 int64_t MemoryEstimate::attention_scratch_bytes(const Part& part) const {
+  if (spec_.recurrent) return recurrent_scratch_bytes(part);
   if (!spec_.latent) return step_tokens_ * (part.queries + 2 * part.keys) * activation_size_;
   const int context = std::min(wanted_context(), spec_.max_positions);
   return latent_scratch(spec_, static_cast<int>(part.heads), step_tokens_, context, gpu_)
@@ -220,12 +267,16 @@ int64_t MemoryEstimate::scratch_bytes(const Part& part) const {
 
 // An allowance, since tuning settles the real figure. The vendor library takes blocked weights only
 // as a bf16 copy, of which the gate and up projections need the largest, unless latent attention's
-// output projection does.
+// output projection or a recurrent layer's input projection does.
 int64_t MemoryEstimate::workspace_bytes(const Part& part) const {
   if (!gpu_) return 0;
   if (!blocked_ || options_.vendor == VendorUse::kOff) return kVendorWorkspaceBytes;
   int64_t copied = 2 * part.widest_mlp() * spec_.hidden_size;
   if (spec_.latent) copied = std::max(copied, part.hidden * spec_.heads * spec_.head_dim);
+  if (spec_.recurrent) {
+    copied = std::max(copied,
+                      (part.head_outputs() + shared_outputs(*spec_.recurrent)) * spec_.hidden_size);
+  }
   return kVendorWorkspaceBytes + std::min(bytes_of(DType::kBF16, copied), kMostExpandedBytes);
 }
 
@@ -236,6 +287,7 @@ int64_t MemoryEstimate::cached_bytes(const RankMemory& memory, const LayerSpec& 
 }
 
 int64_t MemoryEstimate::sequence_bytes(const RankMemory& memory, int length) const {
+  if (spec_.recurrent) return memory.state;
   int64_t bytes = 0;
   for (const LayerSpec& layer : spec_.layers) {
     const int64_t seen = int64_t{layer.window} + step_tokens_ + kPageTokens;

@@ -24,6 +24,7 @@ struct RankMemory {
   int64_t least_cache = 0;     // the room that the cache needs to be of use
   int64_t token = 0;           // keys and values, or the latent row, of one position in one layer
   int64_t position = 0;        // all that the layers cache of it, with any index keys
+  int64_t state = 0;           // in place of those two, a sequence's slot in a recurrent model
 
   int64_t fixed() const { return weights + scratch + reserve; }
   int64_t needed() const { return fixed() + least_cache; }
@@ -57,6 +58,7 @@ class MemoryEstimate {
   int64_t whole_latent_bytes(const LatentTensors& latent) const;
   int64_t divided_bytes(const LayerTensors& layer, const Part& part) const;
   int64_t whole_bytes(const LayerTensors& layer) const;
+  int64_t recurrent_scratch_bytes(const Part& part) const;
   void add_weights(const Part& part, RankMemory& memory) const;
   int64_t attention_scratch_bytes(const Part& part) const;
   int64_t scratch_bytes(const Part& part) const;

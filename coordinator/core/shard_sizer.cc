@@ -104,11 +104,14 @@ std::string ShardSizer::shortfall(std::span<const int64_t> usable) const {
   const auto [least_usable, most_usable] = std::ranges::minmax(usable);
   std::string sizes = fmt::format("--tensor-parallel-size {}", parallelism_.tensor);
   if (spec_.experts) sizes += fmt::format(" and --expert-parallel-size {}", parallelism_.expert);
+  const std::string cache = spec_.recurrent
+                                ? "the state of a sequence"
+                                : fmt::format("a KV cache of {} tokens", estimate_.least_context());
   std::string text = fmt::format(
-      "with {} a worker needs about {} ({} of weights, {} for a KV cache of "
-      "{} tokens and {} to work in), and the largest free ones may use {}",
-      sizes, ByteSize{most.needed()}, ByteSize{most.weights}, ByteSize{most.least_cache},
-      estimate_.least_context(), ByteSize{most.scratch + most.reserve}, ByteSize{least_usable});
+      "with {} a worker needs about {} ({} of weights, {} for {} and {} to work in), and the "
+      "largest free ones may use {}",
+      sizes, ByteSize{most.needed()}, ByteSize{most.weights}, ByteSize{most.least_cache}, cache,
+      ByteSize{most.scratch + most.reserve}, ByteSize{least_usable});
   if (most_usable > least_usable) text += fmt::format(" to {}", ByteSize{most_usable});
   if (const std::vector<std::string> flags = flags_that_fit(least_usable); !flags.empty()) {
     text += fmt::format("; {} would fit in {} a worker", fmt::join(flags, " or "),

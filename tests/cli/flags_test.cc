@@ -95,7 +95,8 @@ TEST(KernelFlags, ReadWhatTheyPassOn) {
                              .vendor = VendorUse::kOff,
                              .quantization = DType::kFP8,
                              .kv_cache_dtype = DType::kE4M3};
-  const EngineOptions other{.vendor = VendorUse::kForced, .quantization = DType::kQ8_0};
+  const EngineOptions other{
+      .vendor = VendorUse::kForced, .quantization = DType::kQ8_0, .softplus_decay = true};
   for (const EngineOptions& options : {EngineOptions{}, chosen, other}) {
     EXPECT_TRUE(must(with_kernel_arguments(kernel_arguments(options))) == options);
   }

@@ -22,11 +22,12 @@ Value through_bytes(const Value& value) {
 }
 
 // No field of these has its default value.
-const LoadOrder kOrder{"/not/utf-8/\xff",
-                       {LoadFormat::kDummy, Numerics::kFast, Admission::kExperimental,
-                        VendorUse::kForced, DType::kQ8_0, DType::kE4M3, 1, 2, 3, 0.25,
-                        int64_t{1} << 40, false, Transport::kPeerBounce, 4, Speculation::kMtp, 5},
-                       {{2, 4}, 3, {5, 6, 7, 8}}};
+const LoadOrder kOrder{
+    "/not/utf-8/\xff",
+    {LoadFormat::kDummy, Numerics::kFast, Admission::kExperimental, VendorUse::kForced,
+     DType::kQ8_0, DType::kE4M3, 1, 2, 3, 0.25, int64_t{1} << 40, false, Transport::kPeerBounce, 4,
+     Speculation::kMtp, 5, true},
+    {{2, 4}, 3, {5, 6, 7, 8}}};
 const EngineStats kStats{1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
 const Error kError{ErrorCode::kExhausted, "full \xfe"};
 
