@@ -87,8 +87,10 @@ Result<Json> latent_report(const LatentShape& shape, int max_tokens, int context
   Json report{
       {"heads", shape.heads}, {"rows", rows}, {"indexer", nullptr}, {"plans", Json::array()}};
   if (sparse) {
-    LS_ASSIGN(const IndexForm form, choose_index(shape.index, gpu));
-    report["indexer"] = name_of(form);
+    LS_ASSIGN(const IndexForm decode, choose_index(shape.index, gpu));
+    LS_ASSIGN(const IndexForm prefill, choose_index(shape.index, gpu, max_tokens));
+    report["indexer"] =
+        name_of(decode) + (prefill == decode ? "" : ", and in prefill as " + name_of(prefill));
   }
   for (const auto& [phase, tokens] : reported_steps(max_tokens)) {
     const LatentRequest request{.shape = shape, .tokens = tokens, .rows = rows};
