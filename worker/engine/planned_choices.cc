@@ -6,6 +6,8 @@
 #include "checkpoint/mixture_scratch.h"
 #include "kernels/plan/attention_choice.h"
 #include "kernels/plan/expert_plan.h"
+#include "kernels/plan/index_plan.h"
+#include "kernels/plan/latent_plan.h"
 
 namespace lockstep {
 namespace {
@@ -14,7 +16,30 @@ using Choices = std::vector<PlannedChoice>;
 
 constexpr int kMiddlingBatch = 64;
 
+// One token and a middling batch in a graph, and the largest step.
+std::set<int> token_counts(int most) { return {1, std::min(kMiddlingBatch, most), most}; }
+
+// At the longest context.
+void add_latent(const LoadedModel& model, const LatentShape& shape, const GpuFacts& gpu,
+                Choices& choices) {
+  int rows = model.options.max_model_len.value_or(model.spec.max_positions);
+  if (shape.index.heads > 0) {
+    rows = std::min(rows, shape.index.selected);
+    std::set<std::string> names;
+    for (const int run : {1, model.max_tokens}) {
+      if (const auto form = choose_index(shape.index, gpu, run)) names.insert(name_of(*form));
+    }
+    for (const std::string& name : names) choices.push_back({"indexer", name});
+  }
+  for (const int tokens : token_counts(model.max_tokens)) {
+    const LatentPlan plan = plan_latent_attention({shape, tokens, rows}, gpu);
+    choices.push_back({"attention", fmt::format("latent, {} tokens: {}", tokens, name_of(plan))});
+  }
+}
+
 void add_attention(const LoadedModel& model, const GpuFacts& gpu, Choices& choices) {
+  if (const auto& latent = model.cache_layout.latent)
+    return add_latent(model, *latent, gpu, choices);
   const DType cache = model.options.kv_cache_dtype.value_or(DType::kBF16);
   for (const AttentionShape& shape : model.cache_layout.groups) {
     for (const AttentionPhase phase : {AttentionPhase::kPrefill, AttentionPhase::kDecode}) {
@@ -24,10 +49,9 @@ void add_attention(const LoadedModel& model, const GpuFacts& gpu, Choices& choic
   }
 }
 
-// For one token and a middling batch in a graph, and for the largest step.
 void add_matmuls(const LoadedModel& model, const MatmulPlanner& planner, Choices& choices) {
   for (const auto& [shape, most] : model.matmuls) {
-    for (const int tokens : std::set{1, std::min(kMiddlingBatch, most), most}) {
+    for (const int tokens : token_counts(most)) {
       const Phase phase = tokens <= kMiddlingBatch ? Phase::kDecode : Phase::kPrefill;
       const Result<MatmulPlan> plan = planner.plan(usual_request(shape, tokens, phase));
       if (!plan) continue;
