@@ -89,6 +89,7 @@ void yield() {
   Thread& next = next_thread();
   if (&next == block.running) return;
   block.previous = std::exchange(block.running, &next);
+  running_thread = {next.number, next.warp};
   fiber resumer = std::move(next.paused).resume();
   block.previous->paused.swap(resumer);
 }
@@ -161,7 +162,7 @@ void complete_meetings(WarpState& warp) {
 
 void exit_thread() {
   WarpState& warp = own_warp();
-  warp.alive &= ~(1u << lane_index());
+  warp.alive &= ~(1u << own_lane());
   complete_meetings(warp);
   if (warp.alive == 0) {
     block.alive &= ~(1u << thread_number() / kLanes);
@@ -225,15 +226,13 @@ void run_block(const BlockRun& run) {
   yield();
 }
 
-int thread_number() { return block.running->number; }
-WarpState& own_warp() { return *block.running->warp; }
-int lane_index() { return thread_number() % kLanes; }
+int lane_index() { return own_lane(); }
 Extent thread_place() { return block.running->place; }
 Extent block_place() { return block.run.place; }
 
 void meet(const Meeting& meeting) {
   WarpState& warp = own_warp();
-  const uint32_t bit = 1u << lane_index();
+  const uint32_t bit = 1u << own_lane();
   if ((meeting.mask & bit) == 0) {
     fault("{} at {} has a mask without the caller", meeting.name, name_of(meeting.site));
   }
@@ -251,7 +250,7 @@ void meet(const Meeting& meeting) {
 }
 
 void sleep_thread() {
-  own_warp().asleep |= 1u << lane_index();
+  own_warp().asleep |= 1u << own_lane();
   yield();
 }
 

@@ -64,10 +64,18 @@ inline WorkCounts counts;
 
 // Those below are for the thread that is running.
 
-int thread_number();
-WarpState& own_warp();
-inline LaneOperands& own_operands() { return own_warp().operands[lane_index()]; }
-inline bool is_ordered() { return (own_warp().ordered >> lane_index() & 1) != 0; }
+struct RunningThread {
+  int number;
+  WarpState* warp;
+};
+
+inline RunningThread running_thread;
+
+inline int thread_number() { return running_thread.number; }
+inline int own_lane() { return thread_number() & (kLanes - 1); }
+inline WarpState& own_warp() { return *running_thread.warp; }
+inline LaneOperands& own_operands() { return own_warp().operands[own_lane()]; }
+inline bool is_ordered() { return (own_warp().ordered >> own_lane() & 1) != 0; }
 
 bool has_products_in_flight();  // of wgmma
 
