@@ -10,7 +10,7 @@ import pytest
 import tiny_models
 import tritonclient.grpc as triton
 from grpc_calls import DIRECT, caller, open_channel
-from killed_streams import streams_through_a_kill, undisturbed_streams
+from killed_streams import Pace, streams_through_a_kill, undisturbed_streams
 from seeded_requests import (
     LENGTH_LIMIT,
     LIMITS,
@@ -132,7 +132,7 @@ def test_streams_and_totals_outlive_a_worker(slow_model, serve):
     )
     assert earlier > 0
 
-    streams = streams_through_a_kill(server, rank=0, tokens_a_step=2, after=12, **fields)
+    streams = streams_through_a_kill(server, 0, Pace(tokens_a_step=2, before=12), **fields)
     assert streams == undisturbed_streams(serve(slow_model, *DUMMY), len(streams[0]), **fields)
     server.await_idle()
     (replica,) = server.status()["replicas"]
