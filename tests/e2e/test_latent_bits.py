@@ -191,7 +191,8 @@ def test_from_a_warm_cache_and_after_preemption(speculative, plain_of, serve_way
         assert cached_tokens(warm["usage"]) == pages * PAGE_TOKENS
         assert (warm["choices"][0]["token_ids"], warm["choices"][0]["logprobs"]) == alone[0]
 
-    assert answers(server, PROMPTS[::-1] * 2, fields) == alone[::-1] * 2
+    # Each longest prompt but the last preempts the one after it, unless that arrives late.
+    assert answers(server, PROMPTS[::-1] * 4, fields) == alone[::-1] * 4
     assert server.metric("lockstep_preemptions_total") > 0
     if speculative != "off":
         check_drafts_went_both_ways(server)
