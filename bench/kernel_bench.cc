@@ -9,6 +9,7 @@
 #include "bench/expert_bench.h"
 #include "bench/latent_bench.h"
 #include "bench/op_bench.h"
+#include "bench/recurrent_bench.h"
 
 namespace lockstep {
 namespace {
@@ -159,6 +160,7 @@ void register_benchmarks() {
   }
   add_expert_benchmarks();
   add_latent_benchmarks();
+  add_recurrent_benchmarks();
 }
 
 }  // namespace

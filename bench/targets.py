@@ -97,6 +97,22 @@ SPECULATION_TARGETS = {
     "ngram-prose": Target("N-gram speculation, prose", SPEED, "peer", 0.97, 1, "without"),
 }
 
+# kernel_bench's recurrent/SIZES/OP/LOAD is OP-LOAD. A step's ceiling is the rate of a copy.
+RECURRENT_OP_TARGETS = {
+    "step-mimo": Target("MIMO decode step, batch 128", BYTES, "ceiling", 0.70, 0.90),
+    "step-siso": Target("SISO decode step, batch 128", BYTES, "ceiling", 0.70, 0.90),
+    "scan-siso": Target("SISO prefill of a layer, 16K tokens", SPEED, "peer", 0.8, 1.5, ""),
+    "scan-mimo": Target("MIMO prefill of a layer, 16K tokens", SPEED, "unit"),
+    "scan-siso-short": Target("SISO prefill of a layer, 2K tokens", SPEED, "unit"),
+    "scan-mimo-short": Target("MIMO prefill of a layer, 2K tokens", SPEED, "unit"),
+    "step-mimo-single": Target("MIMO decode step, batch 1", BYTES, "ceiling"),
+    "step-siso-single": Target("SISO decode step, batch 1", BYTES, "ceiling"),
+    "step-mimo-tail": Target("MIMO steps, a token short of a chunk", SPEED, "unit"),
+    "step-siso-tail": Target("SISO steps, a token short of a chunk", SPEED, "unit"),
+}
+
+RECURRENT_DECODE = Target("Whole MIMO model, decode, batch 1", SPEED, "ceiling", 0.55, 0.80)
+
 
 def select(targets: dict[str, Target], names: list[str]) -> dict[str, Target]:
     """The rows that have one of these names, or one as a part: "decode", "q8_0"."""

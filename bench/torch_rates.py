@@ -41,6 +41,12 @@ def measure_card(device: str) -> Card:
     )
 
 
+def copy_rate(device: str) -> float:
+    """Bytes read and written a second, in copying 2 GiB."""
+    source, target = torch.randn(2, 2**20 if device == "cpu" else 2**29, device=device)
+    return float(2 * source.nbytes / median_seconds(lambda: target.copy_(source), device))
+
+
 def cudnn_prefill_seconds(tokens: int) -> float:
     """Causal attention with the heads of kernel_bench, which are Llama-3.1-8B's."""
     q, k, v = (

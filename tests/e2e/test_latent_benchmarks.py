@@ -1,13 +1,11 @@
 """The benchmarks of latent attention and of speculation, tried out at tiny sizes on the CPU."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 import tiny_models
+from benchmark_runs import run
 from latent_models import GLM
 
 from bench.latent import TARGETS
@@ -17,19 +15,6 @@ from bench.server import MODELS
 # Stands in for the driver's program, and says that so many MiB are in use.
 USED_MIB = 3000
 NVIDIA_SMI = f"#!/bin/sh\necho {USED_MIB}\n"
-
-
-def run(module, folder, *flags):
-    figures = folder / "figures.json"
-    result = subprocess.run(
-        [sys.executable, "-m", module, "--device=cpu", "--seconds=3000", "--json", figures, *flags],
-        capture_output=True,
-        text=True,
-        cwd=MODELS.parent.parent,
-        env=os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"},
-    )
-    print(result.stdout, result.stderr)
-    return result.returncode, json.loads(figures.read_text())
 
 
 @pytest.fixture
