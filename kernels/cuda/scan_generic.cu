@@ -184,7 +184,7 @@ __global__ void __launch_bounds__(kThreads) generic_outputs(const __grid_constan
     Octet out = {};
 #pragma unroll 1
     for (int rank = 0; rank < op.shape.rank; ++rank) {
-      add_gated(job, head, rank, column, load_floats(&own[line + rank][column]), z, out);
+      add_gated<false>(job, head, rank, column, load_floats(&own[line + rank][column]), z, out);
     }
 #pragma unroll
     for (int i = 0; i < Octet::kSize; ++i) {

@@ -35,8 +35,9 @@ struct ScanJob {
   const StateRun* runs;
   int run_count;
   int chunks;
-  int rank_bits;   // log2
-  DType operands;  // of `mixing` and `states`: float32 for the generic kernels, or else bf16
+  int rank_bits;        // log2
+  DType operands;       // of `mixing` and `states`: float32 for the generic kernels, or else bf16
+  bool aligned_inputs;  // the rows of x start on 16 bytes
 
   ChunkPlace* places;   // [chunks]
   std::byte* mixing;    // [chunks, groups, MixingSide, rows, state]: B and C, normalised

@@ -45,6 +45,7 @@ ScanJob job_of(const ScanChunks& op, ScanPath path, int heads) {
           .chunks = op.chunks,
           .rank_bits = std::countr_zero(static_cast<unsigned>(shape.rank)),
           .operands = path.scan == ScanKernel::kGeneric ? DType::kF32 : DType::kBF16,
+          .aligned_inputs = rows_aligned(op.recurrence.x, 16),
           .places = reinterpret_cast<ChunkPlace*>(scratch + layout.places),
           .mixing = scratch + layout.mixing,
           .rates = floats(layout.rates),

@@ -67,34 +67,26 @@ struct OutputTile {
       ptx::copy_or_zero(ptx::shared_address(gates + thread),
                         job.gates_of(task.index) + (row >> job.rank_bits), row == first + thread);
     }
+    copy_inputs(task, first, line, offset);
     ptx::close_copy_group();
 
-    // x may be unaligned, so it comes through registers.
-    uint4 inputs[kWidth / kScanSlab][kSweeps];
-#pragma unroll
-    for (int i = 0; i < kWidth / kScanSlab * kSweeps; ++i) {
-      const int row = first + i % kSweeps * kSweepRows + line;
-      inputs[i / kSweeps][i % kSweeps] =
-          row < task.rows ? load_head_bits(job.op, job.op.x, task.tensor_row(row), task.head,
-                                           i / kSweeps * kScanSlab + offset)
-                          : uint4{};
-    }
 #pragma unroll 1
     for (int column = offset; column < job.padded.state; column += kScanSlab) {
       turn_rows<kOwn>(task, first, line, column);
     }
+    ptx::await_copy_groups<0>();
+    if (!job.op.weights.mimo_x) return;
     const float* const scales =
         job.scale_of(task.head, line & (job.op.shape.rank - 1), RankScale::kInput);
-#pragma unroll
-    for (int slab = 0; slab < kWidth / kScanSlab; ++slab) {
-      const Octet scale = load_floats(scales + slab * kScanSlab + offset);
+#pragma unroll 1
+    for (int column = offset; column < kWidth; column += kScanSlab) {
+      const Octet scale = load_floats(scales + column);
 #pragma unroll
       for (int sweep = 0; sweep < kSweeps; ++sweep) {
-        bits_at(&values[sweep * kSweepRows + line][slab * kScanSlab + offset]) =
-            narrow(widen(inputs[slab][sweep]) * scale);
+        uint4& bits = bits_at(&values[sweep * kSweepRows + line][column]);
+        bits = narrow(widen(bits) * scale);
       }
     }
-    ptx::await_copy_groups<0>();
   }
 
  private:
@@ -115,6 +107,30 @@ struct OutputTile {
       if (job.padded.state > kScanSlab) {
         ptx::copy_or_zero(address + kScanSlab * sizeof(bf16), row + kScanSlab, true);
       }
+    }
+  }
+
+  __device__ void copy_inputs(const OutputTask& task, int first, int line, int offset) {
+    const Recurrence& op = task.job.op;
+    constexpr int kCopies = kWidth / kScanSlab * kSweeps;
+    if (!task.job.aligned_inputs) {
+#pragma unroll 1
+      for (int i = 0; i < kCopies; ++i) {
+        const int at = i % kSweeps * kSweepRows + line, column = i / kSweeps * kScanSlab + offset;
+        bits_at(&values[at][column]) =
+            first + at < task.rows
+                ? load_head_bits(op, op.x, task.tensor_row(first + at), task.head, column)
+                : uint4{};
+      }
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kCopies; ++i) {
+      const int at = i % kSweeps * kSweepRows + line, column = i / kSweeps * kScanSlab + offset;
+      const bf16* const source =
+          op.x.row<bf16>(task.tensor_row(first + at)) + (task.head * op.shape.head_dim + column);
+      ptx::copy_or_zero(ptx::shared_address(&values[at][column]), source,
+                        first + at < task.rows && column < op.shape.head_dim);
     }
   }
 

@@ -153,8 +153,8 @@ struct OutputWarp {
       Octet out = {};
 #pragma unroll 1
       for (int rank = 0; rank < op.shape.rank; ++rank) {
-        add_gated(task.job, task.head, rank, column,
-                  load_floats(y + (line + rank) * kPitch + offset), widen(z[sweep]), out);
+        add_gated<true>(task.job, task.head, rank, column,
+                        load_floats(y + (line + rank) * kPitch + offset), widen(z[sweep]), out);
       }
       store_octet(op.out.row<bf16>(tensor_row(line)) + task.head * op.shape.head_dim + column,
                   Octet::kSize, out);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cuda/ptx/tanh.cuh"
 #include "kernels/cuda/recurrent_math.cuh"
 #include "kernels/cuda/scan_job.h"
 #include "kernels/cuda/swiglu.cuh"
@@ -109,13 +110,19 @@ __device__ inline Octet turned_row(const ScanJob& job, int chunk, int head, Mixi
                        load_quad(job.turns_of(task, row >> job.rank_bits) + column / 2))(biased);
 }
 
-// Adds one rank's part of the output. `y` lacks only the weights of its norm.
+// Adds one rank's part of the output. `y` lacks only the weights of its norm. The rough silu
+// is good enough for bf16, and takes a quarter of the instructions.
+template <bool kRough>
 __device__ inline void add_gated(const ScanJob& job, int head, int rank, int column, Octet y,
                                  Octet z, Octet& sum) {
   Octet gate = z * load_floats(job.scale_of(head, rank, RankScale::kGate) + column);
   Octet up = y * load_floats(job.scale_of(head, rank, RankScale::kOutput) + column);
 #pragma unroll
-  for (int i = 0; i < Octet::kSize; ++i) sum[i] += swiglu(gate[i], up[i]);
+  for (int i = 0; i < Octet::kSize; ++i) {
+    const float half = 0.5f * gate[i];
+    sum[i] = kRough ? fmaf(fmaf(half, ptx::rough_tanh(half), half), up[i], sum[i])
+                    : sum[i] + swiglu(gate[i], up[i]);
+  }
 }
 
 __device__ inline float inverse_rms(const Recurrence& op, float squares, int count) {
