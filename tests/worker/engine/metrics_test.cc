@@ -7,6 +7,7 @@
 #include "tests/kernels/devices/devices.h"
 #include "tests/kernels/plan/cards.h"
 #include "tests/worker/engine/queued_replica.h"
+#include "tests/worker/engine/recurrent_model.h"
 #include "worker/engine/planned_choices.h"
 #include "worker/metrics/merge.h"
 
@@ -91,6 +92,25 @@ TEST(WorkerSeries, GraphsAndDirectLaunchesCountAlike) {
   serve_queued(queued, request);
   expect_dense_figures(ranks_of(queued), Clock::now() - began);
   EXPECT_EQ(total(ranks_of(queued), "graph_steps_total"), 2 * (kSteps - 1));
+}
+
+TEST(WorkerSeries, ARecurrentStateIsReadOnceAStep) {
+  QueuedReplica replica(siso_spec(), small_options(), {2, 1});
+  serve_queued(replica, small_request(1, 1, kSteps));
+  const Ranks ranks = ranks_of(replica);
+  EXPECT_EQ(total(ranks, R"(step_seconds_count{phase="prefill"})"), 2);
+  EXPECT_EQ(total(ranks, R"(read_bytes_total{kind="kv_cache"})"),
+            (kSteps - 1) * 2 * 6 * (32 * 64 + 64 + 32 + 32) * 4);  // layers, heads, floats
+}
+
+TEST(WorkerSeries, AGpuNamesItsScanKernels) {
+  const auto engine =
+      must(SmallEngine::start(small_options(), *shared_backend("cpu"), siso_spec()));
+  const Findings none;
+  const CardFacts card{kH100, {kH100, {}, none}};
+  WorkerMetrics metrics;
+  metrics.begin_serving({}, planned_choices(engine->model, {.card = card}));
+  EXPECT_THAT(metrics.render(), HasSubstr(R"(choice="tensor-core+tensor-core",subject="scan")"));
 }
 
 TEST(WorkerSeries, EachRankCountsItsPartOfTheChosenExperts) {
