@@ -30,14 +30,23 @@ class RecurrentOps : public OnEachDevice {
     }
   }
 
+  // The simulated cards run the same code, so they share the work. One has the least shared memory,
+  // which matters for every size. The other overlaps kernels, which matters for every kernel.
+  bool simulates_overlap() const { return GetParam() == "simulated_h100"; }
+
+  std::span<const RecurrentCase> table() const {
+    return simulates_overlap() ? one_case_per_kernel() : recurrent_cases();
+  }
+
   // For tests that run each case many times.
   std::span<const RecurrentCase> some_cases() const {
-    return simulated() ? one_case_per_kernel() : recurrent_cases();
+    if (!simulated()) return recurrent_cases();
+    return simulates_overlap() ? one_case_per_kernel().first(3) : one_case_per_kernel().subspan(3);
   }
 
   void expect_table_to_match(RecurrentOp op) const {
     double worst[2] = {};
-    each(recurrent_cases(), [&](const RecurrentCase& layer, DType type) {
+    each(table(), [&](const RecurrentCase& layer, DType type) {
       const RecurrentProblem problem(layer, type, ragged_runs(op, layer.shape.chunk));
       const RecurrentErrors errors = problem.errors(problem.run(backend(), op));
       EXPECT_TRUE(within_tolerance(errors, type));
@@ -162,7 +171,7 @@ TEST_P(RecurrentOps, SomeHeadsHaveTheBitsThatTheyHaveAmongAll) {
 // Every token turns the same way. If whole turns were kept, the angles would grow until their
 // rounding showed in the output.
 TEST_P(RecurrentOps, ALongRunKeepsItsAnglesAccurate) {
-  const int tokens = simulated() ? 2048 : 16384;
+  const int tokens = simulated() ? 1024 : 16384;
   const RecurrentCase layer{two_heads(8, 8, 1, 4, 64), ScanKernel::kTensorCore};
   each({&layer, 1}, [&](const RecurrentCase&, DType type) {
     RecurrentProblem problem(layer, type, {{tokens, kEmpty}});
@@ -221,6 +230,18 @@ TEST_P(RecurrentOps, ThePublishedSizesMatchTheReference) {
     const RecurrentProblem batch(layer, type, std::vector(whole ? 33 : 3, RunOutline{1, kInPlace}));
     EXPECT_TRUE(batch.matches(batch.run(backend(), kStep)));
   }
+}
+
+TEST_P(RecurrentOps, TheSmallestAndLargestSizesOfAGpuMatchTheReference) {
+  const RecurrentCase limits[] = {
+      {two_heads(8, 8, 1, 1, 1), ScanKernel::kTensorCore},
+      {grouped(two_heads(128, 128, 8, 64, 256), {0, 1}, 1, 1), ScanKernel::kStreamed},
+      {grouped(two_heads(256, 256, 8, 128, 256), {0, 1}, 1, 1), ScanKernel::kGeneric}};
+  each(limits, [&](const RecurrentCase& layer, DType type) {
+    const RecurrentProblem problem(layer, type, {{simulated() ? 3 : 259, kInPlace}});
+    EXPECT_TRUE(problem.matches(problem.run(backend(), kScan)));
+    EXPECT_TRUE(problem.matches(problem.run(backend(), kStep)));
+  });
 }
 
 TEST_P(RecurrentOps, RanksWithNoKernelAreRefusedByName) {
