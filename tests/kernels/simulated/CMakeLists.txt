@@ -5,5 +5,7 @@ target_sources(kernels_simulated_test PRIVATE
   "$<FILTER:$<TARGET_OBJECTS:kernels_test>,INCLUDE,/(latent|index|select|drafted|row_ops|scan|step|recurrent)[a-z_]*[.]cc>")
 # To save time, the second card leaves out the suites whose kernels are the same on both, and the
 # comparisons of bits.
-set_tests_properties(kernels_simulated_test PROPERTIES ENVIRONMENT
-  "GTEST_FILTER=-*RowOp*a10:*SelectTop*a10:*Drafted*a10:*IndexScores*a10:*WeightType*a10:*Bit*a10")
+set(left_out RowOp SelectTop Drafted IndexScores WeightType Bit
+  RecurrentOps.ScansMatch RecurrentOps.ALongRun RecurrentOps.Extreme)
+list(JOIN left_out "*a10:*" left_out)
+set_tests_properties(kernels_simulated_test PROPERTIES ENVIRONMENT "GTEST_FILTER=-*${left_out}*a10")
