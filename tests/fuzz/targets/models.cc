@@ -26,19 +26,29 @@ void check_latent(const LatentSpec& latent, const ModelSpec& spec) {
   LS_CHECK(latent.indexer->selected >= 1 && latent.indexer->selected <= kMaxSelected);
 }
 
+void check_recurrent(const RecurrentSpec& sizes, const ModelSpec& spec) {
+  LS_CHECK(spec.kv_heads == 1 && spec.heads >= 1 && spec.heads <= kMaxModelHeads);
+  LS_CHECK(sizes.groups >= 1 && spec.heads % sizes.groups == 0);
+  LS_CHECK(sizes.state <= kMaxModelState && sizes.state % 2 == 0);
+  LS_CHECK(sizes.angles >= 1 && 2 * sizes.angles <= sizes.state);
+  LS_CHECK(sizes.rank >= 1 && kMaxModelRank % sizes.rank == 0 && (sizes.mimo || sizes.rank == 1));
+  LS_CHECK(sizes.chunk >= 1 && sizes.chunk <= kMaxModelChunk && std::isfinite(sizes.a_floor));
+}
+
 void check_spec(const ModelSpec& spec) {
   LS_CHECK(spec.vocab_size >= 1 && spec.vocab_size <= kMaxVocabulary);
   LS_CHECK(spec.hidden_size >= 1 && spec.hidden_size <= kMaxModelWidth);
   LS_CHECK(!spec.layers.empty() && std::ssize(spec.layers) <= kMaxLayers);
   LS_CHECK(spec.max_positions >= 1 && spec.max_positions <= kMaxModelPositions);
   LS_CHECK(spec.kv_heads >= 1 && spec.heads % spec.kv_heads == 0);
-  const int rotated = spec.latent ? spec.latent->rotary : spec.head_dim;
+  for (const TokenId id : spec.eos_ids) LS_CHECK(id >= 0 && id < spec.vocab_size);
   LS_CHECK(spec.head_dim >= 1 && spec.head_dim <= kMaxModelHeadDim);
+  if (spec.recurrent) return check_recurrent(*spec.recurrent, spec);
+  const int rotated = spec.latent ? spec.latent->rotary : spec.head_dim;
   LS_CHECK(rotated >= 2 && rotated == 2 * std::ssize(spec.rope.inverse_frequencies));
   if (spec.latent) check_latent(*spec.latent, spec);
   LS_CHECK(std::isfinite(spec.norm_epsilon) && std::isfinite(spec.rope.amplitude));
   for (const float frequency : spec.rope.inverse_frequencies) LS_CHECK(std::isfinite(frequency));
-  for (const TokenId id : spec.eos_ids) LS_CHECK(id >= 0 && id < spec.vocab_size);
   for (const LayerSpec& layer : spec.layers) {
     LS_CHECK(layer.routed ? spec.experts.has_value() : spec.intermediate_size >= 1);
   }

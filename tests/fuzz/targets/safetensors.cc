@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 
 #include "checkpoint/config.h"
+#include "checkpoint/mamba_places.h"
 #include "tests/fuzz/targets/input.h"
 #include "tests/fuzz/targets/models.h"
 #include "tests/fuzz/targets/target.h"
@@ -99,8 +100,28 @@ std::string latent_seed(std::string_view fields) {
                   fields));
 }
 
+std::string mamba_seed() {
+  const std::string config =
+      R"({"d_model":2,"d_intermediate":1,"n_layer":1,"vocab_size":3,"pad_vocab_size_multiple":2,)"
+      R"("attn_layer_idx":[],"ssm_cfg":{"layer":"Mamba3","d_state":4,"expand":2,"headdim":2,)"
+      R"("ngroups":2,"is_mimo":true,"mimo_rank":2,"is_outproj_norm":true,"chunk_size":8}})";
+  const ModelSpec spec = must(read_model_spec(folder_with({{"config.json", config}})));
+  const TensorManifest manifest = manifest_of(spec);
+  TensorPlaces places;
+  for (const TensorSpec& each : manifest.all()) {
+    places[each.name] = TensorPlace::whole(each, each.name);
+  }
+  place_mamba(spec, manifest, places);
+  Weights weights;
+  for (const TensorSpec& tensor : stored_specs(manifest.all(), places)) {
+    weights.add(tensor.name, DType::kBF16, tensor.shape);
+  }
+  return join_parts({config, "", "", weights.header(), weights.data()});
+}
+
 std::vector<std::string> seeds() {
   return {
+      mamba_seed(),
       seed(
           R"("model_type":"llama","tie_word_embeddings":true,"rope_scaling":{"rope_type":"llama3",)"
           R"("factor":8,"low_freq_factor":1,"high_freq_factor":4,)"
@@ -139,7 +160,7 @@ const Target kSafetensors{
     "decoder_sparse_step norm_topk_prob modelopt fbgemm_fp8 quant_algo modules_to_not_convert "
     "lm_head.weight weight_scale input_scale k_scale v_scale kv_scale weight_zero_point "
     "gate_up_proj block_sparse_moe rotary_emb.inv_freq F8_E8M0 deepseek_v3 deepseek_v32 "
-    "glm_moe_dsa "
+    "glm_moe_dsa Mamba2 rope_fraction A_floor rms_norm tie_embeddings "
     "indexer_types full shared sparse index_topk_freq index_skip_topk_offset num_mtp_layers "
     "indexer_rope_interleave scoring_func deepseek_sparse_attention eh_proj shared_head.head"};
 

@@ -18,6 +18,7 @@ struct Target {
 };
 
 extern const Target kSafetensors;
+extern const Target kPytorch;
 extern const Target kGguf;
 extern const Target kTokenizer;
 extern const Target kText;
@@ -26,7 +27,8 @@ extern const Target kReply;
 extern const Target kRequest;
 extern const Target kSchema;
 
-inline constexpr const Target* kTargets[] = {&kSafetensors, &kGguf,  &kTokenizer, &kText,
-                                             &kTemplate,    &kReply, &kRequest,   &kSchema};
+inline constexpr const Target* kTargets[] = {&kSafetensors, &kPytorch, &kGguf,
+                                             &kTokenizer,   &kText,    &kTemplate,
+                                             &kReply,       &kRequest, &kSchema};
 
 }  // namespace lockstep::fuzz
