@@ -40,6 +40,8 @@ def test_status_shows_the_cluster_to_those_with_the_key(start, bare_model):
     server = start("serve", bare_model, *FLAGS, *TWO_RANKS, *flags)
     server.logged("ready: serving")
     server.logged("joined with", 3)
+    # A replica may be ready before it first reports.
+    wait_until(lambda: server.status("--api-key", "key")["replicas"][0]["kv_pages"], server.log)
     status = server.status("--api-key", "key")
     (replica,) = status["replicas"]
     assert (replica["phase"], replica["transport"], replica["epoch"]) == ("serving", "ucx", 1)

@@ -147,6 +147,7 @@ def slot_bytes(recipe):
 def test_a_few_slots_serve_many_requests_of_any_length(model, slots, plain_of, words_of, serve):
     cache = ("--kv-cache-memory-bytes", slots * slot_bytes(RECIPES[model]))
     server = serve(*words_of(Way(model)), *cache, "--max-num-seqs", 8)
+    server.await_metric("lockstep_kv_pages", bool)  # a replica may be ready before it first reports
     assert server.metric("lockstep_kv_pages") == slots
     prompts = PROMPTS + AT_BORDERS
     alone = answers(plain_of(model), prompts, SCORED)

@@ -99,8 +99,9 @@ def test_workers_hold_what_was_planned(tmp_path, ssm, width, flags, padded_row_b
     flags += " --tensor-parallel-size 3 --kv-cache-memory-bytes 1M"
     (replica,) = plan(tmp_path, f"{flags} --hardware 3xcpu:64G")["replicas"]
     with Server(tmp_path, *flags.split(), "--load-format", "dummy") as server:
-        status = server.status()
         reply = server.complete([1, 2, 3], max_tokens=2, ignore_eos=True)
+        server.await_metric("lockstep_kv_pages", bool)  # readiness may precede the first report
+        status = server.status()
     workers = sorted(status["workers"], key=lambda worker: worker["rank"])
     for planned, worker in zip(replica["ranks"], workers, strict=True):
         # The rows of B, C and the angles, and of each head's z and x, are whole tiles.
