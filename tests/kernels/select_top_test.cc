@@ -35,7 +35,7 @@ constexpr Pattern kPatterns[] = {
     {"any bits", [](Place p) { return std::bit_cast<float>(p.bits); }},
     {"all equal", [](Place) { return -2.5f; }},
     {"last bits", [](Place p) { return std::bit_cast<float>(0xbf800000u + p.bits % 5000); }},
-    {"ascending", [](Place p) { return static_cast<float>(p.column - p.columns / 2); }},
+    {"ascending", [](Place p) { return static_cast<float>(2 * p.column - p.columns); }},
     {"descending", [](Place p) { return static_cast<float>(-p.column); }},
     {"zeros", [](Place p) { return p.one_of({0.0f, -0.0f, -0.0f, -0x1p-149f}); }},
     {"subnormal", [](Place p) { return std::bit_cast<float>(p.bits & 0x80000003u); }},
