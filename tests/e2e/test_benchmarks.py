@@ -106,15 +106,20 @@ def test_routing_is_measured_without_the_steps_that_hold_prompts():
     assert routing(124).is_spread() and not routing(100).is_spread()
 
 
-def test_a_mixture_of_experts_has_rows_of_its_own(tmp_path, device):
+# How many of a tiny model's streams share a step is a matter of timing, and so is how many experts
+# it reads, unless each token takes them all. So that row is tested only where each does.
+@pytest.mark.parametrize("experts", [2, 8])
+def test_a_mixture_of_experts_has_rows_of_its_own(tmp_path, device, experts):
     sizes = {"hidden_size": 64, "moe_intermediate_size": 64, "max_position_embeddings": 2304}
     heads = {"num_attention_heads": 1, "num_key_value_heads": 1}
-    tiny_models.write_config(tmp_path, tiny_models.Recipe(QWEN3_MOE | sizes | heads))
-    result, report = run_benchmark(tmp_path, device)
+    routing = {"num_experts": experts, "num_experts_per_tok": 2}
+    tiny_models.write_config(tmp_path, tiny_models.Recipe(QWEN3_MOE | sizes | heads | routing))
+    names = [name for name in EXPERT_TARGETS if experts == 2 or name != "streams-bf16"]
+    result, report = run_benchmark(tmp_path, device, *([] if experts == 2 else ["--rows", *names]))
     assert result.returncode == 0, result.stdout + result.stderr
     rows = report["rows"]
-    assert rows.keys() == EXPERT_TARGETS.keys()
+    assert rows.keys() == set(names)
     assert all(row["ours"] > 0 and row["ceiling"] > 0 for row in rows.values())
     assert "read 2.0 experts" in rows["decode-q8_0"]["note"]
     drawn = set(ElementTree.fromstring(chart.draw(report)).itertext())
-    assert {target.work for target in EXPERT_TARGETS.values()} <= drawn
+    assert {EXPERT_TARGETS[name].work for name in names} <= drawn
