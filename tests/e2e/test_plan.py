@@ -51,6 +51,15 @@ def run_plan(model, flags):
     return subprocess.run(command, capture_output=True, text=True, timeout=60)
 
 
+def scratch_of_a_worker(model, flags, too_small):
+    """In bytes, from the breakdown that a worker gives when its cache is too small."""
+    flags += f" --load-format dummy --device cpu --kv-cache-memory-bytes {too_small}"
+    flags += " --port 0 --grpc-port 0 --cluster-port 0"
+    command = [lockstep_binary(), "serve", model, *flags.split()]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    return float(re.search(r"and scratch (\S+) MiB", result.stderr)[1]) * 2**20
+
+
 def plan(model, flags):
     result = run_plan(model, f"{flags} --json")
     assert result.returncode == 0, result.stderr
@@ -124,12 +133,7 @@ def test_a_worker_takes_the_planned_scratch_for_a_long_context(tmp_path):
     )
     flags = "--max-model-len 128K --speculative mtp"
     (replica,) = plan(tmp_path, f"{flags} --hardware cpu:64G")["replicas"]
-    # A worker gives its breakdown when the cache is too small.
-    flags += " --load-format dummy --device cpu --kv-cache-memory-bytes 1M"
-    flags += " --port 0 --grpc-port 0 --cluster-port 0"
-    command = [lockstep_binary(), "serve", tmp_path, *flags.split()]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    taken = float(re.search(r"and scratch (\S+) MiB", result.stderr)[1]) * 2**20
+    taken = scratch_of_a_worker(tmp_path, flags, too_small="1M")
     assert replica["ranks"][0]["scratch_bytes"] == pytest.approx(taken, rel=0.01)
 
 

@@ -1,14 +1,12 @@
 """`plan`, `verify` and the flags of `serve`, for Mamba-3."""
 
 import json
-import re
-import subprocess
 
 import pytest
 import tiny_models
 from latent_models import admission
-from server import Server, lockstep_binary
-from test_plan import LLAMA_8B, MODELS, plan, run_plan
+from server import Server
+from test_plan import LLAMA_8B, MODELS, plan, run_plan, scratch_of_a_worker
 from test_verify import rows, verify
 
 MIMO_1_5B, SISO_1_5B = MODELS / "mamba3-mimo-1.5b", MODELS / "mamba3-siso-1.5b"
@@ -115,12 +113,7 @@ def test_a_worker_takes_the_planned_scratch(tmp_path):
     write_config(tmp_path, MIMO, d_intermediate=100)
     flags = "--max-num-batched-tokens 8K"
     (replica,) = plan(tmp_path, f"{flags} --hardware cpu:64G")["replicas"]
-    # A worker gives its breakdown when the cache is too small.
-    flags += " --load-format dummy --device cpu --kv-cache-memory-bytes 1K"
-    flags += " --port 0 --grpc-port 0 --cluster-port 0"
-    command = [lockstep_binary(), "serve", tmp_path, *flags.split()]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    taken = float(re.search(r"and scratch (\S+) MiB", result.stderr)[1]) * 2**20
+    taken = scratch_of_a_worker(tmp_path, flags, too_small="1K")
     assert replica["ranks"][0]["scratch_bytes"] == pytest.approx(taken, rel=0.01)
 
 
