@@ -22,10 +22,14 @@ enum class DType : uint8_t {
   kQ4_K,
   kQ5_K,
   kQ6_K,
+  kQ2_K,
+  kIQ2_XXS,
+  kMXFP4,
 };
 
-inline constexpr DType kBlockedTypes[] = {DType::kFP8,  DType::kQ8_0, DType::kQ4_0, DType::kQ5_0,
-                                          DType::kQ5_1, DType::kQ4_K, DType::kQ5_K, DType::kQ6_K};
+inline constexpr DType kBlockedTypes[] = {DType::kFP8,  DType::kQ8_0,    DType::kQ4_0, DType::kQ5_0,
+                                          DType::kQ5_1, DType::kQ4_K,    DType::kQ5_K, DType::kQ6_K,
+                                          DType::kQ2_K, DType::kIQ2_XXS, DType::kMXFP4};
 
 constexpr bool is_blocked(DType type) { return type >= DType::kFP8; }
 
@@ -54,6 +58,10 @@ constexpr BlockFormat format_of(DType type) {
     case DType::kQ4_K: return {"q4_k", 256,  4, 16};
     case DType::kQ5_K: return {"q5_k", 256,  5, 16};
     case DType::kQ6_K: return {"q6_k", 256,  6, 18};
+    case DType::kQ2_K: return {"q2_k", 256,  2, 20};
+    case DType::kMXFP4: return {"mxfp4", 32, 4,  1};
+    // Its codes are shared: each eight values have a place in a table, signs, and part of a scale.
+    case DType::kIQ2_XXS: return {"iq2_xxs", 256, 2, 2};
   }
   // clang-format on
   return {};

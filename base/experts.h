@@ -10,7 +10,7 @@ inline constexpr int kMaxExperts = 512;       // of one layer
 inline constexpr int kMaxChosenExperts = 16;  // by one token
 inline constexpr int kMaxExpertGroups = 32;
 
-enum class Scoring : uint8_t { kSoftmax, kSigmoid };
+enum class Scoring : uint8_t { kSoftmax, kSigmoid, kSqrtSoftplus };
 
 // How a token's logits become its choice of experts. kernels/routing_rule.h has the arithmetic.
 struct RoutingRule {

@@ -38,7 +38,7 @@ class LatentBench : public OpBench {
  public:
   LatentBench(benchmark::State& state, const LatentShape& shape, const LatentLoad& load)
       : OpBench(state), load_(load) {
-    must(backend().supports_latent(shape, Admission::kExperimental));
+    must(backend().supports_latent(shape));
     for (const auto& [name, size] : {std::pair("sequences", load.sequences),
                                      {"run", load.run},
                                      {"context", load.context},

@@ -30,7 +30,7 @@ class RecurrentBench : public OpBench {
  public:
   RecurrentBench(benchmark::State& state, const RecurrentShape& shape, const RecurrentLoad& load)
       : OpBench(state), shape_(shape), load_(load) {
-    must(backend().supports_recurrent(shape, Admission::kExperimental));
+    must(backend().supports_recurrent(shape));
     state.counters = {{"tokens", load.tokens()},    {"heads", shape.heads},
                       {"head_dim", shape.head_dim}, {"state", shape.state},
                       {"angles", shape.angles},     {"chunk", shape.chunk}};

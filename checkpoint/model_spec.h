@@ -10,15 +10,16 @@
 #include "base/engine.h"
 #include "base/error.h"
 #include "base/experts.h"
+#include "base/gating.h"
 #include "base/sampling.h"
 
 namespace lockstep {
 
 // Rotary embedding, with any scaling (llama3, YaRN) already applied. Pair i turns by
-// position * inverse_frequencies[i]. Unless a LatentSpec says otherwise, it is made of dimensions i
-// and i + head_dim / 2 of a head.
+// position * inverse_frequencies[i]. Unless a LatentSpec or a PooledSpec says otherwise, it is made
+// of dimensions i and i + pairs of a head, whose last dimensions may stay as they are.
 struct RopeSpec {
-  std::vector<float> inverse_frequencies;  // [head_dim / 2], or [LatentSpec::rotary / 2]
+  std::vector<float> inverse_frequencies;  // [pairs]
   float amplitude = 1;                     // multiplies cos and sin
 
   bool operator==(const RopeSpec&) const = default;
@@ -27,15 +28,18 @@ struct RopeSpec {
 struct LayerSpec {
   int window = 0;       // as in CacheGroup
   bool routed = false;  // it has ModelSpec::experts in place of a dense MLP
-  // It has an indexer of its own. Other layers of a model that has any reuse the latest selection.
+  // It has an indexer of its own. With latent attention, the other layers of a model that has any
+  // reuse the latest selection. Otherwise they attend to everything.
   bool indexes = false;
   // It is the multi-token-prediction layer, which comes after the final norm, and only drafts.
   bool predicts = false;
+  int pooling = 0;      // with a PooledSpec: the tokens for each pooled row; 0 if it has none
+  bool hashed = false;  // a table names each token's experts
 
   bool operator==(const LayerSpec&) const = default;
 };
 
-// A mixture of SwiGLU experts, none with biases.
+// A mixture of gated experts, none with biases.
 struct ExpertsSpec {
   RoutingRule routing;
   int intermediate_size = 0;
@@ -68,6 +72,40 @@ struct LatentSpec {
   std::optional<IndexerSpec> indexer;
 
   bool operator==(const LatentSpec&) const = default;
+};
+
+// An indexer for attention over keys and values. It has a query for each KV head and one key, with
+// the model's norms and rotations. A block of keys scores as its best key does.
+struct KeyBlockSpec {
+  int head_dim = 0;
+  int block = 0;     // keys
+  int selected = 0;  // blocks, the local ones included
+  int local = 0;     // the token's own block and those just before it, which are always taken
+
+  bool operator==(const KeyBlockSpec&) const = default;
+};
+
+// Attention in which one row of ModelSpec::head_dim is the key and the value for all heads. A layer
+// sees LayerSpec::window of them, and any pooled rows. In a layer that indexes, a pooled row also
+// takes in the tokens of the row before. The last elements of a head turn, as neighbours.
+struct PooledSpec {
+  int query_rank = 0;
+  int rotary = 0;
+  int output_groups = 0;  // of heads, each projected to `output_rank` by itself
+  int output_rank = 0;
+  IndexerSpec indexer;  // its last `rotary` elements turn
+  RopeSpec rope;        // in place of ModelSpec::rope, in layers that pool
+
+  bool operator==(const PooledSpec&) const = default;
+};
+
+// Hyper-connections: several residual streams, which each half of a layer reads and mixes anew.
+struct StreamsSpec {
+  int count = 0;
+  int iterations = 0;  // of Sinkhorn's normalisation
+  float epsilon = 0;
+
+  bool operator==(const StreamsSpec&) const = default;
 };
 
 // Mamba-3 in place of attention, in every layer. ModelSpec::heads and ModelSpec::head_dim are then
@@ -105,6 +143,11 @@ struct ModelSpec {
   std::optional<ExpertsSpec> experts;  // set if any layer is routed
   std::optional<LatentSpec> latent;
   std::optional<RecurrentSpec> recurrent;
+  std::optional<KeyBlockSpec> key_blocks;  // set if any layer of keys and values indexes
+  std::optional<PooledSpec> pooled;
+  std::optional<StreamsSpec> streams;
+  Gating gating;          // of every MLP and expert
+  float norm_offset = 0;  // added to the stored weights of every RMS norm
   // A multi-token-prediction layer that the config declares. with_speculation() makes it the last
   // of `layers`; until then it is no part of the model, and its tensors may be absent.
   std::optional<LayerSpec> predictor;

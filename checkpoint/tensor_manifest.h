@@ -14,7 +14,14 @@ namespace lockstep {
 inline constexpr char kEmbeddingName[] = "model.embed_tokens.weight";
 inline constexpr char kHeadName[] = "lm_head.weight";
 
-enum class TensorRole : uint8_t { kOrdinary, kRouter, kExpertGate, kExpertUp, kExpertDown };
+enum class TensorRole : uint8_t {
+  kOrdinary,
+  kRouter,
+  kExpertGate,
+  kExpertUp,
+  kExpertDown,
+  kExpertTable
+};
 
 // A tensor that a model needs. A matrix is [outputs, inputs]; a vector is [outputs]. The like
 // matrices of a layer's experts are one tensor, [experts * outputs, inputs], however they are
@@ -49,14 +56,21 @@ struct MixtureTensors {
   TensorSpec router;  // never blocked
   std::optional<TensorSpec> correction_bias;
   TensorSpec gate, up, down;
+  std::optional<TensorSpec> table;  // a vector, as in ExpertTable
 
-  // Leaves out the router and its bias, which every rank holds whole.
+  // Leaves out the router, its bias and the table, which every rank holds whole.
   int64_t shard_bytes(const ExpertShard& shard, const RowBytesRule& bytes_of_rows) const;
+};
+
+struct KeyBlockTensors {
+  LinearTensors query, key;
+  TensorSpec query_norm, key_norm;
 };
 
 struct QkvTensors {
   LinearTensors query, key, value;
   std::optional<TensorSpec> query_norm, key_norm;
+  std::optional<KeyBlockTensors> indexer;
 };
 
 struct IndexerTensors {
@@ -84,6 +98,37 @@ struct RecurrentTensors {
   std::optional<TensorSpec> mimo_x, mimo_z, mimo_out, out_norm;
 };
 
+// Where pools overlap, `value` and `gate` have twice a row's outputs: for the next row, and then
+// for the token's own.
+struct PoolTensors {
+  LinearTensors value, gate;
+  TensorSpec position_bias;  // a vector: the gate's outputs for each place in a pool
+  TensorSpec norm;
+};
+
+struct PoolIndexerTensors {
+  LinearTensors query;    // from the queries' low-rank form
+  LinearTensors weights;  // from the hidden state, one for each head
+  PoolTensors pool;
+};
+
+struct PooledTensors {
+  LinearTensors query_down;
+  TensorSpec query_norm;
+  LinearTensors query;
+  LinearTensors row;
+  TensorSpec row_norm;
+  TensorSpec sinks;           // one for each head
+  LinearTensors output_down;  // [groups * rank, a group's heads * head_dim]
+  std::optional<PoolTensors> pool;
+  std::optional<PoolIndexerTensors> indexer;
+};
+
+// All are vectors, laid out as in StreamWeights.
+struct StreamTensors {
+  TensorSpec projection, bias, scales;
+};
+
 // What a multi-token-prediction layer has beside a block. It shares the embedding and the head.
 struct PredictorTensors {
   TensorSpec embedding_norm, hidden_norm;
@@ -94,19 +139,22 @@ struct PredictorTensors {
 struct LayerTensors {
   std::optional<PredictorTensors> predictor;
   TensorSpec attention_norm;
-  std::optional<QkvTensors> qkv;  // one of these three is set
+  std::optional<QkvTensors> qkv;  // one of these four is set
   std::optional<LatentTensors> latent;
   std::optional<RecurrentTensors> recurrent;
+  std::optional<PooledTensors> pooled;
   LinearTensors output;
   std::optional<TensorSpec> mlp_norm;  // absent if both of the next are
   std::optional<MlpTensors> mlp;       // in a routed layer, the shared expert if there is one
   std::optional<MixtureTensors> mixture;
+  std::optional<StreamTensors> attention_streams, mlp_streams;
 };
 
 // Every tensor of a model, by what it does. Models find their weights here, never by name.
 struct TensorManifest {
   TensorSpec embedding;
   std::vector<LayerTensors> layers;
+  std::optional<StreamTensors> final_streams;
   TensorSpec final_norm;
   std::optional<TensorSpec> head;  // absent when tied to the embedding
 

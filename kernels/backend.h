@@ -17,6 +17,25 @@
 
 namespace lockstep {
 
+// Few callers need these, so their headers are left to them.
+// block_sparse_ops.h
+struct BlockSparseShape;
+struct BlockSparseAttention;
+struct MergeSoftmax;
+// key_block_ops.h
+struct KeyBlockShape;
+struct ChooseKeyBlocks;
+struct KeyBlockAttention;
+// pooled_ops.h
+struct PooledShape;
+struct CacheWindow;
+struct PoolRows;
+struct TurnHeads;
+struct PooledAttention;
+// stream_ops.h
+struct StreamShape;
+struct MixStreams;
+
 // Memory aligned to 256 bytes. It must not outlive its backend.
 using Buffer = std::unique_ptr<std::byte, void (*)(std::byte*)>;
 
@@ -77,9 +96,17 @@ class Backend {
   // Likewise, for experts whose matrices have rows of `inputs`.
   virtual Status supports_expert_inputs(int /*inputs*/) const { return {}; }
   // Likewise, for latent attention and its indexer.
-  virtual Status supports_latent(const LatentShape&, Admission) const { return {}; }
+  virtual Status supports_latent(const LatentShape&) const { return {}; }
   // Likewise, for a recurrent layer.
-  virtual Status supports_recurrent(const RecurrentShape&, Admission) const { return {}; }
+  virtual Status supports_recurrent(const RecurrentShape&) const { return {}; }
+  // Likewise, for BlockSparseAttention.
+  virtual Status supports_block_sparse(const BlockSparseShape&) const { return {}; }
+  // Likewise, for attention over chosen blocks of a paged cache, and its indexer.
+  virtual Status supports_key_blocks(const KeyBlockShape&) const { return {}; }
+  // Likewise, for attention over a window and pooled rows, and its indexer.
+  virtual Status supports_pooled(const PooledShape&) const { return {}; }
+  // Likewise, for residual streams.
+  virtual Status supports_streams(const StreamShape&) const { return {}; }
   // What ScanChunks needs for so many tokens in so many runs, or for fewer, in any type.
   virtual int64_t scan_scratch_bytes(const RecurrentShape&, int /*tokens*/, int /*runs*/) const {
     return 0;
@@ -143,6 +170,15 @@ class Backend {
   static bool has_work(const ExpandValues& op, DType activations);
   static bool has_work(const ScanChunks& op, DType activations);
   static bool has_work(const StepStates& op, DType activations);
+  static bool has_work(const BlockSparseAttention& op, DType activations);
+  static bool has_work(const MergeSoftmax& op, DType activations);
+  static bool has_work(const ChooseKeyBlocks& op, DType activations);
+  static bool has_work(const KeyBlockAttention& op, DType activations);
+  static bool has_work(const CacheWindow& op, DType activations);
+  static bool has_work(const PoolRows& op, DType activations);
+  static bool has_work(const TurnHeads& op, DType activations);
+  static bool has_work(const PooledAttention& op, DType activations);
+  static bool has_work(const MixStreams& op, DType activations);
 
   virtual void launch(const FillDummy& op) = 0;
   virtual void launch(const Quantize& op) = 0;
@@ -179,6 +215,15 @@ class Backend {
   virtual void launch(const ExpandValues& op) = 0;
   virtual void launch(const ScanChunks& op) = 0;
   virtual void launch(const StepStates& op) = 0;
+  virtual void launch(const BlockSparseAttention& op) = 0;
+  virtual void launch(const MergeSoftmax& op) = 0;
+  virtual void launch(const ChooseKeyBlocks& op) = 0;
+  virtual void launch(const KeyBlockAttention& op) = 0;
+  virtual void launch(const CacheWindow& op) = 0;
+  virtual void launch(const PoolRows& op) = 0;
+  virtual void launch(const TurnHeads& op) = 0;
+  virtual void launch(const PooledAttention& op) = 0;
+  virtual void launch(const MixStreams& op) = 0;
 
  protected:
   // Unless a backend fuses them, these run as their parts.

@@ -35,6 +35,20 @@ struct ExpertChoices {
   constexpr int count() const { return tokens * chosen; }
 };
 
+// Names a token's experts by its id alone. Their scores still weigh them.
+struct ExpertTable {
+  const float* experts = nullptr;  // [vocab, chosen] whole numbers, in range and distinct in a row
+  int vocab = 0;
+  const TokenId* ids = nullptr;  // [tokens], as in Embed
+  const TokenId* fed = nullptr;
+
+  constexpr int expert(int token, int chosen, int choice) const {
+    const TokenId meant = ids[token] < 0 ? fed[-1 - ids[token]] : ids[token];
+    const int64_t id = meant >= 0 && meant < vocab ? meant : 0;
+    return static_cast<int>(experts[id * chosen + choice]);
+  }
+};
+
 // Chooses by the rule in routing_rule.h. Whatever the logits hold, a token's experts are distinct
 // and in range.
 struct ChooseExperts {
@@ -43,6 +57,7 @@ struct ChooseExperts {
   const float* bias = nullptr;     // [experts], optional
   const int32_t* slots = nullptr;  // [tokens], optional; with a negative one a token chooses none
   ExpertChoices out;
+  ExpertTable table;  // optional, in place of the ranking
 };
 
 // The choices that one rank works on: those of experts in `held`. The rest are skipped, so choices
@@ -89,6 +104,7 @@ struct ExpertsUp {
   ExpertMatrix gate;  // optional; the type and shape of `up`
   Tensor out;         // [choices, outputs]
   Tensor scratch;     // [choices, inputs], rows on 16 bytes
+  Gating gating;
 };
 
 // out[a held choice's index] = round(its row of x * its expert's down^T). Other rows are left

@@ -54,6 +54,12 @@ struct TokenPages {
     return int64_t{pages[tables[token] + position / kPageTokens]} * kPageTokens +
            position % kPageTokens;
   }
+  // In a pooled cache of the same pages.
+  constexpr int64_t pooled_slot(int token, int row, int rate) const {
+    const int position = last_pooled_position(row, rate);
+    return int64_t{pages[tables[token] + position / kPageTokens]} * pooled_rows_per_page(rate) +
+           position % kPageTokens / rate;
+  }
   constexpr TokenPages from(int token) const {
     return {positions + token, tables + token, pages, context, longest_run};
   }
@@ -117,6 +123,9 @@ struct ScoreIndex {
   Tensor out;  // [tokens, at least pages.context] float32, rows on 16 bytes
   // Columns past a token's position become -inf. Without this they may end up holding anything.
   bool mask = true;
+  // Above 1, `keys` is a pooled cache. A token then scores its pooled_rows_at(), which may be none,
+  // and `out` needs only pages.context / rate columns.
+  int rate = 1;
 };
 
 enum class TopOrder : uint8_t {
@@ -134,6 +143,7 @@ struct SelectTop {
   TopOrder order = TopOrder::kByScore;
   int32_t* out = nullptr;  // [rows, k]
   OpScratch scratch;
+  int rate = 1;  // a row with a `last` counts its first pooled_rows_at(last, rate) columns
 };
 
 // Each head's `plain` rows of key weights, and then its `value` rows of value weights. A blocked

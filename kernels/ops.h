@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "base/cache_group.h"
+#include "base/gating.h"
 #include "base/sampling.h"
 #include "kernels/plan/attention_plan.h"
 #include "kernels/plan/matmul_shape.h"
@@ -84,17 +85,22 @@ struct Matmul {
   Tensor out;          // [tokens, outputs]; float32 skips the rounding
   ConstTensor paired;  // optional: further rows of `weight`, in any weight type; `out` has both
   MatmulRole role = MatmulRole::kQkv;
+  // With several, x is [tokens, groups * inputs], and each equal run of the weight's rows takes its
+  // own run of x. Runs are whole BackendTraits::block_tile, and nothing is paired or fused.
+  int groups = 1;
 };
 
 inline MatmulShape shape_of(const Matmul& op, Epilogue epilogue = Epilogue::kStore) {
   return {op.weight.rows, op.weight.columns, op.out.dtype,   op.weight.dtype,
-          op.role,        epilogue,          op.paired.rows, op.paired ? op.paired.dtype : DType{}};
+          op.role,        epilogue,          op.paired.rows, op.paired ? op.paired.dtype : DType{},
+          op.groups};
 }
 
 // The bits of `product` and then SwiGlu. `product.out` is scratch, and may end up holding anything.
 struct GatedMatmul {
   Matmul product;
   Tensor out;  // [tokens, outputs / 2]
+  Gating gating;
 };
 
 // The bits of `product` and then Nominate. `product.out` is float32 scratch, likewise.
@@ -110,10 +116,11 @@ struct AddBias {
   const float* bias = nullptr;  // [outputs]
 };
 
-// out = round(silu(gate) * up). An element depends on nothing but its gate and up.
+// out = round(the gating of gate and up). An element depends on nothing but those two.
 struct SwiGlu {
   ConstTensor gate_up;  // [tokens, 2 * width]: all of gate, then all of up
   Tensor out;           // [tokens, width]
+  Gating gating;
 };
 
 // One layer's keys and values, each [pages * kv_heads * kPageTokens, head_dim] with no gaps between
@@ -133,14 +140,15 @@ constexpr int64_t cache_row(int slot, int head, int kv_heads) {
 }
 
 // Normalises (if there are weights) and rotates each query and key head, rounding once at the end.
-// Queries are rewritten in place; keys and values go to the cache.
+// Queries are rewritten in place; keys and values go to the cache. If it has no values, neither
+// has `qkv`. Rotations narrower than a head turn its first elements, by halves of that part.
 struct RopeCache {
   AttentionShape shape;
   Tensor qkv;                         // [tokens, (heads + 2 * kv_heads) * head_dim]
   const float* query_norm = nullptr;  // [head_dim], optional
   const float* key_norm = nullptr;    // [head_dim], optional
   float epsilon = 0;
-  ConstTensor rotations;               // [positions, head_dim] float32: cosines, then sines
+  ConstTensor rotations;               // [positions, rotated] float32: cosines, then sines
   const int32_t* positions = nullptr;  // [tokens]
   const int32_t* slots = nullptr;      // [tokens]; a token with a negative slot is skipped
   KvCache cache;

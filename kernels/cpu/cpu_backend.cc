@@ -8,15 +8,18 @@
 #include <cstring>
 #include <string>
 
+#include "kernels/cpu/block_sparse_parts.h"
 #include "kernels/cpu/dispatch.h"
 #include "kernels/cpu/expert_matmul.h"
 #include "kernels/cpu/host.h"
+#include "kernels/cpu/key_block_parts.h"
 #include "kernels/cpu/latent_parts.h"
 #include "kernels/cpu/logit_rules.h"
+#include "kernels/cpu/pooled_parts.h"
 #include "kernels/cpu/recurrence.h"
 #include "kernels/cpu/routing.h"
 #include "kernels/cpu/sampler.h"
-#include "kernels/cpu/thread_pool.h"
+#include "kernels/cpu/stream_parts.h"
 #include "kernels/cpu/tiled_layout.h"
 #include "kernels/cpu/vector_kernels.h"
 #include "kernels/quantize.h"
@@ -24,13 +27,6 @@
 
 namespace lockstep {
 namespace {
-
-// Less work than this, in elements, costs more to hand to another thread than to do.
-constexpr int kTaskElements = 16 * 1024;
-// A thread gets several tasks, so that if it is held up the others can take its share. But a task
-// starts with nothing fetched ahead, so a share is only cut into long ones.
-constexpr int kMostTasksPerThread = 8;
-constexpr int kLongTaskElements = 512 * 1024;
 
 constexpr int64_t kHugePageBytes = 2 << 20;
 
@@ -94,7 +90,7 @@ class PassedFence final : public Fence {
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(int threads) : pool_(threads) {}
+  explicit CpuBackend(int threads) : work_(threads) {}
 
   DeviceInfo device() const override {
     return {processor_name(), family_name(), host_memory().value_or(HostMemory{}).total, "cpu"};
@@ -137,42 +133,55 @@ class CpuBackend final : public Backend {
     return invalid("head_dim is {}; rotary embeddings need an even number", shape.head_dim);
   }
 
-  Status supports_recurrent(const RecurrentShape& shape, Admission) const override {
+  Status supports_recurrent(const RecurrentShape& shape) const override {
     return cpu::has_recurrence(shape);
+  }
+
+  Status supports_block_sparse(const BlockSparseShape& shape) const override {
+    return cpu::has_kernels(shape);
   }
 
   Result<std::function<void()>> record(std::function<void()> work) override { return work; }
 
  private:
-  void launch(const FillDummy& op) override { each_row(op, op.out, fill_dummy_row); }
-  void launch(const Quantize& op) override { each_row(op, op.out, quantize_row); }
-  void launch(const StoreBlocks& op) override { each_row(op, op.blocks, store_row); }
-  void launch(const Embed& op) override { each_row(op, op.out, embed_row); }
-  void launch(const GatherRows& op) override { each_row(op, op.out, gather_row); }
-  void launch(const AddNorm& op) override { each_row(op, op.out, cpu::add_norm_row); }
-  void launch(const AddBias& op) override { each_row(op, op.x, cpu::add_bias_row); }
-  void launch(const SwiGlu& op) override { each_row(op, op.gate_up, cpu::swiglu_row); }
-  void launch(const RopeCache& op) override { each_row(op, op.qkv, cpu::rope_cache_row); }
+  void launch(const FillDummy& op) override { work_.each_row(op, op.out, fill_dummy_row); }
+  void launch(const Quantize& op) override { work_.each_row(op, op.out, quantize_row); }
+  void launch(const StoreBlocks& op) override { work_.each_row(op, op.blocks, store_row); }
+  void launch(const Embed& op) override { work_.each_row(op, op.out, embed_row); }
+  void launch(const GatherRows& op) override { work_.each_row(op, op.out, gather_row); }
+  void launch(const AddNorm& op) override { work_.each_row(op, op.out, cpu::add_norm_row); }
+  void launch(const AddBias& op) override { work_.each_row(op, op.x, cpu::add_bias_row); }
+  void launch(const SwiGlu& op) override { work_.each_row(op, op.gate_up, cpu::swiglu_row); }
+  void launch(const RopeCache& op) override { work_.each_row(op, op.qkv, cpu::rope_cache_row); }
   void launch(const TallyTokens& op) override { cpu::tally_tokens(op); }
-  void launch(const AdjustLogits& op) override { each_row(op, op.logits, cpu::adjust_row); }
-  void launch(const Sample& op) override { each_row(op, op.logits, cpu::sample_row); }
-  void launch(const Nominate& op) override { each_row(op, op.logits, cpu::nominate_row); }
-  void launch(const Elect& op) override { each_row(op, op.nominations, cpu::elect_row); }
+  void launch(const AdjustLogits& op) override { work_.each_row(op, op.logits, cpu::adjust_row); }
+  void launch(const Sample& op) override { work_.each_row(op, op.logits, cpu::sample_row); }
+  void launch(const Nominate& op) override { work_.each_row(op, op.logits, cpu::nominate_row); }
+  void launch(const Elect& op) override { work_.each_row(op, op.nominations, cpu::elect_row); }
   void launch(const CountRecords& op) override { cpu::count_records(op); }
   void launch(const PackRecords& op) override { cpu::pack_records(op); }
   void launch(const AdmitRecords& op) override { cpu::admit_records(op); }
   void launch(const PackOutputs& op) override { cpu::pack_outputs(op); }
   void launch(const JoinSlices& op) override { cpu::join_slices(op); }
-  void launch(const ChooseExperts& op) override { each_row(op, op.logits, cpu::choose_row); }
+  void launch(const ChooseExperts& op) override { work_.each_row(op, op.logits, cpu::choose_row); }
   void launch(const GroupChoices& op) override { cpu::group_choices(op); }
-  void launch(const CombineExperts& op) override { each_row(op, op.out, cpu::combine_row); }
+  void launch(const CombineExperts& op) override { work_.each_row(op, op.out, cpu::combine_row); }
   void launch(const CacheLatents& op) override {
-    each_row(op, op.latent.x, cpu::cache_latents_row);
+    work_.each_row(op, op.latent.x, cpu::cache_latents_row);
   }
-  void launch(const RotateHeads& op) override { each_row(op, op.x, cpu::rotate_heads_row); }
-  void launch(const SelectTop& op) override { each_row(op, op.scores, cpu::select_top_row); }
+  void launch(const RotateHeads& op) override { work_.each_row(op, op.x, cpu::rotate_heads_row); }
+  void launch(const SelectTop& op) override { work_.each_row(op, op.scores, cpu::select_top_row); }
   void launch(const AbsorbQueries& op) override { each_head(op, cpu::absorb_head); }
   void launch(const ExpandValues& op) override { each_head(op, cpu::expand_head); }
+  void launch(const BlockSparseAttention& op) override { cpu::run(work_, op); }
+  void launch(const MergeSoftmax& op) override { cpu::run(work_, op); }
+  void launch(const ChooseKeyBlocks& op) override { cpu::run(work_, op); }
+  void launch(const KeyBlockAttention& op) override { cpu::run(work_, op); }
+  void launch(const CacheWindow& op) override { cpu::run(work_, op); }
+  void launch(const PoolRows& op) override { cpu::run(work_, op); }
+  void launch(const TurnHeads& op) override { cpu::run(work_, op); }
+  void launch(const PooledAttention& op) override { cpu::run(work_, op); }
+  void launch(const MixStreams& op) override { cpu::run(work_, op); }
 
   void launch(const Matmul& op) override {
     if (op.paired) {
@@ -183,28 +192,28 @@ class CpuBackend final : public Backend {
     const int64_t cost = int64_t{op.x.rows} * op.x.columns;
     const bool blocked = is_blocked(op.weight.dtype);
     const auto kernel = blocked ? cpu::blocked_matmul_outputs : cpu::matmul_outputs;
-    each_range(op.out.columns, cost, blocked ? cpu::kBlockedOutputGrain : cpu::kOutputGrain,
-               [&](Range outputs) { kernel(op, outputs); });
+    work_.each_range(op.out.columns, cost, blocked ? cpu::kBlockedOutputGrain : cpu::kOutputGrain,
+                     [&](Range outputs) { kernel(op, outputs); });
   }
 
   void launch(const ExpertsUp& op) override {
     const int rows = cpu::order_of(op.batch).row_count();
-    each_row(op, op.scratch.first_rows(rows), cpu::gather_expert_row);
+    work_.each_row(op, op.scratch.first_rows(rows), cpu::gather_expert_row);
     const int64_t cost = int64_t{op.x.columns} * (op.gate.weight ? 2 : 1);
-    each_range(cpu::expert_work(op.batch, op.up), cost, 1,
-               [&](Range part) { cpu::experts_up_part(op, part); });
+    work_.each_range(cpu::expert_work(op.batch, op.up), cost, 1,
+                     [&](Range part) { cpu::experts_up_part(op, part); });
   }
 
   void launch(const ExpertsDown& op) override {
-    each_range(cpu::expert_work(op.batch, op.down), op.x.columns, 1,
-               [&](Range part) { cpu::experts_down_part(op, part); });
+    work_.each_range(cpu::expert_work(op.batch, op.down), op.x.columns, 1,
+                     [&](Range part) { cpu::experts_down_part(op, part); });
   }
 
   void launch(const Attention& op) override {
     AttentionHeader header;
     std::memcpy(&header, op.plan, sizeof header);
     const int kv_heads = op.shape.kv_heads;
-    pool_.run((header.wide.count + header.narrow.count) * kv_heads, [&](int task) {
+    work_.pool().run((header.wide.count + header.narrow.count) * kv_heads, [&](int task) {
       const int index = task / kv_heads;
       const bool wide = index < header.wide.count;
       const auto* items = reinterpret_cast<const AttentionItem*>(
@@ -215,7 +224,7 @@ class CpuBackend final : public Backend {
 
   void launch(const ScoreIndex& op) override {
     const int64_t pages = cpu::pages_in_context(op.pages);
-    each_range(op.out.rows * pages, int64_t{kPageTokens} * op.q.columns, 1, [&](Range part) {
+    work_.each_range(op.out.rows * pages, int64_t{kPageTokens} * op.q.columns, 1, [&](Range part) {
       for (int64_t i = part.begin; i < part.end; ++i) {
         cpu::score_index_page(op, static_cast<int>(i / pages), static_cast<int>(i % pages));
       }
@@ -226,8 +235,9 @@ class CpuBackend final : public Backend {
   void launch(const LatentAttention& op) override {
     const int context = op.pages.context;
     const int64_t rows = op.selected ? std::min(op.shape.index.selected, context) : context;
-    each_range(int64_t{op.out.rows} * op.shape.heads, rows * op.shape.row(), cpu::kLatentHeadGrain,
-               [&](Range queries) { cpu::attend_latents(op, queries); });
+    work_.each_range(int64_t{op.out.rows} * op.shape.heads, rows * op.shape.row(),
+                     cpu::kLatentHeadGrain,
+                     [&](Range queries) { cpu::attend_latents(op, queries); });
   }
 
   void launch(const ScanChunks& op) override {
@@ -247,31 +257,12 @@ class CpuBackend final : public Backend {
     int64_t tokens = 0;
     for (const StateRun& run : runs) tokens += run.tokens;
     const int64_t cost = ceil_div(tokens, count) * shape.rank * shape.head_dim * shape.state;
-    each_range(shape.heads * count, cost, 1, [&](Range part) {
+    work_.each_range(shape.heads * count, cost, 1, [&](Range part) {
       for (int64_t i = part.begin; i < part.end; ++i) {
         StateRun run = runs[i % count];
         if (!snapshots) run.snapshot = -1;
         cpu::advance_head(op, run, static_cast<int>(i / count));
       }
-    });
-  }
-
-  // Spreads [0, count) over the threads in multiples of `grain`. An index costs `cost` elements.
-  template <class Work>
-  void each_range(int64_t count, int64_t cost, int grain, const Work& work) {
-    const int64_t worthwhile = ceil_div(int64_t{kTaskElements}, std::max<int64_t>(cost, 1));
-    const int64_t tasks_per_thread = std::clamp<int64_t>(
-        count * cost / pool_.threads() / kLongTaskElements, 1, kMostTasksPerThread);
-    const int64_t share = ceil_div(count, pool_.threads() * tasks_per_thread);
-    const int64_t size = round_up(std::max(worthwhile, share), grain);
-    pool_.run(static_cast<int>(ceil_div(count, size)),
-              [&](int task) { work(Range{task * size, std::min(count, (task + 1) * size)}); });
-  }
-
-  template <class Op>
-  void each_row(const Op& op, ConstTensor tensor, void (*kernel)(const Op&, int)) {
-    each_range(tensor.rows, tensor.columns, 1, [&](Range rows) {
-      for (int64_t row = rows.begin; row < rows.end; ++row) kernel(op, static_cast<int>(row));
     });
   }
 
@@ -282,7 +273,7 @@ class CpuBackend final : public Backend {
     const int64_t tokens = op.out.rows;
     const int64_t batches = ceil_div(tokens, cpu::kProjectedTokens);
     const int64_t batch = ceil_div(tokens, batches);
-    each_range(shape.heads * batches, batch * shape.latent * shape.value, 1, [&](Range part) {
+    work_.each_range(shape.heads * batches, batch * shape.latent * shape.value, 1, [&](Range part) {
       for (int64_t i = part.begin; i < part.end; ++i) {
         const int64_t first = i % batches * batch;
         kernel(op, static_cast<int>(i / batches), {first, std::min(first + batch, tokens)});
@@ -290,7 +281,7 @@ class CpuBackend final : public Backend {
     });
   }
 
-  ThreadPool pool_;
+  cpu::WorkSharer work_;
 };
 
 }  // namespace

@@ -1,14 +1,18 @@
 #include "kernels/cuda/cuda_backend.h"
 
+#include "kernels/cuda/block_sparse_kernels.h"
 #include "kernels/cuda/cuda_planner.h"
 #include "kernels/cuda/dispatch_kernels.h"
 #include "kernels/cuda/expert_kernels.h"
+#include "kernels/cuda/key_block_kernels.h"
 #include "kernels/cuda/latent_kernels.h"
 #include "kernels/cuda/matmul_launcher.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/cuda/open_queue.h"
+#include "kernels/cuda/pooled_kernels.h"
 #include "kernels/cuda/recurrent_kernels.h"
 #include "kernels/cuda/rule_kernels.h"
+#include "kernels/cuda/stream_kernels.h"
 #include "kernels/packed_layout.h"
 #include "kernels/plan/attention_choice.h"
 #include "kernels/plan/index_plan.h"
@@ -93,21 +97,30 @@ class CudaBackend final : public Backend {
         kExpertInputStep, inputs);
   }
 
-  Status supports_latent(const LatentShape& shape, Admission admission) const override {
+  Status supports_latent(const LatentShape& shape) const override {
     LS_TRY(check_latent_shape(shape, queue_.gpu));
     if (shape.index.heads > 0) LS_TRY(choose_index(shape.index, queue_.gpu));
-    if (admission == Admission::kExperimental) return {};
-    return invalid(
-        "the CUDA kernels for latent attention have never run on a GPU; pass --admission "
-        "experimental to try them, or --device cpu");
+    return {};
   }
 
-  Status supports_recurrent(const RecurrentShape& shape, Admission admission) const override {
-    LS_TRY(check_recurrent_shape(shape));
-    if (admission == Admission::kExperimental) return {};
-    return invalid(
-        "the CUDA kernels for Mamba-3 have never run on a GPU; pass --admission experimental to "
-        "try them, or --device cpu");
+  Status supports_recurrent(const RecurrentShape& shape) const override {
+    return check_recurrent_shape(shape);
+  }
+
+  Status supports_block_sparse(const BlockSparseShape& shape) const override {
+    return has_kernels(shape, queue_.gpu);
+  }
+
+  Status supports_key_blocks(const KeyBlockShape& shape) const override {
+    return has_kernels(shape, queue_.gpu);
+  }
+
+  Status supports_pooled(const PooledShape& shape) const override {
+    return has_kernels(shape, queue_.gpu);
+  }
+
+  Status supports_streams(const StreamShape& shape) const override {
+    return has_kernels(shape, queue_.gpu);
   }
 
   int64_t scan_scratch_bytes(const RecurrentShape& shape, int tokens, int runs) const override {
@@ -239,6 +252,17 @@ class CudaBackend final : public Backend {
   void launch(const ExpandValues& op) override { submit(op, "to launch ExpandValues"); }
   void launch(const ScanChunks& op) override { submit(op, "to launch ScanChunks"); }
   void launch(const StepStates& op) override { submit(op, "to launch StepStates"); }
+  void launch(const BlockSparseAttention& op) override {
+    submit(op, "to launch BlockSparseAttention");
+  }
+  void launch(const MergeSoftmax& op) override { submit(op, "to launch MergeSoftmax"); }
+  void launch(const ChooseKeyBlocks& op) override { submit(op, "to launch ChooseKeyBlocks"); }
+  void launch(const KeyBlockAttention& op) override { submit(op, "to launch KeyBlockAttention"); }
+  void launch(const CacheWindow& op) override { submit(op, "to launch CacheWindow"); }
+  void launch(const PoolRows& op) override { submit(op, "to launch PoolRows"); }
+  void launch(const TurnHeads& op) override { submit(op, "to launch TurnHeads"); }
+  void launch(const PooledAttention& op) override { submit(op, "to launch PooledAttention"); }
+  void launch(const MixStreams& op) override { submit(op, "to launch MixStreams"); }
 
   OpenQueue opened_;
   const Queue& queue_;

@@ -22,6 +22,7 @@ struct MatmulShape {
   Epilogue epilogue = Epilogue::kStore;
   int paired_outputs = 0;  // beside `outputs`
   DType paired_weight = {};
+  int groups = 1;  // as in Matmul; `outputs` counts them all
 
   auto operator<=>(const MatmulShape&) const = default;
 };

@@ -247,8 +247,7 @@ TEST_P(RecurrentOps, TheSmallestAndLargestSizesOfAGpuMatchTheReference) {
 TEST_P(RecurrentOps, RanksWithNoKernelAreRefusedByName) {
   for (const int rank : {3, 16, 32, 64}) {
     for (const int chunk : {std::max(64 / rank, 1), 16}) {
-      EXPECT_THAT(error_of(backend().supports_recurrent(two_heads(64, 128, rank, 32, chunk),
-                                                        Admission::kExperimental)),
+      EXPECT_THAT(error_of(backend().supports_recurrent(two_heads(64, 128, rank, 32, chunk))),
                   testing::HasSubstr(fmt::format("mimo_rank is {}", rank)));
     }
   }

@@ -15,9 +15,9 @@ Status check_support(const LoadedModel& model, const Backend& backend) {
   const EngineOptions& options = model.options;
   LS_TRY(check_cache_type(model.spec, options.kv_cache_dtype));
   if (const auto& latent = model.cache_layout.latent) {
-    LS_TRY(backend.supports_latent(*latent, options.admission));
+    LS_TRY(backend.supports_latent(*latent));
   } else if (const auto& recurrent = model.cache_layout.recurrent) {
-    LS_TRY(backend.supports_recurrent(*recurrent, options.admission));
+    LS_TRY(backend.supports_recurrent(*recurrent));
     if (model.max_tokens < recurrent->chunk) {
       return invalid("--max-num-batched-tokens must be at least the model's chunk_size, {}; got {}",
                      recurrent->chunk, model.max_tokens);

@@ -37,7 +37,7 @@ std::string name_of(const LatentShape& shape) {
 }
 
 bool has_kernels(const Backend& backend, const LatentShape& shape) {
-  if (backend.supports_latent(shape, Admission::kExperimental)) return true;
+  if (backend.supports_latent(shape)) return true;
   EXPECT_FALSE(is_required(shape) || !backend.traits().asynchronous) << name_of(shape);
   return false;
 }

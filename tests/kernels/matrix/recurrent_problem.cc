@@ -176,7 +176,7 @@ RecurrentProblem::RecurrentProblem(const RecurrentCase& layer, DType type,
 RecurrentMemory RecurrentProblem::run(Backend& backend, RecurrentOp op,
                                       const std::vector<StateRun>& some_runs,
                                       const RecurrentMemory& memory) const {
-  must(backend.supports_recurrent(inputs.layer.shape, Admission::kExperimental));
+  must(backend.supports_recurrent(inputs.layer.shape));
   const DeviceRecurrence device(backend, inputs, some_runs, memory);
   if (op == RecurrentOp::kScan) {
     const ScanKernel kernel =

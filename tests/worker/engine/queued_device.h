@@ -6,6 +6,10 @@
 #include <thread>
 
 #include "kernels/backend.h"
+#include "kernels/block_sparse_ops.h"
+#include "kernels/key_block_ops.h"
+#include "kernels/pooled_ops.h"
+#include "kernels/stream_ops.h"
 #include "worker/comm/communicator.h"
 
 namespace lockstep {
@@ -80,6 +84,15 @@ class QueuedBackend final : public Backend {
   void launch(const ExpandValues& op) override { later(op); }
   void launch(const ScanChunks& op) override { later(op); }
   void launch(const StepStates& op) override { later(op); }
+  void launch(const BlockSparseAttention& op) override { later(op); }
+  void launch(const MergeSoftmax& op) override { later(op); }
+  void launch(const ChooseKeyBlocks& op) override { later(op); }
+  void launch(const KeyBlockAttention& op) override { later(op); }
+  void launch(const CacheWindow& op) override { later(op); }
+  void launch(const PoolRows& op) override { later(op); }
+  void launch(const TurnHeads& op) override { later(op); }
+  void launch(const PooledAttention& op) override { later(op); }
+  void launch(const MixStreams& op) override { later(op); }
 
   Backend& cpu_;
   std::vector<std::function<void()>>* recording_ = nullptr;

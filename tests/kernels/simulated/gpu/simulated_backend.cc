@@ -1,9 +1,13 @@
 #include "tests/kernels/simulated/gpu/simulated_backend.h"
 
 #include "kernels/cpu/cpu_backend.h"
+#include "kernels/cuda/block_sparse_kernels.h"
 #include "kernels/cuda/expert_kernels.h"
+#include "kernels/cuda/key_block_kernels.h"
 #include "kernels/cuda/latent_kernels.h"
+#include "kernels/cuda/pooled_kernels.h"
 #include "kernels/cuda/recurrent_kernels.h"
+#include "kernels/cuda/stream_kernels.h"
 #include "kernels/cuda/tensor_map.h"
 #include "kernels/packed_layout.h"
 #include "kernels/plan/attention_choice.h"
@@ -60,14 +64,30 @@ class SimulatedBackend final : public Backend {
     return {};
   }
 
-  Status supports_latent(const LatentShape& shape, Admission) const override {
+  Status supports_latent(const LatentShape& shape) const override {
     LS_TRY(check_latent_shape(shape, queue_.gpu));
     if (shape.index.heads > 0) LS_TRY(choose_index(shape.index, queue_.gpu));
     return {};
   }
 
-  Status supports_recurrent(const RecurrentShape& shape, Admission) const override {
+  Status supports_recurrent(const RecurrentShape& shape) const override {
     return check_recurrent_shape(shape);
+  }
+
+  Status supports_block_sparse(const BlockSparseShape& shape) const override {
+    return has_kernels(shape, queue_.gpu);
+  }
+
+  Status supports_key_blocks(const KeyBlockShape& shape) const override {
+    return has_kernels(shape, queue_.gpu);
+  }
+
+  Status supports_pooled(const PooledShape& shape) const override {
+    return has_kernels(shape, queue_.gpu);
+  }
+
+  Status supports_streams(const StreamShape& shape) const override {
+    return has_kernels(shape, queue_.gpu);
   }
 
   int64_t scan_scratch_bytes(const RecurrentShape& shape, int tokens, int runs) const override {
@@ -142,6 +162,15 @@ class SimulatedBackend final : public Backend {
   void launch(const ExpandValues& op) override { on_gpu(op, "ExpandValues"); }
   void launch(const ScanChunks& op) override { on_gpu(op, "ScanChunks"); }
   void launch(const StepStates& op) override { on_gpu(op, "StepStates"); }
+  void launch(const BlockSparseAttention& op) override { on_gpu(op, "BlockSparseAttention"); }
+  void launch(const MergeSoftmax& op) override { on_gpu(op, "MergeSoftmax"); }
+  void launch(const ChooseKeyBlocks& op) override { on_gpu(op, "ChooseKeyBlocks"); }
+  void launch(const KeyBlockAttention& op) override { on_gpu(op, "KeyBlockAttention"); }
+  void launch(const CacheWindow& op) override { on_gpu(op, "CacheWindow"); }
+  void launch(const PoolRows& op) override { on_gpu(op, "PoolRows"); }
+  void launch(const TurnHeads& op) override { on_gpu(op, "TurnHeads"); }
+  void launch(const PooledAttention& op) override { on_gpu(op, "PooledAttention"); }
+  void launch(const MixStreams& op) override { on_gpu(op, "MixStreams"); }
   void launch(const TallyTokens& op) override { on_cpu(op); }
   void launch(const AdjustLogits& op) override { on_cpu(op); }
   void launch(const Sample& op) override { on_cpu(op); }

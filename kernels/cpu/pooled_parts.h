@@ -1,0 +1,13 @@
+#pragma once
+
+#include "kernels/cpu/work_sharer.h"
+#include "kernels/pooled_ops.h"
+
+namespace lockstep::cpu {
+
+void run(WorkSharer& work, const CacheWindow& op);
+void run(WorkSharer& work, const PoolRows& op);
+void run(WorkSharer& work, const TurnHeads& op);
+void run(WorkSharer& work, const PooledAttention& op);
+
+}  // namespace lockstep::cpu
