@@ -3,11 +3,14 @@
 #include <cstdint>
 
 #include "base/engine.h"
+#include "base/error.h"
 #include "kernels/latent_ops.h"
 
 // Block-sparse attention over tensors that the caller holds. ops.h says what holds for all ops.
 
 namespace lockstep {
+
+class Backend;
 
 enum class HeadOrder : uint8_t {
   kHeadsFirst,   // [batch, head, token, head_dim]
@@ -29,26 +32,62 @@ struct BlockSparseShape {
   constexpr int key_blocks() const { return ceil_div(keys, block); }
   constexpr int64_t tiles() const { return int64_t{batch} * heads * query_blocks(); }
 
+  constexpr int64_t scratch_bytes() const { return 256 + 4 * tiles(); }
+
   bool operator==(const BlockSparseShape&) const = default;
 };
 
+// A number out of range in an op's lists, which only the device can see. Of several, the one with
+// the least `bits` is reported.
+struct BlockSparseFault {
+  enum Kind : uint8_t {
+    kLength,  // valid[place] is not from 0 to shape.block; the block counts as empty
+    kCount,   // counts[place] is not from 0 to list_length; the list counts as empty
+    kIndex,   // an entry that counts in list `place` names no key block; it is skipped
+    kNone,
+  };
+  static constexpr int64_t kMostPlaces = 1 << 30;
+
+  uint64_t bits = ~uint64_t{0};
+
+  static constexpr BlockSparseFault of(Kind kind, int place, int32_t value) {
+    return {uint64_t{kind} << 62 | static_cast<uint64_t>(place) << 32 |
+            static_cast<uint32_t>(value)};
+  }
+  constexpr Kind kind() const { return static_cast<Kind>(bits >> 62); }
+  constexpr int place() const { return static_cast<int>((bits >> 32) % kMostPlaces); }
+  constexpr int32_t value() const { return static_cast<int32_t>(bits); }
+};
+
 // out = round(softmax(scale * q * keys^T) * values), over the listed blocks in their order. A query
-// that sees no key gets zeros, and a log-sum-exp of -inf. Keys that no query sees can hold
+// that sees no key gets zeros, and a log-sum-exp of -inf. A block that is listed twice counts
+// twice. Keys and values that are past their block's valid length, or in no list, can hold
 // anything, NaN included.
 struct BlockSparseAttention {
   BlockSparseShape shape;
-  ConstTensor q, k, v;              // rows of head_dim in shape.order, with no gaps
+  ConstTensor q, k, v;              // rows of head_dim in shape.order, with no gaps, on 16 bytes
   const int32_t* lists = nullptr;   // [batch, heads, query blocks, list_length]
   const int32_t* counts = nullptr;  // [batch, heads, query blocks]: the entries that count
   int list_length = 0;
-  const int32_t* valid = nullptr;  // [batch, key blocks], optional: leading tokens that count
-  float scale = 1;
-  Tensor out;                    // like q
-  float* log_sum_exp = nullptr;  // one for each row of q, in base 2; optional
-  int32_t* fault = nullptr;      // where an index, a count or a length out of range is reported
-  OpScratch scratch;
+  const int32_t* valid = nullptr;     // [batch, key blocks], optional: leading tokens that count
+  float scale = 1;                    // positive and finite
+  Tensor out;                         // like q
+  float* log_sum_exp = nullptr;       // one for each row of q, in base 2; optional
+  BlockSparseFault* fault = nullptr;  // in the backend's memory; every call overwrites it
+  OpScratch scratch;                  // at least shape.scratch_bytes()
   Admission admission = Admission::kStable;
 };
+
+// Names what is wrong with the op's shape, tensors or scale, on which Backend::run() would abort.
+// It leaves `fault` and `scratch` aside.
+Status check_operands(const BlockSparseAttention& op, DType activations);
+
+// The error that a copy of *op.fault stands for, if any.
+Status status_of(BlockSparseFault fault, const BlockSparseAttention& op);
+
+// Runs the op with a `fault` and a `scratch` of its own, and waits for it. Bad operands, a shape
+// that the backend does not support, and numbers out of range are all errors.
+Status run_checked(Backend& backend, BlockSparseAttention op);
 
 // Joins attention over two disjoint sets of keys, by softmax_merge.
 struct MergeSoftmax {
