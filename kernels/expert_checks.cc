@@ -35,6 +35,7 @@ bool Backend::has_work(const ChooseExperts& op, DType) {
   LS_CHECK(rule.groups == 1 || rule.experts >= 2 * rule.groups);
   LS_CHECK(rule.chosen <= rule.experts / rule.groups * rule.chosen_groups);
   LS_CHECK(is(op.logits, DType::kF32, op.out.tokens, rule.experts));
+  LS_CHECK(!op.table.experts || (op.table.vocab > 0 && op.table.ids));
   return op.out.tokens > 0;
 }
 

@@ -17,9 +17,10 @@ struct StreamShape {
   bool operator==(const StreamShape&) const = default;
 };
 
-// The last of a model's has only `pre`: `streams` rows and biases, and one scale.
+// The last of a model's has only `pre`: `streams` rows and biases, and one scale. No queued op may
+// be writing any of them.
 struct StreamWeights {
-  const float* projection = nullptr;  // [mixes, streams * hidden]; no queued op may be writing it
+  const float* projection = nullptr;  // [mixes, streams * hidden], on 16 bytes
   const float* bias = nullptr;        // [mixes]
   const float* scales = nullptr;      // for pre, post and comb
 };
@@ -27,7 +28,7 @@ struct StreamWeights {
 enum class StreamStage : uint8_t {
   kFirst,    // every stream starts as x
   kBetween,  // two halves of layers
-  kLast,     // nothing will be added again
+  kLast,     // nothing will be added again, so `mixes` may end up holding anything
 };
 
 // Adds the output of one half of a layer to the streams, and makes the input of the next.
@@ -42,7 +43,7 @@ struct MixStreams {
   StreamStage stage = StreamStage::kBetween;
   ConstTensor x;   // [tokens, hidden]; rows of this, `streams` and `out` are on 16 bytes
   Tensor streams;  // [tokens, streams * hidden]
-  Tensor mixes;    // [tokens, shape.mixes()] float32, kept from one op to the next
+  Tensor mixes;    // [tokens, shape.mixes()] float32: pre, post and comb, kept for the next op
   StreamWeights weights;
   float epsilon = 0;
   float norm_epsilon = 0;

@@ -15,6 +15,12 @@ void score(Scoring scoring, std::span<const float> logits, float* scores) {
     std::ranges::transform(logits, scores, [](float logit) { return 1 / (1 + std::exp(-logit)); });
     return;
   }
+  if (scoring == Scoring::kSqrtSoftplus) {
+    std::ranges::transform(logits, scores, [](float logit) {
+      return std::sqrt(logit > kLinearSoftplus ? logit : std::log1p(std::exp(logit)));
+    });
+    return;
+  }
   float best = -INFINITY;
   for (const float logit : logits) best = std::max(best, logit);
   float sum = 0;
@@ -59,6 +65,20 @@ void drop_worst_groups(const RoutingRule& rule, const float* merits, uint32_t* k
   }
 }
 
+void choose_best(const ChooseExperts& op, std::span<const float> logits, const float* scores,
+                 std::span<ExpertChoice> out) {
+  const RoutingRule& rule = op.rule;
+  const bool by_logit = ranks_by_logit(rule, op.bias != nullptr);
+  float merits[kMaxExperts];
+  uint32_t keys[kMaxExperts];
+  for (int e = 0; e < rule.experts; ++e) {
+    merits[e] = by_logit ? logits[e] : scores[e] + (op.bias ? op.bias[e] : 0);
+    keys[e] = merit_key(merits[e]);
+  }
+  if (rule.groups > 1) drop_worst_groups(rule, merits, keys);
+  for (ExpertChoice& choice : out) choice.expert = take_best({keys, logits.size()});
+}
+
 // Calls visit(its expert counted from the first that is held, its index) for each held choice.
 template <class Visit>
 void each_held_choice(const ExpertBatch& batch, const Visit& visit) {
@@ -83,20 +103,16 @@ void choose_row(const ChooseExperts& op, int row) {
   float scores[kMaxExperts];
   score(rule.scoring, logits, scores);
 
-  const bool by_logit = ranks_by_logit(rule, op.bias != nullptr);
-  float merits[kMaxExperts];
-  uint32_t keys[kMaxExperts];
-  for (int e = 0; e < rule.experts; ++e) {
-    merits[e] = by_logit ? logits[e] : scores[e] + (op.bias ? op.bias[e] : 0);
-    keys[e] = merit_key(merits[e]);
+  if (op.table.experts) {
+    for (int i = 0; i < rule.chosen; ++i) {
+      out[i].expert = listed_expert(rule, op.table.expert(row, rule.chosen, i));
+    }
+  } else {
+    choose_best(op, logits, scores, out);
   }
-  if (rule.groups > 1) drop_worst_groups(rule, merits, keys);
 
   float sum = 0;
-  for (ExpertChoice& choice : out) {
-    choice.expert = take_best({keys, logits.size()});
-    sum += scores[choice.expert];
-  }
+  for (const ExpertChoice& choice : out) sum += scores[choice.expert];
   for (ExpertChoice& choice : out) choice.weight = routing_weight(rule, scores[choice.expert], sum);
 }
 
