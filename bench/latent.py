@@ -43,7 +43,7 @@ def parse_options() -> tuple[argparse.Namespace, list[str]]:
         options.rows = targets.select(TARGETS, ",".join(options.rows or TARGETS).split(","))
     except ValueError as error:
         parser.error(str(error))
-    return options, [f"--device={options.device}", "--admission=experimental", *flags]
+    return options, [f"--device={options.device}", *flags]
 
 
 def served_config(options: argparse.Namespace) -> long_context.Config:

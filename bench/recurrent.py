@@ -59,7 +59,7 @@ def parse_options() -> tuple[argparse.Namespace, list[str]]:
         options.config = json.loads((options.model / "config.json").read_text())
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    return options, [f"--device={options.device}", "--admission=experimental", *flags]
+    return options, [f"--device={options.device}", *flags]
 
 
 def step_bytes(config: dict[str, Any]) -> int:

@@ -51,10 +51,6 @@ def heads(count):
     return {"num_attention_heads": count, "num_key_value_heads": count}
 
 
-def admission(device):
-    return "stable" if device == "cpu" else "experimental"
-
-
 def indexed_attentions(model):
     attentions = (layer.self_attn for layer in model.model.layers)
     return [each for each in attentions if getattr(each, "indexer", None) is not None]

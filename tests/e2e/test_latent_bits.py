@@ -15,7 +15,7 @@ from expert_cases import as_stored
 from format_cases import as_fp8
 from killed_streams import Pace, streams_through_a_kill, undisturbed_streams
 from latent_cases import BIASES, RAGGED, YARN
-from latent_models import DEEPSEEK_V3, DEEPSEEK_V32, GLM, admission, heads
+from latent_models import DEEPSEEK_V3, DEEPSEEK_V32, GLM, heads
 from predictor_models import build_predicting_case, drop_predictor
 from seeded_requests import (
     LENGTH_LIMIT,
@@ -89,7 +89,7 @@ WAYS = [
 
 
 def flags_of(way, device):
-    flags = ["--admission", admission(device), "--max-num-batched-tokens", way.chunk]
+    flags = ["--max-num-batched-tokens", way.chunk]
     flags += ["--tensor-parallel-size", way.tensor, "--expert-parallel-size", way.expert]
     flags += ["--transport", "ucx" if device == "cpu" else way.transport]
     return flags + ["--speculative", way.speculative] * (way.speculative != "off")
@@ -207,21 +207,21 @@ def test_output_scored_again_as_a_prompt(plain_of):
 
 
 @pytest.fixture
-def refusal(serve, device):
+def refusal(serve):
     def log_of(folder, *flags):
         with pytest.raises(RuntimeError, match=r"\(exit 1\)") as failure:
-            serve(folder, "--admission", admission(device), *flags)
+            serve(folder, *flags)
         return str(failure.value).splitlines()[-1]
 
     return log_of
 
 
 def test_a_checkpoint_without_its_predictor_serves_but_cannot_use_one(
-    folder_of, plain_of, tmp_path, serve, refusal, device
+    folder_of, plain_of, tmp_path, serve, refusal
 ):
     folder = shutil.copytree(folder_of("v3"), tmp_path / "model")
     drop_predictor(folder)
-    server = serve(folder, "--admission", admission(device))
+    server = serve(folder)
     assert answers(server, *REQUESTS[0]) == answers(plain_of("v3"), *REQUESTS[0])
     assert "model.layers.2." in refusal(folder, "--speculative", "mtp")
 

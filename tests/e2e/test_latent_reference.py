@@ -6,7 +6,7 @@ import pytest
 import tiny_models
 from expert_models import choices_in
 from latent_cases import CASES, CPU_ONLY, build_case
-from latent_models import SELECTED, admission, indexed_attentions, selections_in
+from latent_models import SELECTED, indexed_attentions, selections_in
 from references import compare, judge, served_logprobs
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -45,7 +45,7 @@ def check_dense_attention_is_far(reference, ids, served):
 def check(tmp_path, serve, device, record_property):
     def check_case(name, steered):
         case = build_case(tmp_path, *CASES[name], steered=steered)
-        server = serve(case.model, *case.flags, *FLAGS, "--admission", admission(device))
+        server = serve(case.model, *case.flags, *FLAGS)
         ids, served = served_logprobs(server, PROMPT)
         if steered:
             check_rounding_changes_no_decision(case.reference, ids)
@@ -73,6 +73,6 @@ def test_the_models_that_a_gpu_is_given_match_too(name, check, device):
 
 def test_fast_numerics_match_transformers_on_several_ranks(tmp_path, serve, device):
     case = build_case(tmp_path, *CASES["v32-yarn-biases"], steered=True)
-    flags = ("--numerics", "fast", "--tensor-parallel-size", 3, "--admission", admission(device))
+    flags = ("--numerics", "fast", "--tensor-parallel-size", 3)
     within, report = compare(serve(case.model, *FLAGS, *flags), PROMPT, case.reference, device)
     assert within, report

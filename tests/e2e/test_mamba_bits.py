@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import pytest
 from killed_streams import Pace, streams_through_a_kill, undisturbed_streams
-from latent_models import admission
 from mamba_models import MambaRecipe, mimo, write_mamba
 from mamba_reference import round_up
 from references import CPU_BOUND
@@ -83,7 +82,7 @@ def folder_of(tmp_path_factory):
 @pytest.fixture(scope="module")
 def words_of(folder_of, bare_model, device):
     def folder_and_flags(way):
-        words = [folder_of(way.model), "--tokenizer", bare_model, "--admission", admission(device)]
+        words = [folder_of(way.model), "--tokenizer", bare_model]
         words += ["--max-num-batched-tokens", way.budget, "--tensor-parallel-size", way.tensor]
         return [*words, "--transport", "ucx" if device == "cpu" else way.transport]
 
@@ -160,7 +159,6 @@ def test_a_few_slots_serve_many_requests_of_any_length(model, slots, plain_of, w
 
 def test_verify_passes(folder_of, device):
     words = [lockstep_binary(), "verify", folder_of("siso"), "--ranks", "1,3", "--device", device]
-    words += ["--admission", admission(device)]
     words += ["--tolerance", str(CPU_BOUND)] * (device == "cpu")  # for output scored as a prompt
     result = subprocess.run(words, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -176,8 +174,8 @@ def test_verify_passes(folder_of, device):
     ],
     ids=["rank", "speculation", "budget"],
 )
-def test_what_cannot_work_is_refused(ssm, flags, cause, tmp_path, serve, device):
+def test_what_cannot_work_is_refused(ssm, flags, cause, tmp_path, serve):
     (tmp_path / "config.json").write_text(json.dumps(MambaRecipe(ssm).config))
     with pytest.raises(RuntimeError, match=r"\(exit 1\)") as failure:
-        serve(tmp_path, "--load-format", "dummy", "--admission", admission(device), *flags)
+        serve(tmp_path, "--load-format", "dummy", *flags)
     assert cause in str(failure.value).splitlines()[-1]

@@ -6,7 +6,6 @@ import random
 import pytest
 import tiny_models
 import torch
-from latent_models import admission
 from mamba_models import DECAYS, SAFETENSORS, MambaRecipe, mimo, write_mamba
 from mamba_reference import MambaReference, round_up
 from references import CPU_BOUND, GENERATED, compare, judge, served_logprobs
@@ -46,10 +45,10 @@ RECIPES = {
 
 
 @pytest.fixture
-def serve_recipe(tmp_path, bare_model, serve, device):
+def serve_recipe(tmp_path, bare_model, serve):
     def server_and_reference(recipe, *flags):
         reference = write_mamba(tmp_path, recipe)
-        flags += ("--tokenizer", bare_model, "--admission", admission(device), *BUDGET)
+        flags += ("--tokenizer", bare_model, *BUDGET)
         flags += ("--mamba-decay", recipe.decay) * (recipe.decay != "heavy-tail")
         return serve(tmp_path, *flags), reference
 

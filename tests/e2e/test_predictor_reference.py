@@ -12,7 +12,7 @@ import torch
 from expert_cases import as_stored
 from format_cases import as_fp8, load
 from latent_cases import BIASES, RAGGED, YARN
-from latent_models import DEEPSEEK_V3, DEEPSEEK_V32, GLM, admission
+from latent_models import DEEPSEEK_V3, DEEPSEEK_V32, GLM
 from predictor_models import build_predicting_case
 from references import CPU_BOUND
 from seeded_requests import PAGE_TOKENS, random_prompts
@@ -55,7 +55,7 @@ def probe(model, device, chunk):
     )
     program = lockstep_binary().with_name("predictor_probe")
     result = subprocess.run(
-        [program, model, device, admission(device), str(chunk)],
+        [program, model, device, "stable", str(chunk)],
         input="\n".join(lines),
         capture_output=True,
         text=True,

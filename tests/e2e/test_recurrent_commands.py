@@ -4,7 +4,6 @@ import json
 
 import pytest
 import tiny_models
-from latent_models import admission
 from server import Server
 from test_plan import LLAMA_8B, MODELS, plan, run_plan, scratch_of_a_worker
 from test_verify import rows, verify
@@ -47,7 +46,6 @@ def test_the_plan_has_slots_whatever_the_context():
     for context in "1K", "1M":
         result = run_plan(MIMO_1_5B, f"{flags} --max-model-len {context}")
         assert "There are 39 slots of state" in result.stdout, result.stderr
-        assert "--admission experimental" in result.stdout
 
 
 def test_layers_with_no_mlp_exchange_half_as_often(tmp_path):
@@ -122,7 +120,7 @@ def test_the_decay_and_the_tokenizer_come_from_flags(tmp_path, device):
     tokenizer.mkdir()
     tiny_models.write_tokenizer(tokenizer)
     end = json.loads((tokenizer / "tokenizer_config.json").read_text())["eos_token"]
-    flags = ["--load-format", "dummy", "--tokenizer", tokenizer, "--admission", admission(device)]
+    flags = ["--load-format", "dummy", "--tokenizer", tokenizer]
     replies = []
     for decay in "heavy-tail", "softplus":
         with Server(
@@ -140,7 +138,6 @@ def test_the_decay_and_the_tokenizer_come_from_flags(tmp_path, device):
 def test_verify_allows_a_gap_only_between_generating_and_rescoring(tmp_path, device):
     write_config(tmp_path, {"chunk_size": 128})
     flags = ["--load-format", "dummy", "--ranks", "1,3", "--device", device]
-    flags += ["--admission", admission(device)]
     tolerance = 1e-4 if device == "cpu" else 0.25  # float32 against bf16
     result = verify(tmp_path, *flags, "--tolerance", str(tolerance))
     assert result.returncode == 0, result.stdout + result.stderr

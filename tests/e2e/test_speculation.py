@@ -8,8 +8,6 @@ import subprocess
 
 import pytest
 import tiny_models
-import tritonclient.grpc as triton
-from grpc_calls import DIRECT, caller, open_channel
 from killed_streams import Pace, streams_through_a_kill, undisturbed_streams
 from seeded_requests import (
     LENGTH_LIMIT,
@@ -22,7 +20,6 @@ from seeded_requests import (
     tight_cache_bytes,
 )
 from server import Server, chunks_of, lockstep_binary
-from test_kserve import raw, texts
 
 pytestmark = pytest.mark.xdist_group("speculation")
 
@@ -183,6 +180,9 @@ def over_messages(server):
 
 
 def over_grpc(server):
+    pytest.importorskip("grpc_reflection")
+    from grpc_calls import caller, open_channel
+
     with open_channel(server) as channel:
         messages = list(caller(channel)("Generate", text="hello", options=GREEDY | {"logprobs": 1}))
     spans = [message.output for message in messages]
@@ -195,6 +195,10 @@ def over_grpc(server):
 
 
 def over_kserve(server):
+    triton = pytest.importorskip("tritonclient.grpc")
+    from grpc_calls import DIRECT
+    from test_kserve import raw, texts
+
     results = []
     with triton.InferenceServerClient(server.grpc, channel_args=DIRECT) as client:
         client.start_stream(lambda result, error: results.append(result or error))

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 import tiny_models
-from latent_models import GLM, admission
+from latent_models import GLM
 from server import lockstep_binary
 
 CHECKS = 5
@@ -102,7 +102,7 @@ def test_speculation_is_compared_with_a_reference_that_has_none(bare_model, devi
 def test_a_latent_model_with_its_predictor(tmp_path, device):
     tiny_models.write_config(tmp_path, tiny_models.Recipe(GLM | {"num_nextn_predict_layers": 1}))
     flags = ["--load-format", "dummy", "--layouts", "1x1,1x2", "--speculative", "mtp"]
-    result = verify(tmp_path, "--device", device, "--admission", admission(device), *flags)
+    result = verify(tmp_path, "--device", device, *flags)
     assert_same_bits(result, [("1x1", "-"), ("1x2", "auto")], drafts=True)
 
 
