@@ -1,23 +1,9 @@
+#include "kernels/latent_checks.h"
+
 #include "kernels/backend.h"
-#include "kernels/shape_check.h"
 
 namespace lockstep {
 namespace {
-
-void check_rotary(const Rotary& rotary, int room) {
-  LS_CHECK(rotary.positions && rotary.rotations.dtype == DType::kF32);
-  LS_CHECK(rotary.size() > 0 && rotary.size() % 2 == 0 && rotary.size() <= room);
-}
-
-void check_rows(ConstTensor cache, DType type, int columns) {
-  LS_CHECK(is(cache, type, cache.rows, columns) && cache.stride == columns);
-  LS_CHECK(cache.rows % kPageTokens == 0);
-}
-
-void check_pages(const TokenPages& pages) {
-  LS_CHECK(pages.positions && pages.tables && pages.pages);
-  LS_CHECK(pages.context > 0 && pages.longest_run > 0);
-}
 
 void check_projections(const LatentProjections& projections) {
   const LatentShape& shape = projections.shape;
@@ -55,16 +41,18 @@ bool Backend::has_work(const ScoreIndex& op, DType activations) {
   const int tokens = op.out.rows;
   const int heads = op.weights.columns;
   check_pages(op.pages);
-  check_rows(op.keys, activations, op.keys.columns);
+  LS_CHECK(op.rate >= 1);
+  check_rows(op.keys, activations, op.keys.columns, op.rate);
   LS_CHECK(heads > 0 && is(op.weights, activations, tokens, heads));
   LS_CHECK(is(op.q, activations, tokens, heads * op.keys.columns));
-  LS_CHECK(op.out.dtype == DType::kF32 && op.out.columns >= op.pages.context);
+  LS_CHECK(op.out.dtype == DType::kF32 && op.out.columns >= op.pages.context / op.rate);
   LS_CHECK(op.out.row_bytes() % 16 == 0);
-  return tokens > 0;
+  return tokens > 0 && op.out.columns > 0;
 }
 
 bool Backend::has_work(const SelectTop& op, DType) {
   LS_CHECK(op.scores.dtype == DType::kF32 && op.out && op.k >= 1 && op.k <= kMaxSelected);
+  LS_CHECK(op.rate >= 1);
   return op.scores.rows > 0;
 }
 

@@ -4,10 +4,12 @@
 #include <cstdint>
 
 #include "kernels/latent_ops.h"
+#include "kernels/plan/pooled_shape.h"
 
 // Attention over a window of rows and over pooled rows, where a row is both key and value. ops.h
 // says what holds for all ops, and base/cache_group.h where pooled rows live. In all of these, a
-// Rotary turns the last of a row's or a head's elements, and no cache has gaps between its rows.
+// Rotary pairs neighbours and turns the last of a row's or a head's elements, and no cache has gaps
+// between its rows.
 //
 //   CacheWindow      a token's row, and what it gives to pools -> windowed caches
 //   PoolRows         those -> a pooled row, for each token that completes a pool
@@ -16,18 +18,6 @@
 //   PooledAttention  queries, the window and the pooled rows -> each head's output
 
 namespace lockstep {
-
-// The geometry of one layer on one rank.
-struct PooledShape {
-  int heads = 0;
-  int head_dim = 0;
-  int rotary = 0;
-  int window = 0;
-  int rate = 0;  // 0: the layer has no pooled rows
-  IndexShape index;
-
-  bool operator==(const PooledShape&) const = default;
-};
 
 // As TokenPages, for a cache that keeps only a window's pages. An entry of `tables` is where the
 // sequence's first page would be, and so may be negative.
@@ -82,7 +72,7 @@ struct PoolRows {
   std::array<Pool, 2> pools;  // the second is optional
   WindowPages inputs;
   TokenPages pages;  // of the pooled caches
-  Rotary rotary;
+  Rotary rotary;     // its positions are not read
   float epsilon = 0;
 };
 

@@ -223,7 +223,7 @@ class CpuBackend final : public Backend {
   }
 
   void launch(const ScoreIndex& op) override {
-    const int64_t pages = cpu::pages_in_context(op.pages);
+    const int64_t pages = cpu::pages_of_keys(op);
     work_.each_range(op.out.rows * pages, int64_t{kPageTokens} * op.q.columns, 1, [&](Range part) {
       for (int64_t i = part.begin; i < part.end; ++i) {
         cpu::score_index_page(op, static_cast<int>(i / pages), static_cast<int>(i % pages));

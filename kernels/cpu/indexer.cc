@@ -10,15 +10,30 @@
 namespace lockstep::cpu {
 namespace {
 
-// `count` keys from `first`, which starts a page.
+// `count` keys from `first`, a multiple of kPageTokens. Pooled keys are gathered, and stay until
+// the thread's next call.
+ConstTensor keys_from(const ScoreIndex& op, int token, int first, int count) {
+  if (op.rate == 1) {
+    const int64_t slot = op.pages.slot(token, first);
+    return op.keys.slice_rows({slot, slot + count});
+  }
+  const int width = op.keys.columns;
+  thread_local std::vector<float> gathered;
+  gathered.resize(size_t{kPageTokens} * width);
+  for (int i = 0; i < count; ++i) {
+    const float* const key = op.keys.row<float>(op.pages.pooled_slot(token, first + i, op.rate));
+    std::copy_n(key, width, gathered.data() + i * width);
+  }
+  return float_rows(gathered.data(), count, width, width);
+}
+
 void score_keys(const ScoreIndex& op, int token, int first, int count) {
   const int heads = op.weights.columns;
   const int head_dim = op.keys.columns;
   thread_local std::vector<float> products;
   products.resize(size_t{kPageTokens} * heads);
-  const int64_t slot = op.pages.slot(token, first);
   matmul_outputs({.x = float_rows(op.q.row<float>(token), heads, head_dim, head_dim),
-                  .weight = op.keys.slice_rows({slot, slot + count}),
+                  .weight = keys_from(op, token, first, count),
                   .out = float_rows(products.data(), heads, count, kPageTokens)},
                  {0, count});
   float sums[kPageTokens] = {};
@@ -44,10 +59,11 @@ int32_t column_of(uint64_t merit) { return static_cast<int32_t>(~static_cast<uin
 void score_index_page(const ScoreIndex& op, int token, int page) {
   if (op.pages.is_padding(token)) return;
   const int first = page * kPageTokens;
-  const int seen = std::clamp(op.pages.positions[token] + 1 - first, 0, kPageTokens);
+  const int keys = pooled_rows_at(op.pages.positions[token], op.rate);
+  const int seen = std::clamp(keys - first, 0, kPageTokens);
   if (seen > 0) score_keys(op, token, first, seen);
   if (!op.mask) return;
-  const int end = page + 1 == pages_in_context(op.pages) ? op.out.columns : first + kPageTokens;
+  const int end = page + 1 == pages_of_keys(op) ? op.out.columns : first + kPageTokens;
   std::fill(op.out.row<float>(token) + first + seen, op.out.row<float>(token) + end, -INFINITY);
 }
 
@@ -55,7 +71,8 @@ void score_index_page(const ScoreIndex& op, int token, int page) {
 // rest of the row. That takes linear time, whatever the order of the scores.
 void select_top_row(const SelectTop& op, int row) {
   const float* const scores = op.scores.row<float>(row);
-  const int last = std::min(op.last ? op.last[row] : op.scores.columns, op.scores.columns - 1);
+  const int64_t counted = op.last ? (int64_t{op.last[row]} + 1) / op.rate : op.scores.columns;
+  const int64_t end = std::min<int64_t>(counted, op.scores.columns);
   uint64_t candidates[2 * kMaxSelected];
   int count = 0;
   uint64_t bar = 0;
@@ -64,7 +81,7 @@ void select_top_row(const SelectTop& op, int row) {
     bar = candidates[op.k - 1];
     count = op.k;
   };
-  for (int column = 0; column <= last; ++column) {
+  for (int column = 0; column < end; ++column) {
     const uint64_t merit = merit_of(scores[column], column);
     if (merit < bar || std::isnan(scores[column])) continue;
     candidates[count++] = merit;

@@ -19,47 +19,21 @@ namespace {
 constexpr int kMostHeads = 48;
 constexpr int kTilePieces = kTile / kPageTokens;
 
-// The rows that one token attends to. In a list, a row's place stands in for its position.
-class AttendedRows {
- public:
-  AttendedRows(const LatentAttention& op, int token) : op_(op), token_(token) {
-    if (op.pages.is_padding(token)) return;
-    const int position = op.pages.positions[token];
-    count_ = position + 1;
-    if (!op.selected) return;
-    const int room = op.shape.index.selected;
-    list_ = op.selected + int64_t{token} * room;
-    count_ = 0;
-    while (count_ < room && list_[count_] >= 0 && list_[count_] <= position) ++count_;
+// Up to a page of rows, from a multiple of that. Unless they lie together they are gathered into a
+// place of the thread's, which holds them until the same piece of another tile is asked for.
+ConstTensor piece_of(std::span<const float* const> all, int first, int width) {
+  const int count = std::min(kPageTokens, static_cast<int>(all.size()) - first);
+  const auto rows = all.subspan(first, count);
+  const auto apart = [&](const float* row, const float* next) { return row + width != next; };
+  if (std::ranges::adjacent_find(rows, apart) == rows.end()) {
+    return float_rows(rows[0], count, width, width);
   }
-
-  int count() const { return count_; }
-
-  // Up to a page of rows, from a multiple of that. Unless they lie together they are gathered into
-  // a place of the thread's, which holds them until the same piece of another tile is asked for.
-  ConstTensor piece(int first) const {
-    const int rows = std::min(kPageTokens, count_ - first);
-    const int width = op_.cache.columns;
-    if (!list_ ||
-        (list_[first] % kPageTokens == 0 && list_[first + rows - 1] - list_[first] < rows))
-      return float_rows(row(first), rows, width, width);
-    thread_local std::vector<float> places[kTilePieces];
-    std::vector<float>& place = places[first % kTile / kPageTokens];
-    place.resize(size_t{kPageTokens} * width);
-    for (int i = 0; i < rows; ++i) std::copy_n(row(first + i), width, place.data() + i * width);
-    return float_rows(place.data(), rows, width, width);
-  }
-
- private:
-  const float* row(int index) const {
-    return op_.cache.row<float>(op_.pages.slot(token_, list_ ? list_[index] : index));
-  }
-
-  const LatentAttention& op_;
-  int token_;
-  const int32_t* list_ = nullptr;
-  int count_ = 0;
-};
+  thread_local std::vector<float> places[kTilePieces];
+  std::vector<float>& place = places[first % kTile / kPageTokens];
+  place.resize(size_t{kPageTokens} * width);
+  for (int i = 0; i < count; ++i) std::copy_n(rows[i], width, place.data() + i * width);
+  return float_rows(place.data(), count, width, width);
+}
 
 void shrink_sum(float factor, int width, float* sum) {
   if (factor == 1) return;
@@ -69,17 +43,18 @@ void shrink_sum(float factor, int width, float* sum) {
 }
 
 // `q`, `softmaxes` and `sums` have a row for each head.
-void attend_tile(const AttendedRows& rows, int start, ConstTensor q, float scale,
+void attend_tile(std::span<const float* const> rows, int start, ConstTensor q, float scale,
                  OnlineSoftmax* softmaxes, Tensor sums) {
   alignas(64) float scores[kMostHeads * kTile];
   std::fill_n(scores, q.rows * kTile, -INFINITY);
-  const int count = std::min(kTilePieces, ceil_div(rows.count() - start, kPageTokens));
+  const int count =
+      std::min(kTilePieces, ceil_div(static_cast<int>(rows.size()) - start, kPageTokens));
   ConstTensor pieces[kTilePieces];
   const auto scores_of = [&](int i) {
     return float_rows(scores + i * kPageTokens, q.rows, pieces[i].rows, kTile);
   };
   for (int i = 0; i < count; ++i) {
-    pieces[i] = rows.piece(start + i * kPageTokens);
+    pieces[i] = piece_of(rows, start + i * kPageTokens, q.columns);
     cpu::matmul_outputs({q, pieces[i], scores_of(i)}, {0, pieces[i].rows});
   }
   for (int h = 0; h < q.rows; ++h) {
@@ -88,29 +63,28 @@ void attend_tile(const AttendedRows& rows, int start, ConstTensor q, float scale
   for (int i = 0; i < count; ++i) cpu::add_weighted_rows(scores_of(i), pieces[i], sums);
 }
 
-void attend_heads(const LatentAttention& op, int token, int first_head, int heads) {
-  const int row = op.shape.row();
-  const int latent = op.shape.latent;
-  const ConstTensor q = float_rows(op.q.row<float>(token) + first_head * row, heads, row, row);
-  float* const out = op.out.row<float>(token) + first_head * latent;
-  std::fill_n(out, heads * latent, 0.0f);
-  const AttendedRows rows(op, token);
-  if (rows.count() == 0) return;
+void attend_heads(const RowAttention& work, Range heads) {
+  const Tensor out = work.out.slice_rows(heads);
+  for (int h = 0; h < out.rows; ++h) std::fill_n(out.row<float>(h), out.columns, 0.0f);
+  if (work.rows.empty()) return;
   OnlineSoftmax softmaxes[kMostHeads];
-  for (int start = 0; start < rows.count(); start += kTile) {
-    attend_tile(rows, start, q, op.scale, softmaxes, float_rows(out, heads, latent, latent));
+  for (int start = 0; start < std::ssize(work.rows); start += kTile) {
+    attend_tile(work.rows, start, work.q.slice_rows(heads), work.scale, softmaxes, out);
   }
-  for (int h = 0; h < heads; ++h) divide_by_total(softmaxes[h], latent, out + h * latent);
+  for (int h = 0; h < out.rows; ++h) {
+    OnlineSoftmax& softmax = softmaxes[h];
+    // If this overflows the output is zero, as it then nearly is.
+    if (work.sinks)
+      softmax.total += std::exp(work.sinks[heads.begin + h] - softmax.best * work.scale);
+    divide_by_total(softmax, out.columns, out.row<float>(h));
+  }
 }
 
 }  // namespace
 
-void attend_latents(const LatentAttention& op, Range queries) {
-  for (int64_t query = queries.begin; query < queries.end;) {
-    const auto head = static_cast<int>(query % op.shape.heads);
-    const auto heads = std::min<int64_t>({kMostHeads, op.shape.heads - head, queries.end - query});
-    attend_heads(op, static_cast<int>(query / op.shape.heads), head, static_cast<int>(heads));
-    query += heads;
+void attend_rows(const RowAttention& work) {
+  for (int head = 0; head < work.q.rows; head += kMostHeads) {
+    attend_heads(work, {head, std::min(head + kMostHeads, work.q.rows)});
   }
 }
 
@@ -120,10 +94,25 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lockstep::cpu {
 
-HWY_EXPORT(attend_latents);
+HWY_EXPORT(attend_rows);
+
+void attend_rows(const RowAttention& work) { HWY_DYNAMIC_DISPATCH(attend_rows)(work); }
 
 void attend_latents(const LatentAttention& op, Range queries) {
-  HWY_DYNAMIC_DISPATCH(attend_latents)(op, queries);
+  const int width = op.shape.row(), latent = op.shape.latent;
+  thread_local std::vector<const float*> rows;
+  for_each_token(queries, op.shape.heads, [&](int token, int head, int heads) {
+    const int visible = op.pages.is_padding(token) ? 0 : op.pages.positions[token] + 1;
+    rows.clear();
+    for_each_attended(op.selected, op.shape.index.selected, token, visible, [&](int position) {
+      rows.push_back(op.cache.row<float>(op.pages.slot(token, position)));
+    });
+    attend_rows(
+        {.rows = rows,
+         .q = float_rows(op.q.row<float>(token) + head * width, heads, width, width),
+         .scale = op.scale,
+         .out = float_rows(op.out.row<float>(token) + head * latent, heads, latent, latent)});
+  });
 }
 
 }  // namespace lockstep::cpu

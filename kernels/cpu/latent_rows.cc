@@ -33,14 +33,19 @@ void cache_index_key(const CacheLatents& op, int row) {
 }  // namespace
 
 void rotate(const Rotary& rotary, int token, float* x) {
+  rotate_to(rotary, rotary.positions[token], x);
+}
+
+void rotate_to(const Rotary& rotary, int position, float* x, bool backwards) {
   const int pairs = rotary.size() / 2;
-  const float* const cosines = rotary.rotations.row<float>(rotary.positions[token]);
+  const float* const cosines = rotary.rotations.row<float>(position);
   const float* const sines = cosines + pairs;
   for (int i = 0; i < pairs; ++i) {
     const float a = x[rotary.first_of(i)];
     const float b = x[rotary.second_of(i)];
-    x[rotary.first_of(i)] = a * cosines[i] - b * sines[i];
-    x[rotary.second_of(i)] = b * cosines[i] + a * sines[i];
+    const float sine = backwards ? -sines[i] : sines[i];
+    x[rotary.first_of(i)] = a * cosines[i] - b * sine;
+    x[rotary.second_of(i)] = b * cosines[i] + a * sine;
   }
 }
 
