@@ -11,8 +11,8 @@
 
 namespace lockstep {
 
-// Tells attention where a step's sequences are cached: by a plan for each group of keys and values,
-// or by TokenPages for latents. It fills in the groups of a Step that has its tokens and positions.
+// Tells attention where a step's sequences are cached, in the ways that each group's GroupAccess
+// asks for. It fills in the groups of a Step that has its tokens, positions and slots.
 class AttentionInputs {
  public:
   AttentionInputs(Backend& backend, const CacheLayout& layout, StepLimits limits);
@@ -26,17 +26,23 @@ class AttentionInputs {
   void upload(const StepPlan& plan, int turn, Step& step);
 
  private:
+  // Where a group's inputs are in the buffer, in words. One that it does not need is empty.
+  struct Group {
+    AttentionShape shape;
+    Range plan, list;
+  };
+
   // These two write `words`, and return how many.
   int64_t stage_plan(const StepPlan& plan, size_t group, int32_t* words,
                      AttentionLaunch& launch) const;
-  int64_t stage_pages(const StepPlan& plan, int tokens, int32_t* words, TokenPages& pages) const;
+  int64_t stage_list(const StepPlan& plan, size_t group, int tokens, int32_t* words,
+                     TokenPages& pages) const;
 
   Backend& backend_;
-  std::vector<AttentionShape> groups_;
-  bool latent_;
+  std::vector<Group> groups_;
   StepLimits limits_;
   int partial_slots_ = 0;
-  std::vector<int64_t> offsets_{0};  // in words: one per group, and then the buffer's size
+  int64_t words_ = 0;
   OpScratch scratch_;
   int32_t* device_ = nullptr;
   std::array<int32_t*, kMaxStepsInFlight> staging_{};

@@ -5,6 +5,7 @@
 #include "base/byte_size.h"
 #include "base/engine_sizes.h"
 #include "checkpoint/cache_type.h"
+#include "checkpoint/mixer_scratch.h"
 #include "worker/model/part_slice.h"
 #include "worker/model/workloads.h"
 
@@ -14,19 +15,21 @@ namespace {
 Status check_support(const LoadedModel& model, const Backend& backend) {
   const EngineOptions& options = model.options;
   LS_TRY(check_cache_type(model.spec, options.kv_cache_dtype));
-  if (const auto& latent = model.cache_layout.latent) {
-    LS_TRY(backend.supports_latent(*latent));
-  } else if (const auto& recurrent = model.cache_layout.recurrent) {
+  const CacheLayout& layout = model.cache_layout;
+  if (layout.latent) LS_TRY(backend.supports_latent(*layout.latent));
+  if (layout.key_blocks) LS_TRY(backend.supports_key_blocks(*layout.key_blocks));
+  for (const PooledShape& shape : layout.pooled) LS_TRY(backend.supports_pooled(shape));
+  if (layout.streams) LS_TRY(backend.supports_streams(*layout.streams));
+  if (const auto& recurrent = layout.recurrent) {
     LS_TRY(backend.supports_recurrent(*recurrent));
     if (model.max_tokens < recurrent->chunk) {
       return invalid("--max-num-batched-tokens must be at least the model's chunk_size, {}; got {}",
                      recurrent->chunk, model.max_tokens);
     }
-  } else {
-    const DType cache = options.kv_cache_dtype.value_or(backend.traits().activations);
-    for (const AttentionShape& shape : model.cache_layout.groups) {
-      LS_TRY(backend.supports_cache(shape, cache));
-    }
+  }
+  const DType cache = options.kv_cache_dtype.value_or(backend.traits().activations);
+  for (size_t group = 0; group < layout.groups.size(); ++group) {
+    if (layout.access[group].planned) LS_TRY(backend.supports_cache(layout.groups[group], cache));
   }
   if (!model.spec.experts) return {};
   LS_TRY(backend.supports_expert_inputs(model.spec.hidden_size));
@@ -36,7 +39,8 @@ Status check_support(const LoadedModel& model, const Backend& backend) {
 }  // namespace
 
 int64_t LoadedModel::largest_exchange_bytes(DType activations) const {
-  int64_t widest = std::max({spec.hidden_size, spec.intermediate_size, spec.heads * spec.head_dim});
+  int64_t widest = std::max<int64_t>(
+      {spec.hidden_size, spec.intermediate_size, mixed_columns(spec, {0, spec.heads}).end});
   if (spec.experts) {
     // A token has a row for each of its experts.
     const int64_t row = std::max(spec.hidden_size, spec.experts->intermediate_size);

@@ -62,9 +62,8 @@ Result<CacheBudget> ModelShard::size_caches() const {
   }
   if (!options.kv_cache_memory_bytes) {
     // A row of rotations, and a share of a page id in each sequence's tables.
-    const int64_t rotations = 2 * std::ssize(model_.spec.rope.inverse_frequencies);
-    demand.position_bytes =
-        4 * (rotations + std::ssize(demand.groups) * options.max_num_seqs / kPageTokens);
+    demand.position_bytes = 4 * (rotation_columns(model_.spec) +
+                                 std::ssize(demand.groups) * options.max_num_seqs / kPageTokens);
   }
 
   LS_ASSIGN(const int64_t free, backend_.free_bytes());
@@ -97,9 +96,15 @@ Status ModelShard::start_runner() {
   auto layers = layout.recurrent ? allocate_states(layout, budget_.state_slots, caches_)
                                  : allocate_caches(layout, budget_.groups, cache_dtype(), caches_);
   if (!layers) return within("no room for the KV cache; lower its size", layers.error());
-  LS_ASSIGN(const ConstTensor rotations,
-            upload_rotations(model_.spec.rope, budget_.max_model_len, backend_, scratch_));
-  runner_.emplace(backend_, meter_, decoder_, layout, Caches{std::move(*layers), rotations},
+  Caches caches{.layers = std::move(*layers)};
+  const auto upload = [&](const RopeSpec& rope) {
+    return upload_rotations(rope, budget_.max_model_len, backend_, scratch_);
+  };
+  LS_ASSIGN(caches.rotations, upload(model_.spec.rope));
+  if (const auto& pooled = model_.spec.pooled) {
+    LS_ASSIGN(caches.pooled_rotations, upload(pooled->rope));
+  }
+  runner_.emplace(backend_, meter_, decoder_, layout, std::move(caches),
                   StepLimits{model_.options.max_num_seqs, model_.max_tokens, budget_.max_model_len,
                              drafts_of(model_.options)});
   LS_TRY(runner_->start(scratch_, host_));

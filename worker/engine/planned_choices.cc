@@ -42,7 +42,8 @@ void add_attention(const LoadedModel& model, const GpuFacts& gpu, Choices& choic
   if (const auto& latent = model.cache_layout.latent)
     return add_latent(model, *latent, gpu, choices);
   const DType cache = model.options.kv_cache_dtype.value_or(DType::kBF16);
-  for (const AttentionShape& shape : model.cache_layout.groups) {
+  for (size_t group = 0; const AttentionShape& shape : model.cache_layout.groups) {
+    if (!model.cache_layout.access[group++].planned) continue;
     for (const AttentionPhase phase : {AttentionPhase::kPrefill, AttentionPhase::kDecode}) {
       const Result<AttentionForm> form = choose_attention(shape, cache, phase, gpu);
       if (form) choices.push_back({"attention", name_of(*form)});

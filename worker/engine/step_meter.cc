@@ -27,11 +27,17 @@ int64_t bytes_of_one_expert(const MixtureWeights& weights) {
 }  // namespace
 
 StepMeter::StepMeter(const LoadedModel& model, DType cache, Communicators links, bool synchronous)
-    : model_(model), links_(links, synchronous), head_bytes_(stored_bytes(model.weights.head)) {
+    : model_(model),
+      links_(links, synchronous),
+      head_bytes_(stored_bytes(model.weights.head)),
+      cache_reads_(model.spec, model.cache_layout, cache) {
   for (const BlockWeights& block : model.weights.blocks) {
     block_bytes_ += stored_bytes(block.attention.qkv) + stored_bytes(block.attention.output);
     if (const auto& latent = block.attention.latent) {
       block_bytes_ += stored_bytes(latent->queries) + stored_bytes(latent->up);
+    }
+    if (const auto& pooled = block.attention.pooled) {
+      block_bytes_ += stored_bytes(pooled->queries) + stored_bytes(pooled->output_down);
     }
     if (block.mlp) block_bytes_ += stored_bytes(block.mlp->gate_up) + stored_bytes(block.mlp->down);
     if (block.mixture) block_bytes_ += stored_bytes(block.mixture->router);
@@ -39,13 +45,6 @@ StepMeter::StepMeter(const LoadedModel& model, DType cache, Communicators links,
   if (const auto& predictor = model.weights.predictor) {
     block_bytes_ += stored_bytes(predictor->projection);
     head_bytes_ *= 2;
-  }
-  const CacheLayout& layout = model.cache_layout;
-  if (layout.latent && layout.latent->index.heads > 0) {
-    selected_bytes_ = std::ssize(layout.group_of_layer) * bytes_of(cache, layout.latent->row());
-  }
-  for (int group = 0; group < std::ssize(layout.groups); ++group) {
-    position_bytes_.push_back(layout.page_bytes(group, cache) / kPageTokens - selected_bytes_);
   }
 }
 
@@ -57,25 +56,9 @@ void StepMeter::begin(const StepPlan& plan, const StepShape& shape) {
   record.decode = shape.decoding;
   record.tokens = model_.slice.rank == 0 ? tokens : 0;
   record.weight_bytes = (tokens > 0 ? block_bytes_ : 0) + (plan.draws.empty() ? 0 : head_bytes_);
-  for (const StepSequence& sequence : plan.sequences) record.cache_bytes += cache_bytes(sequence);
-}
-
-// Each position that any of its tokens attends to, once. Tokens' selections are taken to differ.
-// A recurrent state is read once, unless it is the empty one.
-int64_t StepMeter::cache_bytes(const StepSequence& sequence) const {
-  if (sequence.tokens.empty()) return 0;
-  int64_t bytes = sequence.position > 0 ? model_.cache_layout.state_bytes() : 0;
-  for (size_t group = 0; group < position_bytes_.size(); ++group) {
-    const int window = model_.cache_layout.groups[group].window;
-    const int earlier = window == 0 ? sequence.position : std::min(sequence.position, window - 1);
-    bytes += (earlier + std::ssize(sequence.tokens)) * position_bytes_[group];
+  for (const StepSequence& sequence : plan.sequences) {
+    record.cache_bytes += cache_reads_.bytes(sequence.position, std::ssize(sequence.tokens));
   }
-  if (const auto& latent = model_.cache_layout.latent) {
-    const int64_t tokens = std::ssize(sequence.tokens);
-    bytes +=
-        std::min(sequence.position + tokens, tokens * latent->index.selected) * selected_bytes_;
-  }
-  return bytes;
 }
 
 void StepMeter::replayed(const LinkUses& graph) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "worker/engine/cache_reads.h"
 #include "worker/engine/link_meter.h"
 #include "worker/engine/loaded_model.h"
 #include "worker/engine/step_inputs.h"
@@ -45,7 +46,6 @@ class StepMeter {
   };
 
   Pending& newest() { return pending_[(begun_ - 1) % kMaxStepsInFlight]; }
-  int64_t cache_bytes(const StepSequence& sequence) const;
 
   const LoadedModel& model_;
   LinkMeter links_;
@@ -53,8 +53,7 @@ class StepMeter {
 
   int64_t block_bytes_ = 0;  // of every matrix that each token passes through
   int64_t head_bytes_ = 0;
-  std::vector<int64_t> position_bytes_;  // in each cache group
-  int64_t selected_bytes_ = 0;           // more, of a position that an indexer selects
+  CacheReads cache_reads_;
 
   std::array<Pending, kMaxStepsInFlight> pending_;
   int64_t begun_ = 0;

@@ -1,5 +1,7 @@
 #include "worker/model/block_parts.h"
 
+#include "checkpoint/mixer_scratch.h"
+
 namespace lockstep {
 namespace {
 
@@ -13,12 +15,42 @@ void add_latent_parts(const ModelSpec& spec, const LatentTensors& latent, Range 
   const LinearPart queries{latent.query, heads.scaled(sizes.plain + sizes.rotary)};
   parts.qkv.push_back(whole(latent.down));
   parts.qkv.push_back(latent.query_down ? whole(*latent.query_down) : queries);
-  if (latent.query_down) parts.latent_queries.push_back(queries);
+  if (latent.query_down) parts.queries.push_back(queries);
   parts.latent_up.push_back({latent.up, heads.scaled(sizes.plain + spec.head_dim)});
   if (!latent.indexer) return;
   parts.qkv.push_back(whole(latent.indexer->key));
   parts.qkv.push_back(whole(latent.indexer->weights));
-  parts.latent_queries.push_back(whole(latent.indexer->query));
+  parts.queries.push_back(whole(latent.indexer->query));
+}
+
+void add_key_value_parts(const ModelSpec& spec, const QkvTensors& qkv, Range heads, Range kv_heads,
+                         BlockParts& parts) {
+  parts.qkv.push_back({qkv.query, heads.scaled(spec.head_dim)});
+  parts.qkv.push_back({qkv.key, kv_heads.scaled(spec.head_dim)});
+  parts.qkv.push_back({qkv.value, kv_heads.scaled(spec.head_dim)});
+  if (!qkv.indexer) return;
+  parts.qkv.push_back({qkv.indexer->query, kv_heads.scaled(spec.key_blocks.value().head_dim)});
+  parts.qkv.push_back(whole(qkv.indexer->key));
+}
+
+// As with latents, every rank makes the rows and the selection.
+void add_pooled_parts(const ModelSpec& spec, const PooledTensors& pooled, Range heads,
+                      BlockParts& parts) {
+  const auto add_pool = [&](const PoolTensors& pool) {
+    parts.qkv.push_back(whole(pool.value));
+    parts.qkv.push_back(whole(pool.gate));
+  };
+  parts.qkv.push_back(whole(pooled.query_down));
+  parts.qkv.push_back(whole(pooled.row));
+  parts.queries.push_back({pooled.query, heads.scaled(spec.head_dim)});
+  const Range outputs = mixed_columns(spec, heads);
+  parts.output_down.push_back({pooled.output_down, outputs});
+  parts.output_groups = static_cast<int>(outputs.size() / spec.pooled.value().output_rank);
+  if (pooled.pool) add_pool(*pooled.pool);
+  if (!pooled.indexer) return;
+  add_pool(pooled.indexer->pool);
+  parts.qkv.push_back(whole(pooled.indexer->weights));
+  parts.queries.push_back(whole(pooled.indexer->query));
 }
 
 // Every rank makes all of b, c and the angles, which its heads share with others'.
@@ -41,8 +73,7 @@ void add_recurrent_parts(const ModelSpec& spec, const LinearTensors& input, Rang
 
 BlockParts::BlockParts(const ModelSpec& spec, const LayerTensors& layer, const Slice& slice) {
   const ShardLayout& layout = slice.layout;
-  const Range heads = layout.heads[slice.rank].scaled(spec.head_dim);
-  const Range kv_heads = layout.kv_heads[slice.rank].scaled(spec.head_dim);
+  const Range heads = layout.heads[slice.rank];
   const auto closing = [&](const LinearTensors& tensors, Range inputs, Split split) {
     return split == Split::kOutputs ? LinearPart{tensors, layout.hidden[slice.rank]}
                                     : LinearPart{tensors, {0, tensors.weight.rows()}, inputs};
@@ -50,14 +81,15 @@ BlockParts::BlockParts(const ModelSpec& spec, const LayerTensors& layer, const S
   if (layer.predictor)
     predictor.push_back({layer.predictor->projection, layout.hidden[slice.rank]});
   if (layer.latent) {
-    add_latent_parts(spec, *layer.latent, layout.heads[slice.rank], *this);
+    add_latent_parts(spec, *layer.latent, heads, *this);
   } else if (layer.recurrent) {
-    add_recurrent_parts(spec, layer.recurrent->input, layout.heads[slice.rank], *this);
+    add_recurrent_parts(spec, layer.recurrent->input, heads, *this);
+  } else if (layer.pooled) {
+    add_pooled_parts(spec, *layer.pooled, heads, *this);
   } else {
-    const QkvTensors& own = layer.qkv.value();
-    qkv = std::vector<LinearPart>{{own.query, heads}, {own.key, kv_heads}, {own.value, kv_heads}};
+    add_key_value_parts(spec, layer.qkv.value(), heads, layout.kv_heads[slice.rank], *this);
   }
-  output.push_back(closing(layer.output, heads, slice.split));
+  output.push_back(closing(layer.output, mixed_columns(spec, heads), slice.split));
   if (!layer.mlp) return;
   const Range inner =
       (layer.mixture ? layout.shared_intermediate : layout.intermediate)[slice.rank];

@@ -19,11 +19,19 @@ struct LinearPart {
 struct BlockParts {
   BlockParts(const ModelSpec& spec, const LayerTensors& layer, const Slice& slice);
 
-  // With latent attention, `qkv` is the latent and the rotary key, the queries or their low-rank
-  // form, and an indexer's key and head weights. In a recurrent layer it has Recurrence's order.
+  // `qkv` is all that is projected from the hidden state:
+  // - queries, keys and values, and an indexer's queries and key;
+  // - or the latent and the rotary key, the queries or their low-rank form, and an indexer's key
+  // and
+  //   head weights;
+  // - or the queries' low-rank form, the row, pool_input_columns(), and an indexer's head weights;
+  // - or a recurrent layer's inputs, in Recurrence's order.
   std::vector<LinearPart> qkv, output;
-  std::vector<LinearPart> latent_queries,
-      latent_up;  // empty without those tensors, as are the rest
+  // The rest are empty without those tensors.
+  std::vector<LinearPart> queries;  // from their low-rank form
+  std::vector<LinearPart> latent_up;
+  std::vector<LinearPart> output_down;
+  int output_groups = 1;  // of that
   std::vector<LinearPart> predictor;
   std::vector<LinearPart> gate_up, down;
 };

@@ -2,53 +2,110 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <utility>
 
 #include "checkpoint/recurrent_shard.h"
 
 namespace lockstep {
+namespace {
 
-std::array<int, 2> CacheLayout::columns(int layer) const {
-  const int width = groups[group_of_layer[layer]].head_dim;
-  if (!latent) return {width, width};
-  return {width, indexed[layer] ? latent->index.head_dim : 0};
+IndexShape index_shape(const IndexerSpec& indexer) {
+  return {indexer.heads, indexer.head_dim, indexer.selected};
+}
+
+void declare_shapes(const ModelSpec& spec, const AttentionShape& own, CacheLayout& caches) {
+  if (const auto& sizes = spec.latent) {
+    caches.latent = {.heads = own.heads,
+                     .latent = sizes->latent,
+                     .rotary = sizes->rotary,
+                     .plain = sizes->plain,
+                     .value = spec.head_dim,
+                     .index = index_shape(sizes->indexer.value_or(IndexerSpec{}))};
+  }
+  if (const auto& sizes = spec.key_blocks) {
+    caches.key_blocks = {.heads = own.heads,
+                         .kv_heads = own.kv_heads,
+                         .head_dim = spec.head_dim,
+                         .index_dim = sizes->head_dim,
+                         .block = sizes->block,
+                         .selected = sizes->selected,
+                         .local = sizes->local};
+  }
+  if (const auto& sizes = spec.streams) {
+    caches.streams = {sizes->count, spec.hidden_size, sizes->iterations};
+  }
+  if (!spec.pooled) return;
+  for (const LayerSpec& layer : spec.layers) {
+    caches.pooled.push_back(
+        {.heads = own.heads,
+         .head_dim = spec.head_dim,
+         .rotary = spec.pooled->rotary,
+         .window = layer.window,
+         .rate = layer.pooling,
+         .index = layer.indexes ? index_shape(spec.pooled->indexer) : IndexShape{}});
+  }
+}
+
+void place(LayerCache& layer, CacheUse use, int group, Tensor tensor) {
+  switch (use) {
+    case CacheUse::kKeys:
+      layer.kv.keys = tensor;
+      break;
+    case CacheUse::kValues:
+      layer.kv.values = tensor;
+      break;
+    case CacheUse::kRows:
+      layer.rows = tensor;
+      break;
+    case CacheUse::kIndexKeys:
+      layer.index_keys = tensor;
+      break;
+    case CacheUse::kPoolInputs:
+      layer.pool_inputs = tensor;
+      layer.inputs_group = group;
+      break;
+    case CacheUse::kPooled:
+      layer.pooled = tensor;
+      layer.pooled_group = group;
+      break;
+  }
+}
+
+}  // namespace
+
+int CacheLayout::group_of(const PagedCache& cache) const {
+  return static_cast<int>(std::ranges::find(groups, cache.window, &AttentionShape::window) -
+                          groups.begin());
 }
 
 int64_t CacheLayout::page_bytes(int group, DType dtype) const {
-  int64_t row = 0;
-  for (int layer = 0; layer < std::ssize(group_of_layer); ++layer) {
-    if (group_of_layer[layer] == group) row += columns(layer)[0] + columns(layer)[1];
+  int64_t values = 0;
+  for (const PagedCache& cache : std::views::join(layers)) {
+    if (cache.window == groups[group].window) values += cache.page_values();
   }
-  return row * groups[group].kv_heads * kPageTokens * size_of(dtype);
-}
-
-LatentShape latent_shape(const ModelSpec& spec, const ShardLayout& layout, int rank) {
-  const LatentSpec& sizes = spec.latent.value();
-  const IndexerSpec indexer = sizes.indexer.value_or(IndexerSpec{});
-  return {.heads = static_cast<int>(layout.heads[rank].size()),
-          .latent = sizes.latent,
-          .rotary = sizes.rotary,
-          .plain = sizes.plain,
-          .value = spec.head_dim,
-          .index = {indexer.heads, indexer.head_dim, indexer.selected}};
+  return values * size_of(dtype);
 }
 
 CacheLayout declare_caches(const ModelSpec& spec, const ShardLayout& layout, int rank) {
-  if (spec.recurrent) {
-    return {.recurrent = recurrent_shape(spec, layout.heads[rank]),
-            .recurrent_layers = static_cast<int>(spec.layers.size())};
-  }
+  AttentionShape own{.heads = static_cast<int>(layout.heads[rank].size()),
+                     .kv_heads = static_cast<int>(layout.kv_heads[rank].size()),
+                     .head_dim = spec.head_dim};
   CacheLayout caches;
-  if (spec.latent) caches.latent = latent_shape(spec, layout, rank);
+  if (spec.recurrent) caches.recurrent = recurrent_shape(spec, layout.heads[rank]);
+  declare_shapes(spec, own, caches);
   for (const LayerSpec& layer : spec.layers) {
-    const auto known = std::ranges::find(caches.groups, layer.window, &AttentionShape::window);
-    caches.group_of_layer.push_back(static_cast<int>(known - caches.groups.begin()));
-    caches.indexed.push_back(layer.indexes);
-    if (known != caches.groups.end()) continue;
-    caches.groups.push_back({.heads = static_cast<int>(layout.heads[rank].size()),
-                             .kv_heads = static_cast<int>(layout.kv_heads[rank].size()),
-                             .head_dim = caches.latent ? caches.latent->row() : spec.head_dim,
-                             .window = layer.window});
+    const bool planned = !spec.latent && !spec.pooled && !layer.indexes;
+    for (const PagedCache& cache :
+         caches.layers.emplace_back(paged_caches(spec, layer, own.kv_heads))) {
+      const int group = caches.group_of(cache);
+      if (group == std::ssize(caches.groups)) {
+        own.window = cache.window;
+        caches.groups.push_back(own);
+        caches.access.emplace_back();
+      }
+      (planned ? caches.access[group].planned : caches.access[group].listed) = true;
+    }
   }
   return caches;
 }
@@ -57,30 +114,26 @@ Result<std::vector<LayerCache>> allocate_caches(const CacheLayout& layout,
                                                 std::span<const CacheGroup> groups, DType dtype,
                                                 Arena& arena) {
   constexpr int kAlignment = 256;  // as in Buffer
-  const auto rows_of = [&](int group) {
-    return groups[group].pages * layout.groups[group].kv_heads * kPageTokens;
+  const auto rows_of = [&](const PagedCache& cache) {
+    return groups[layout.group_of(cache)].pages * cache.page_rows;
   };
-  const auto tensor_bytes = [&](int group, int columns) {
-    return round_up(rows_of(group) * bytes_of(dtype, columns), kAlignment);
+  const auto tensor_bytes = [&](const PagedCache& cache) {
+    return round_up(rows_of(cache) * bytes_of(dtype, cache.columns), kAlignment);
   };
   // One allocation, since a GPU's driver rounds each up to 2 MiB that no budget counts.
   int64_t bytes = 0;
-  for (int layer = 0; const int group : layout.group_of_layer) {
-    for (const int columns : layout.columns(layer++)) bytes += tensor_bytes(group, columns);
-  }
+  for (const PagedCache& cache : std::views::join(layout.layers)) bytes += tensor_bytes(cache);
   LS_ASSIGN(std::byte * next, arena.array<std::byte>(bytes));
-  const auto take = [&](int group, int columns) {
-    if (columns == 0) return Tensor();
-    std::byte* const data = std::exchange(next, next + tensor_bytes(group, columns));
-    return Tensor{data, dtype, rows_of(group), columns, columns};
-  };
 
   std::vector<LayerCache> layers;
-  for (const int group : layout.group_of_layer) {
-    const auto [first, second] = layout.columns(static_cast<int>(layers.size()));
-    LayerCache& layer = layers.emplace_back(LayerCache{group, layout.groups[group]});
-    (layout.latent ? layer.latents : layer.kv.keys) = take(group, first);
-    (layout.latent ? layer.index_keys : layer.kv.values) = take(group, second);
+  for (const std::vector<PagedCache>& caches : layout.layers) {
+    const int first = layout.group_of(caches.front());
+    LayerCache& layer = layers.emplace_back(LayerCache{first, layout.groups[first]});
+    for (const PagedCache& cache : caches) {
+      std::byte* const data = std::exchange(next, next + tensor_bytes(cache));
+      place(layer, cache.use, layout.group_of(cache),
+            {data, dtype, rows_of(cache), cache.columns, cache.columns});
+    }
   }
   return layers;
 }
@@ -88,9 +141,10 @@ Result<std::vector<LayerCache>> allocate_caches(const CacheLayout& layout,
 Result<std::vector<LayerCache>> allocate_states(const CacheLayout& layout, int slots,
                                                 Arena& arena) {
   const auto columns = static_cast<int>(layout.recurrent.value().slot_floats());
-  LS_ASSIGN(const Tensor all, arena.dense(DType::kF32, layout.recurrent_layers * slots, columns));
+  const auto count = static_cast<int>(layout.layers.size());
+  LS_ASSIGN(const Tensor all, arena.dense(DType::kF32, count * slots, columns));
   std::vector<LayerCache> layers;
-  for (int layer = 0; layer < layout.recurrent_layers; ++layer) {
+  for (int layer = 0; layer < count; ++layer) {
     layers.push_back({.states = all.slice_rows(Range{layer, layer + 1}.scaled(slots))});
   }
   return layers;

@@ -14,6 +14,7 @@ int width_of(std::span<const Range> parts) { return static_cast<int>(parts.back(
 
 Result<std::unique_ptr<Mixer>> mixer_of(const MixerSetup& setup, Arena& arena) {
   if (setup.spec.recurrent) return recurrent_mixer(setup, arena);
+  if (setup.spec.pooled) return pooled_mixer(setup, arena);
   return setup.spec.latent ? latent_mixer(setup, arena) : key_value_mixer(setup, arena);
 }
 
@@ -25,9 +26,10 @@ Decoder::Decoder(const ModelSpec& spec, Slice slice, DecoderWeights weights, Bac
       slice_(std::move(slice)),
       weights_(std::move(weights)),
       backend_(backend),
-      communicators_(communicators) {
+      communicators_(communicators),
+      residual_(spec, backend) {
   for (int rank = 0; rank < slice_.ranks(); ++rank) {
-    head_columns_.push_back(slice_.layout.heads[rank].scaled(spec.head_dim));
+    head_columns_.push_back(mixed_columns(spec, slice_.layout.heads[rank]));
     nomination_columns_.push_back(Range{rank, rank + 1}.scaled(2));
   }
 }
@@ -48,7 +50,7 @@ Status Decoder::reserve(const Sizes& sizes, Arena& arena) {
         activated, width_of(block.mixture ? layout.shared_intermediate : layout.intermediate));
   }
   LS_ASSIGN(x_, arena.aligned(type, max_tokens, hidden));
-  LS_ASSIGN(residual_, arena.aligned(type, max_tokens, hidden));
+  LS_TRY(residual_.reserve(x_, arena));
   const MixerSetup setup{spec_, slice_, weights_, backend_, max_tokens, max_sequences, context};
   LS_ASSIGN(mixer_, mixer_of(setup, arena));
   LS_ASSIGN(attended_, arena.aligned(type, max_tokens, width_of(head_columns_)));
@@ -97,7 +99,7 @@ Range Decoder::main_layers() const { return {0, std::ssize(spec_.layers) - (pred
 
 void Decoder::forward(const Step& step, const Caches& caches) const {
   if (step.tokens == 0) return assist(main_layers(), step);
-  backend_.run(Embed{weights_.embedding, step.ids, step.fed, residual_.first_rows(step.tokens)});
+  backend_.run(Embed{weights_.embedding, step.ids, step.fed, residual_.entry(step.tokens)});
   run_layers(main_layers(), weights_.final_norm, step, caches);
 }
 
@@ -106,7 +108,7 @@ void Decoder::propose(const Step& step, const Caches& caches, const TokenId* dra
   const Range layer{main_layers().end, std::ssize(spec_.layers)};
   if (step.tokens == 0) return assist(layer, step);
   const PredictorWeights& weights = weights_.predictor.value();
-  const Tensor residual = residual_.first_rows(step.tokens);
+  const Tensor residual = residual_.entry(step.tokens);
   const Tensor joined = joined_.first_rows(step.tokens);
   const auto join = [&](int half, Tensor x, const float* weight) {
     backend_.run(AddNorm{.residual = x,
@@ -138,27 +140,30 @@ void Decoder::assist(Range layers, const Step& step) const {
 void Decoder::run_layers(Range layers, const float* final_norm, const Step& step,
                          const Caches& caches) const {
   const Tensor x = x_.first_rows(step.tokens);
-  backend_.run(AddNorm{.residual = residual_.first_rows(step.tokens),
-                       .weight = weights_.blocks[layers.begin].attention_norm,
-                       .epsilon = spec_.norm_epsilon,
-                       .out = x});
+  const auto opening = [&](int64_t layer) {
+    if (layer == layers.end)
+      return Junction{StreamStage::kLast, weights_.final_streams, final_norm};
+    const BlockWeights& block = weights_.blocks[layer];
+    return Junction{layer == layers.begin ? StreamStage::kFirst : StreamStage::kBetween,
+                    block.attention_streams, block.attention_norm};
+  };
+  backend_.run(residual_.join(opening(layers.begin), step));
   for (auto layer = static_cast<int>(layers.begin); layer < layers.end; ++layer) {
     const BlockWeights& block = weights_.blocks[layer];
-    const AddNorm before = norm(block.mlp_norm, x);
-    const AddNorm after =
-        norm(layer + 1 < layers.end ? weights_.blocks[layer + 1].attention_norm : final_norm, x);
+    const Junction middle{StreamStage::kBetween, block.mlp_streams, block.mlp_norm};
+    const Junction next = opening(layer + 1);
     attention(layer, step, caches, x);
     if (block.mixture) {
       const RoutedLayer routed = routed_layer(layer);
-      mixture_->route(routed, step, before);
-      mixture_->apply(routed, step, block.mlp ? shared_expert(*block.mlp, x) : Tensor(), after);
-    } else {
-      if (block.mlp) {
-        backend_.run(before);
-        mlp(*block.mlp, x);
-      }
-      backend_.run(after);
+      const std::optional<AddNorm> fused = residual_.as_one_op(next, step);
+      mixture_->route(routed, step, residual_.join(middle, step));
+      mixture_->apply(routed, step, block.mlp ? shared_expert(*block.mlp, x) : Tensor(), x, fused);
+      if (fused) continue;
+    } else if (block.mlp) {
+      backend_.run(residual_.join(middle, step));
+      mlp(*block.mlp, x);
     }
+    backend_.run(residual_.join(next, step));
   }
 }
 
@@ -221,18 +226,12 @@ void Decoder::elect(const Matmul& head, TokenId* ids) const {
   backend_.run(Elect{nominations, ids});
 }
 
-AddNorm Decoder::norm(const float* weight, Tensor x) const {
-  return {.x = x,
-          .residual = residual_.first_rows(x.rows),
-          .weight = weight,
-          .epsilon = spec_.norm_epsilon,
-          .out = x};
-}
-
 void Decoder::attention(int layer, const Step& step, const Caches& caches, Tensor x) const {
   const AttentionWeights& weights = weights_.blocks[layer].attention;
   const Tensor attended = attended_.first_rows(x.rows);
-  mixer_->mix({weights, caches.layers[layer], caches.rotations}, step, x,
+  const ConstTensor rotations =
+      spec_.layers[layer].pooling > 0 ? caches.pooled_rotations : caches.rotations;
+  mixer_->mix({layer, weights, caches.layers[layer], rotations}, step, x,
               attended.slice_columns(head_columns_[slice_.rank]));
   close(weights.output, MatmulRole::kAttentionOutput, attended, head_columns_, x);
 }
@@ -259,9 +258,10 @@ Tensor Decoder::activate(const MlpWeights& weights, std::span<const Range> colum
   const Tensor own = activated.slice_columns(columns[slice_.rank]);
   if (weights.gate_up.bias) {
     run_linear(backend_, weights.gate_up, MatmulRole::kGateUp, x, gate_up);
-    backend_.run(SwiGlu{gate_up, own});
+    backend_.run(SwiGlu{gate_up, own, spec_.gating});
   } else {
-    backend_.run(GatedMatmul{pair_from(weights.gate_up, 0, MatmulRole::kGateUp, x, gate_up), own});
+    backend_.run(GatedMatmul{pair_from(weights.gate_up, 0, MatmulRole::kGateUp, x, gate_up), own,
+                             spec_.gating});
   }
   return activated;
 }

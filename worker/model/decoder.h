@@ -7,6 +7,7 @@
 #include "worker/model/caches.h"
 #include "worker/model/communicators.h"
 #include "worker/model/expert_counters.h"
+#include "worker/model/residual.h"
 #include "worker/model/step.h"
 #include "worker/model/weights.h"
 
@@ -65,8 +66,9 @@ class Decoder {
 
  private:
   Range main_layers() const;
-  // These two are for consecutive layers. The first starts from the residual, and leaves its result
-  // in x_, normalised by `final_norm`. The second is its part in a group that has no tokens.
+  // These two are for consecutive layers. The first starts from the residual's entry, and leaves
+  // its result in x_, normalised by `final_norm`. The second is its part in a group that has no
+  // tokens.
   void run_layers(Range layers, const float* final_norm, const Step& step,
                   const Caches& caches) const;
   void assist(Range layers, const Step& step) const;
@@ -76,7 +78,6 @@ class Decoder {
   void mlp(const MlpWeights& weights, Tensor x) const;
 
   RoutedLayer routed_layer(int layer) const;
-  AddNorm norm(const float* weight, Tensor x) const;
   // Rank r makes columns[r] of the result.
   Tensor activate(const MlpWeights& weights, std::span<const Range> columns, ConstTensor x) const;
   // Each rank makes its ShardLayout::hidden columns of the result.
@@ -101,10 +102,11 @@ class Decoder {
   std::unique_ptr<Mixture> mixture_;  // null in a dense model
   ExpertCounters counters_;
 
-  Tensor x_, residual_, attended_, gate_up_, activated_, shared_;
+  Residual residual_;
+  Tensor x_, attended_, gate_up_, activated_, shared_;
   Tensor last_, logits_, nominations_;
-  Tensor
-      adjusted_;  // the second half of logits_, so a step with rules takes turns of half the size
+  // The second half of logits_, so a step with rules takes turns of half the size.
+  Tensor adjusted_;
   Tallies tallies_;
   Tensor joined_;                        // a predictor's input
   DrawScores* unused_scores_ = nullptr;  // of a turn of its draws

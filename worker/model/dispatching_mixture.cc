@@ -31,13 +31,13 @@ class DispatchingMixture final : public Mixture {
     backend_.run(router_.choose(layer.weights, step, own));
   }
 
-  void apply(const RoutedLayer& layer, const Step& step, Tensor shared,
-             const AddNorm& norm) override {
+  void apply(const RoutedLayer& layer, const Step& step, Tensor shared, Tensor x,
+             const std::optional<AddNorm>& norm) override {
     const DispatchRounds rounds = rounds_of(step);
     if (shared) group_.all_gather(shared, slice_.layout.hidden);
-    dispatch(layer, rounds, shared, norm.out);
-    gather(rounds, norm.out);
-    backend_.run(norm);
+    dispatch(layer, rounds, shared, x);
+    gather(rounds, x);
+    if (norm) backend_.run(*norm);
   }
 
   void assist(const RoutedLayer& layer, const Step& step) override {

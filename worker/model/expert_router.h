@@ -29,7 +29,9 @@ class ExpertRouter {
             .logits = logits_.first_rows(count),
             .bias = weights.correction_bias,
             .slots = step.groups.front().slots + tokens.begin,
-            .out = choices({0, count})};
+            .out = choices({0, count}),
+            .table = {weights.table.row<float>(0), weights.table.rows, step.ids + tokens.begin,
+                      step.fed}};
   }
 
   // Counted from the first that chose.

@@ -23,6 +23,7 @@ HeldExperts::HeldExperts(const MixtureSetup& setup)
     : backend_(setup.backend),
       sharers_(setup.communicators.expert_sharers),
       rule_(setup.spec.experts.value().routing),
+      gating_(setup.spec.gating),
       hidden_(setup.spec.hidden_size),
       shard_(setup.slice.own_experts()),
       scratch_(mixture_scratch(setup.spec, setup.slice.parallelism, shard_,
@@ -67,13 +68,14 @@ void HeldExperts::activate(const MixtureWeights& weights, const ExpertBatch& bat
                            .up = up,
                            .gate = gate,
                            .out = products,
-                           .scratch = inputs_.first_rows(out.rows)});
+                           .scratch = inputs_.first_rows(out.rows),
+                           .gating = gating_});
   };
   if (!gates_apart(weights)) return multiply_up(weights.up, weights.gate, out);
   const Tensor gate_up = gate_up_.first_rows(out.rows);
   multiply_up(weights.gate, {}, gate_up.slice_columns({0, out.columns}));
   multiply_up(weights.up, {}, gate_up.slice_columns({out.columns, gate_up.columns}));
-  backend_.run(SwiGlu{gate_up, out});
+  backend_.run(SwiGlu{gate_up, out, gating_});
 }
 
 }  // namespace lockstep

@@ -37,6 +37,7 @@ class HeldExperts {
   Backend& backend_;
   Communicator& sharers_;
   RoutingRule rule_;
+  Gating gating_;
   int hidden_;
   ExpertShard shard_;
   std::vector<Range> activated_columns_;  // of each sharer

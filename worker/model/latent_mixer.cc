@@ -1,9 +1,6 @@
-#include <algorithm>
-#include <cmath>
-
-#include "checkpoint/latent_scratch.h"
 #include "worker/model/linear.h"
 #include "worker/model/mixer.h"
+#include "worker/model/row_selector.h"
 
 namespace lockstep {
 namespace {
@@ -17,21 +14,18 @@ class LatentMixer final : public Mixer {
   explicit LatentMixer(const MixerSetup& setup)
       : backend_(setup.backend),
         spec_(setup.spec.latent.value()),
-        shape_(latent_shape(setup.spec, setup.slice.layout, setup.slice.rank)) {}
+        shape_(setup.layout().latent.value()),
+        selector_(backend_) {}
 
   Status reserve(const MixerSetup& setup, Arena& arena) {
     const BackendTraits traits = backend_.traits();
     const int tokens = setup.max_tokens;
-    const LatentScratch sizes =
-        latent_scratch(setup.spec, shape_.heads, tokens, setup.context, traits.asynchronous);
+    const MixerScratch sizes = setup.scratch();
     LS_ASSIGN(down_, arena.aligned(traits.activations, tokens, sizes.down));
     LS_ASSIGN(queries_, arena.aligned(traits.activations, tokens, sizes.queries));
     LS_ASSIGN(absorbed_, arena.aligned(traits.activations, tokens, sizes.absorbed));
     LS_ASSIGN(mixed_, arena.aligned(traits.activations, tokens, sizes.mixed));
-    LS_ASSIGN(selected_, arena.array<int32_t>(int64_t{tokens} * sizes.selected));
-    LS_ASSIGN(scores_, arena.array<std::byte>(bytes_of(DType::kF32, sizes.scores)));
-    score_count_ = sizes.scores;
-    return {};
+    return selector_.reserve(sizes, tokens, arena);
   }
 
   void mix(const MixerLayer& layer, const Step& step, ConstTensor x, Tensor out) const override {
@@ -50,9 +44,9 @@ class LatentMixer final : public Mixer {
                                .out = absorbed});
     backend_.run(LatentAttention{.shape = shape_,
                                  .q = absorbed,
-                                 .cache = layer.cache.latents,
+                                 .cache = layer.cache.rows,
                                  .pages = group.pages,
-                                 .selected = sparse ? selected_ : nullptr,
+                                 .selected = sparse ? selector_.lists() : nullptr,
                                  .scale = spec_.softmax_scale,
                                  .scratch = group.scratch,
                                  .out = mixed});
@@ -78,7 +72,7 @@ class LatentMixer final : public Mixer {
     cache.latent = {.x = take_columns(down, shape_.row()),
                     .norm = weights.latent_norm,
                     .rotary = rotary_of(layer, step, spec_.interleaved),
-                    .cache = layer.cache.latents};
+                    .cache = layer.cache.rows};
     if (spec_.query_rank > 0) {
       cache.query = {take_columns(down, spec_.query_rank), weights.query_norm};
     } else {
@@ -102,46 +96,24 @@ class LatentMixer final : public Mixer {
     return projected;
   }
 
-  // Leaves each token's list in `selected_`, for this layer and for those that reuse it.
+  // Leaves each token's list with the selector, for this layer and for those that reuse it.
   void select(const MixerLayer& layer, const Step& step, const Projected& projected) const {
     const StepGroup& group = step.groups[layer.cache.group];
     const IndexShape& index = shape_.index;
     backend_.run(RotateHeads{projected.index_queries, index.head_dim,
                              rotary_of(layer, step, spec_.indexer.value().interleaved)});
-
-    const int stride = round_up(group.pages.context, kScoreColumnStep);
-    LS_CHECK(stride <= score_count_);
-    const int64_t tile =
-        ceil_div(int64_t{step.tokens}, ceil_div(step.tokens, score_count_ / stride));
-    for (int64_t first = 0; first < step.tokens; first += tile) {
-      const Range rows{first, std::min<int64_t>(first + tile, step.tokens)};
-      const TokenPages pages = group.pages.from(static_cast<int>(first));
-      const Tensor scores{scores_, DType::kF32, static_cast<int>(rows.size()), pages.context,
-                          stride};
-      backend_.run(
-          ScoreIndex{.q = projected.index_queries.slice_rows(rows),
-                     .weights = projected.index_weights.slice_rows(rows),
-                     .keys = layer.cache.index_keys,
-                     .pages = pages,
-                     .scale = 1 / std::sqrt(static_cast<float>(index.heads * index.head_dim)),
-                     .out = scores,
-                     .mask = false});
-      backend_.run(SelectTop{.scores = scores,
-                             .last = pages.positions,
-                             .k = index.selected,
-                             .order = TopOrder::kByIndex,
-                             .out = selected_ + first * index.selected,
-                             .scratch = group.scratch});
-    }
+    selector_.select({.shape = index,
+                      .queries = projected.index_queries,
+                      .weights = projected.index_weights,
+                      .keys = layer.cache.index_keys},
+                     group);
   }
 
   Backend& backend_;
   LatentSpec spec_;
   LatentShape shape_;
   Tensor down_, queries_, absorbed_, mixed_;
-  int32_t* selected_ = nullptr;
-  std::byte* scores_ = nullptr;
-  int64_t score_count_ = 0;
+  RowSelector selector_;
 };
 
 }  // namespace

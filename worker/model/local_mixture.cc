@@ -30,9 +30,8 @@ class LocalMixture final : public Mixture {
                              .group = {experts_.batch(choose.out), layer.loads}});
   }
 
-  void apply(const RoutedLayer& layer, const Step& step, Tensor shared,
-             const AddNorm& norm) override {
-    const Tensor x = norm.out;
+  void apply(const RoutedLayer& layer, const Step& step, Tensor shared, Tensor x,
+             const std::optional<AddNorm>& norm) override {
     const Range own = columns_[slice_.rank];
     const ExpertChoices choices = router_.choices({0, step.tokens});
     if (shared && columns_ != slice_.layout.hidden) ranks_.all_gather(shared, slice_.layout.hidden);
@@ -41,10 +40,10 @@ class LocalMixture final : public Mixture {
         .outputs = experts_.multiply(layer.weights, experts_.batch(choices), x, choices.count()),
         .shared = shared ? shared.slice_columns(own) : shared,
         .out = x.slice_columns(own)};
-    if (slice_.ranks() == 1) return backend_.run(CombineNorm{combine, norm});
+    if (norm && slice_.ranks() == 1) return backend_.run(CombineNorm{combine, *norm});
     backend_.run(combine);
     ranks_.all_gather(x, columns_);
-    backend_.run(norm);
+    if (norm) backend_.run(*norm);
   }
 
   // There is no other group.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "worker/model/communicators.h"
 #include "worker/model/step.h"
@@ -31,10 +32,10 @@ class Mixture {
   // Runs `norm`, and routes the tokens that it gives.
   virtual void route(const RoutedLayer& layer, const Step& step, const AddNorm& norm) = 0;
 
-  // Replaces those tokens, which are `norm.x`, with the layer's output, and runs `norm`. If there
-  // is a `shared` expert's output, each rank of the group has made its ShardLayout::hidden columns.
-  virtual void apply(const RoutedLayer& layer, const Step& step, Tensor shared,
-                     const AddNorm& norm) = 0;
+  // Replaces those tokens, `x`, with the layer's output, and runs any `norm` of that. If there is a
+  // `shared` expert's output, each rank of the group has made its ShardLayout::hidden columns.
+  virtual void apply(const RoutedLayer& layer, const Step& step, Tensor shared, Tensor x,
+                     const std::optional<AddNorm>& norm) = 0;
 
   // In place of those two, when this rank's group has no tokens.
   virtual void assist(const RoutedLayer& layer, const Step& step) = 0;

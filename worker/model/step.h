@@ -5,6 +5,7 @@
 
 #include "kernels/latent_ops.h"
 #include "kernels/ops.h"
+#include "kernels/pooled_ops.h"
 #include "kernels/recurrent_ops.h"
 
 namespace lockstep {
@@ -13,13 +14,14 @@ namespace lockstep {
 struct StepGroup {
   const int32_t* slots = nullptr;  // [tokens]
 
-  // For keys and values.
+  // Where it is planned.
   int32_t* plan = nullptr;
   AttentionLaunch launch;
   float* partials = nullptr;
 
-  // For latents.
+  // Where it is listed. With a window, `pages` has no tables.
   TokenPages pages;
+  WindowPages window;
   OpScratch scratch;
 };
 

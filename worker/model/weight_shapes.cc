@@ -23,9 +23,11 @@ std::vector<MatmulShape> shapes_of(const LayerTensors& layer, const BlockParts& 
       shapes.push_back(shape);
     }
   };
-  for (const auto* linear : {&parts.predictor, &parts.qkv, &parts.latent_queries}) {
+  for (const auto* linear : {&parts.predictor, &parts.qkv, &parts.queries}) {
     add(*linear, MatmulRole::kQkv, Epilogue::kStore);
   }
+  add(parts.output_down, MatmulRole::kAttentionOutput, Epilogue::kStore);
+  if (!parts.output_down.empty()) shapes.back().groups = parts.output_groups;
   add(parts.output, MatmulRole::kAttentionOutput, Epilogue::kStore);
   if (layer.mixture) {
     const TensorSpec& router = layer.mixture->router;

@@ -166,6 +166,8 @@ class DummyWeights final : public WeightSource {
 
   CacheScales cache_scales(int) const override { return {}; }
 
+  bool is_dummy() const override { return true; }
+
  private:
   void fill(const TensorSpec& tensor, DummyRange dummy, Corner corner, Tensor out) {
     backend_.run(FillDummy{.out = out,

@@ -33,6 +33,9 @@ class WeightSource {
   virtual Status finish() = 0;
 
   virtual CacheScales cache_scales(int layer) const = 0;
+
+  // Whether reads give values from their DummyRange.
+  virtual bool is_dummy() const { return false; }
 };
 
 // Several threads read into a ring of small buffers, so host memory does not grow with the model.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "kernels/stream_ops.h"
 #include "worker/model/arena.h"
 #include "worker/model/slice.h"
 #include "worker/model/weight_source.h"
@@ -27,12 +28,30 @@ struct LatentWeights {
   const float* index_bias = nullptr;
 };
 
+// As in PoolRows.
+struct PoolWeights {
+  const float* position_bias = nullptr;
+  const float* norm = nullptr;
+};
+
+struct PooledWeights {
+  const float* query_norm = nullptr;  // of the queries' low-rank form
+  LinearWeights queries;              // from that form: the rank's heads, then any indexer's
+  const float* row_norm = nullptr;
+  const float* sinks = nullptr;
+  ConstTensor output_down;  // the rank's groups
+  PoolWeights pool, index_pool;
+};
+
 struct AttentionWeights {
   LinearWeights qkv;  // all that is projected from the hidden state
   std::optional<LatentWeights> latent;
   std::optional<RecurrentWeights> recurrent;
+  std::optional<PooledWeights> pooled;
   const float* query_norm = nullptr;
   const float* key_norm = nullptr;
+  const float* index_query_norm = nullptr;  // in a layer that chooses blocks of keys
+  const float* index_key_norm = nullptr;
   float key_scale = 1;  // as in KvCache, for a cache that is e4m3
   float value_scale = 1;
   LinearWeights output;
@@ -47,6 +66,7 @@ struct MlpWeights {
 struct MixtureWeights {
   ConstTensor router;                      // whole on every rank
   const float* correction_bias = nullptr;  // [experts], optional
+  ConstTensor table;                       // [vocab, chosen], optional, as in ExpertTable
   ExpertMatrix gate, up, down;             // each in its own type
 };
 
@@ -66,12 +86,14 @@ struct BlockWeights {
   // ShardLayout::shared_intermediate.
   std::optional<MlpWeights> mlp;
   std::optional<MixtureWeights> mixture;
+  StreamWeights attention_streams, mlp_streams;  // in a model with streams
 };
 
 // Views into the arena that they were loaded into.
 struct DecoderWeights {
   ConstTensor embedding;  // whole on every rank
   std::vector<BlockWeights> blocks;
+  StreamWeights final_streams;
   const float* final_norm = nullptr;
   LinearWeights head;
   std::optional<PredictorWeights> predictor;  // its block is the last
