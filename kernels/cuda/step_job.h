@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <utility>
+
 #include "kernels/cuda/recurrent_kernels.h"
 
 // What the launcher of StepStates hands to its kernel.
@@ -30,6 +33,24 @@ struct StepRoom {
   int decay;
 };
 
+constexpr StepRoom step_room(const RecurrentShape& shape) {
+  StepRoom room{.width = round_up(shape.state, kPatchColumns)};
+  const auto give = [&](int floats, auto&... parts) {
+    ((parts = std::exchange(room.floats, room.floats + round_up(floats, 4))), ...);
+  };
+  give(shape.rank * room.width, room.keys, room.other_keys, room.queries);
+  give(shape.rank * shape.state, room.b_bias, room.c_bias);
+  give(shape.state, room.b_norm, room.c_norm);
+  give(shape.rank * shape.head_dim, room.mimo_x, room.mimo_z, room.mimo_out, room.earlier_values,
+       room.values, room.outputs);
+  give(shape.head_dim, room.out_norm);
+  give(2 * shape.angles, room.turns);
+  give(2 * shape.rank, room.scales);
+  give(std::max(shape.head_dim, shape.angles), room.dt_bias);
+  give(1, room.skip, room.decay);
+  return room;
+}
+
 // A weight that one warp copies to shared memory.
 struct StagedWeight {
   const float* values;  // none means ones
@@ -48,8 +69,8 @@ struct StepJob {
   StepRoom room;
   StagedWeight weights[kStagedWeights];
   int warps;
-  bool resident;   // each warp has at most one patch
-  int early_runs;  // those whose blocks may start while the kernel before still runs
+  bool resident;  // each warp has at most one patch
+  int wave_runs;  // those whose blocks the card holds at once
 };
 
 cudaError_t enqueue_steps(const Queue& queue, const StepJob& job);

@@ -2,7 +2,7 @@
 // to the last. (A head of over 192 rows or 128 columns passes through them once a token.) All else
 // that a token hands to the next is float32, as in a slot, so a cut changes no bit.
 //
-// The rank only counts loops: at batch 1 each instruction runs once, and must first be fetched.
+// Sizes only count loops. The published ones are also compiled as constants, with the same sums.
 
 #include "kernels/cuda/latent_launch.cuh"
 #include "kernels/cuda/ptx/async_copy.cuh"
@@ -16,34 +16,57 @@
 namespace lockstep {
 namespace {
 
-// A block's work. A barrier parts each of a token's four stages from the next.
-template <class T>
+constexpr RecurrentShape with_published_sizes(RecurrentShape shape, int rank) {
+  shape.head_dim = kLeastStepWarps * kPatchRows;
+  shape.state = kPatchColumns;
+  shape.angles = kPatchColumns / 4;
+  shape.rank = rank;
+  return shape;
+}
+
+// A block's work. A barrier parts each of a token's four stages from the next. With a `kRank`, the
+// sizes are with_published_sizes().
+template <class T, int kRank>
 class HeadStepper {
  public:
   __device__ HeadStepper(const StepJob& job, float* memory, int head, const StateRun& run)
       : job_(job), memory_(memory), head_(head), run_(run) {}
 
-  __device__ void prefetch_state() const {
-    if (thread() == 0 && run_.source >= 0) {
-      ptx::prefetch_bytes(slot(run_.source), job_.head_floats * 4);
+  // A block spends too long between its loads and its stores to keep memory busy, so it fetches
+  // into L2 for the block that will take its place. The first wave also fetches its own.
+  __device__ void prefetch_states(int index) const {
+    const int later = index + job_.wave_runs;
+    int source = -1;
+    if (thread() == 0 && index < job_.wave_runs) source = run_.source;
+    if (thread() == (warps() - 1) * kWarp && later < job_.run_count &&
+        job_.runs[later].tokens > 0) {
+      source = job_.runs[later].source;
     }
+    if (source >= 0) ptx::prefetch_bytes(slot(source), job_.head_floats * 4);
   }
 
   __device__ void fetch_weights() const {
     if (needs_gates()) ptx::copy_word(ptx::shared_address(dt_bias()), op().weights.dt_bias + head_);
 #pragma unroll 1
-    for (int w = warp(); w < kStagedWeights; w += job_.warps) {
+    for (int w = warp(); w < kStagedWeights; w += warps()) {
       const StagedWeight weight = job_.weights[w];
       float* const target = memory_ + weight.offset;
-      if (weight.values) {
-        const float* const source = weight.values + head_ * weight.head_stride;
+      if (!weight.values) {
+#pragma unroll 1
+        for (int i = lane(); i < weight.count; i += kWarp) target[i] = 1;
+        continue;
+      }
+      const float* const source = weight.values + head_ * weight.head_stride;
+      if (weight.count % 4 == 0 && reinterpret_cast<uintptr_t>(source) % 16 == 0) {
+#pragma unroll 1
+        for (int i = 4 * lane(); i < weight.count; i += 4 * kWarp) {
+          ptx::copy_or_zero(ptx::shared_address(target + i), source + i, true);
+        }
+      } else {
 #pragma unroll 1
         for (int i = lane(); i < weight.count; i += kWarp) {
           ptx::copy_word(ptx::shared_address(target + i), source + i);
         }
-      } else {
-#pragma unroll 1
-        for (int i = lane(); i < weight.count; i += kWarp) target[i] = 1;
       }
     }
   }
@@ -54,7 +77,7 @@ class HeadStepper {
     const float* const source = slot(max(run_.source, 0));
     const int first_row = warp() * kPatchRows;
     patch_.load(source + first_row * shape().state, shape().state,
-                carried && job_.resident && first_row < shape().head_dim ? shape().state : 0);
+                carried && resident() && first_row < shape().head_dim ? shape().state : 0);
     if (carried && thread() < shape().head_dim) x_ = source[shape().inputs_at() + thread()];
     if (carried && thread() < shape().angles) theta_ = source[shape().angles_at() + thread()];
     if (warp() < shape().rank) {
@@ -102,7 +125,7 @@ class HeadStepper {
     if (thread() < shape().head_dim) target[shape().inputs_at() + thread()] = x_;
     if (thread() < shape().angles) target[shape().angles_at() + thread()] = theta_;
     // The last warps have the least output to write.
-    const int r = job_.warps - 1 - warp();
+    const int r = warps() - 1 - warp();
     if (r >= shape().rank) return;
     const auto* const key = reinterpret_cast<float4*>(keys(run_.tokens - 1) + r * room().width);
     auto* const kept = reinterpret_cast<float4*>(target + shape().keys_at() + r * shape().state);
@@ -111,14 +134,26 @@ class HeadStepper {
   }
 
  private:
-  __device__ static int thread() { return threadIdx.x; }
-  __device__ static int warp() { return threadIdx.x / kWarp; }
+  static constexpr int kUnrolled = kRank > 0 ? 4 : 1;
+
+  // The remainder tells the compiler that a loop over warps runs at most once.
+  __device__ static int thread() {
+    return kRank > 0 ? threadIdx.x % (kLeastStepWarps * kWarp) : threadIdx.x;
+  }
+  __device__ static int warp() { return thread() / kWarp; }
   __device__ static int lane() { return threadIdx.x % kWarp; }
   __device__ static float wide(T value) { return static_cast<float>(value); }
 
   __device__ const Recurrence& op() const { return job_.op; }
-  __device__ const RecurrentShape& shape() const { return job_.op.shape; }
-  __device__ const StepRoom& room() const { return job_.room; }
+  __device__ RecurrentShape shape() const {
+    return kRank > 0 ? with_published_sizes(job_.op.shape, kRank) : job_.op.shape;
+  }
+  __device__ StepRoom room() const {
+    constexpr StepRoom kRoom = step_room(with_published_sizes({}, kRank));
+    return kRank > 0 ? kRoom : job_.room;
+  }
+  __device__ int warps() const { return kRank > 0 ? kLeastStepWarps : job_.warps; }
+  __device__ bool resident() const { return kRank > 0 || job_.resident; }
 
   __device__ float* slot(int index) const {
     return op().states.template row<float>(index) + head_ * job_.head_floats;
@@ -145,7 +180,7 @@ class HeadStepper {
     constexpr int kEach = kPatchColumns / kWarp;
     const int row = run_.first + token, size = shape().state;
 #pragma unroll 1
-    for (int i = warp(); i < 2 * shape().rank; i += job_.warps) {
+    for (int i = warp(); i < 2 * shape().rank; i += warps()) {
       const bool key = i < shape().rank;
       const int r = key ? i : i - shape().rank;
       const T* const source = (key ? op().b.template row<T>(row) : op().c.template row<T>(row)) +
@@ -174,14 +209,14 @@ class HeadStepper {
   // Makes k and q of them.
   __device__ void turn_mixing(int token) const {
 #pragma unroll 1
-    for (int i = warp(); i < 2 * shape().rank; i += job_.warps) {
+    for (int i = warp(); i < 2 * shape().rank; i += warps()) {
       const bool key = i < shape().rank;
       const float* const norm = memory_ + (key ? room().b_norm : room().c_norm);
       const float* const bias = memory_ + (key ? room().b_bias : room().c_bias) +
                                 (key ? i : i - shape().rank) * shape().state;
       const float scale = memory_[room().scales + i];
       float* const values = mixing_row(token, i);
-#pragma unroll 1
+#pragma unroll kUnrolled
       for (int pair = lane(); pair < shape().state / 2; pair += kWarp) {
         const int m = column_of_pair(op(), pair, 0), n = column_of_pair(op(), pair, 1);
         float first = fmaf(values[m] * scale, norm[m], bias[m]);
@@ -197,8 +232,9 @@ class HeadStepper {
   __device__ void spread_values(float x, const TokenGates& gates) {
     const float earlier = memory_[room().decay] * gates.before * x_;
     const float own = gates.now * x, skipped = memory_[room().skip] * x;
-#pragma unroll 1
-    for (int i = thread(); i < shape().rank * shape().head_dim; i += shape().head_dim) {
+#pragma unroll kUnrolled
+    for (int r = 0; r < shape().rank; ++r) {
+      const int i = r * shape().head_dim + thread();
       const float factor = memory_[room().mimo_x + i];
       memory_[room().earlier_values + i] = earlier * factor;
       memory_[room().values + i] = own * factor;
@@ -210,26 +246,26 @@ class HeadStepper {
   __device__ void update_state(int token) {
     const int size = shape().state, height = shape().head_dim, width = room().width;
 #pragma unroll 1
-    for (int p = warp() * kPatchRows; p < height; p += job_.warps * kPatchRows) {
+    for (int p = warp() * kPatchRows; p < height; p += warps() * kPatchRows) {
 #pragma unroll 1
       for (int n = 0; n < size; n += kPatchColumns) {
-        if (!job_.resident) {
+        if (!resident()) {
           const int from = token == 0 ? run_.source : run_.target;
           patch_.load(slot(max(from, 0)) + p * size + n, size, from < 0 ? 0 : size - n);
         }
         patch_.scale(memory_[room().decay]);
-#pragma unroll 1
+#pragma unroll kUnrolled
         for (int r = 0; r < shape().rank; ++r) {
           const float* const rows = memory_ + r * height + p;
           patch_.add_product(rows + room().earlier_values, keys(token - 1) + r * width + n);
           patch_.add_product(rows + room().values, keys(token) + r * width + n);
         }
-        if (!job_.resident || token == run_.tokens - 1) {
+        if (!resident() || token == run_.tokens - 1) {
           patch_.store(slot(run_.target) + p * size + n, size, size - n);
         }
         const float* q = memory_ + room().queries + n;
         float* y = memory_ + room().outputs + p;
-#pragma unroll 1
+#pragma unroll kUnrolled
         for (int r = 0; r < shape().rank; ++r, q += width, y += height) patch_.multiply(q, y);
       }
     }
@@ -239,7 +275,7 @@ class HeadStepper {
   __device__ void write_output(int row, int column, float z) const {
     const int height = shape().head_dim, p = min(thread(), height - 1);
     float sum = 0;
-#pragma unroll 1
+#pragma unroll kUnrolled
     for (int first = 0; first < shape().rank * height; first += height) {
       const float* const y = memory_ + room().outputs + first;
       float value = y[p];
@@ -264,15 +300,16 @@ class HeadStepper {
   float x_ = 0, theta_ = 0;  // the last token's, at this thread's index
 };
 
-template <class T>
-__global__ void __launch_bounds__(kMostStepWarps* kWarp, 1)
+template <class T, int kRank = 0>
+__global__ void __launch_bounds__((kRank > 0 ? kLeastStepWarps : kMostStepWarps) * kWarp,
+                                  kRank > 0 ? kStepBlocksAtOnce : 1)
     step_states(const __grid_constant__ StepJob job) {
   extern __shared__ __align__(16) std::byte shared[];
   ptx::admit_next_kernel();
   const StateRun run = job.runs[blockIdx.y];
   if (run.tokens == 0) return ptx::await_earlier_kernels();
-  HeadStepper<T> stepper(job, reinterpret_cast<float*>(shared), blockIdx.x, run);
-  if (static_cast<int>(blockIdx.y) < job.early_runs) stepper.prefetch_state();
+  HeadStepper<T, kRank> stepper(job, reinterpret_cast<float*>(shared), blockIdx.x, run);
+  stepper.prefetch_states(blockIdx.y);
   stepper.fetch_weights();
   ptx::await_earlier_kernels();
   stepper.fetch_state();
@@ -281,12 +318,20 @@ __global__ void __launch_bounds__(kMostStepWarps* kWarp, 1)
   stepper.store_rest();
 }
 
+using StepKernel = void (*)(StepJob);
+
+StepKernel kernel_for(const Recurrence& op) {
+  if (op.out.dtype == DType::kF32) return step_states<float>;
+  if (op.shape == with_published_sizes(op.shape, 1)) return step_states<bf16, 1>;
+  if (op.shape == with_published_sizes(op.shape, 4)) return step_states<bf16, 4>;
+  return step_states<bf16>;
+}
+
 }  // namespace
 
 cudaError_t enqueue_steps(const Queue& queue, const StepJob& job) {
-  const auto kernel = job.op.out.dtype == DType::kF32 ? step_states<float> : step_states<bf16>;
   const Grid grid{dim3(job.op.shape.heads, job.run_count), job.warps * kWarp, job.room.floats * 4};
-  return launch_with_room(queue, kernel, grid, job);
+  return launch_with_room(queue, kernel_for(job.op), grid, job);
 }
 
 }  // namespace lockstep
