@@ -19,6 +19,11 @@ Status check_support(const LoadedModel& model, const Backend& backend) {
   if (layout.latent) LS_TRY(backend.supports_latent(*layout.latent));
   if (layout.key_blocks) LS_TRY(backend.supports_key_blocks(*layout.key_blocks));
   for (const PooledShape& shape : layout.pooled) LS_TRY(backend.supports_pooled(shape));
+  if (const size_t pairs = model.spec.rope.inverse_frequencies.size();
+      layout.key_blocks && backend.traits().asynchronous && pairs % 2 != 0) {
+    return invalid("on a GPU, the rotated part of a head must be a multiple of 4, not {}",
+                   2 * pairs);
+  }
   if (layout.streams) LS_TRY(backend.supports_streams(*layout.streams));
   if (const auto& recurrent = layout.recurrent) {
     LS_TRY(backend.supports_recurrent(*recurrent));
