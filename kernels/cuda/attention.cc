@@ -60,8 +60,10 @@ cudaError_t enqueue(const Queue& queue, const Attention& op) {
 }
 
 cudaError_t enqueue(const Queue& queue, const RopeAttention& op) {
-  // A token that follows another of its sequence needs a key that another block would make.
-  if (op.attention.launch.single_tokens) return decode(queue, op);
+  // A token that follows another of its sequence needs a key that another block would make. The
+  // decode kernel turns only whole heads.
+  const bool whole = op.rope.rotations.columns == op.rope.shape.head_dim;
+  if (op.attention.launch.single_tokens && whole) return decode(queue, op);
   const cudaError_t error = enqueue(queue, op.rope);
   return error ? error : enqueue(queue, op.attention);
 }

@@ -128,8 +128,9 @@ class Decode {
     const bool caches = fused() && item.key_end > item.position && warp_ <= kValues;
     const bool is_value = warp_ == kValues;
     const HeadTurn query_turn =
-        fused() ? load_turn(rope_, item.position, rope_.query_norm) : HeadTurn{};
-    const HeadTurn key_turn = caches ? load_turn(rope_, item.position, rope_.key_norm) : HeadTurn{};
+        fused() ? load_turn(rope_, item.position, rope_.query_norm, held) : HeadTurn{};
+    const HeadTurn key_turn =
+        caches ? load_turn(rope_, item.position, rope_.key_norm, held) : HeadTurn{};
     const auto source = [&](int token, int head) {
       return ptx::settled(op_.q.row<bf16>(token) + head * shape.head_dim + held.at);
     };
@@ -144,7 +145,7 @@ class Decode {
     const bf16* const own_source =
         source(item.token, shape.heads + is_value * shape.kv_heads + task_.kv_head);
     std::byte* const own_target = ptx::settled(cached_head<F::kE4M3>(
-        rope_, is_value, caches ? rope_.slots[item.token] : 0, task_.kv_head));
+        rope_, is_value, caches ? rope_.slots[item.token] : 0, task_.kv_head, held));
     place_fresh_row();
     ptx::await_earlier_kernels();
 

@@ -1,7 +1,8 @@
 #pragma once
 
 // What a warp does with one head of RopeCache. A lane holds dimensions 2 * lane and 2 * lane + 1 of
-// each half of the head, or zeros if the head is too narrow to reach it.
+// each half of the head, or zeros if the head is too narrow to reach it. Where only the start of a
+// head turns, the first lanes hold the halves of that part, and the next those of the rest.
 
 #include "kernels/cuda/ptx/half.cuh"
 #include "kernels/cuda/reduce.cuh"
@@ -11,11 +12,19 @@
 namespace lockstep {
 
 struct HeadLane {
-  int at, half;
+  int at, half;  // the lane's first dimension, and the distance to its third
+  bool held, turns;
 
-  __device__ explicit HeadLane(int head_dim) : at(threadIdx.x % kWarp * 2), half(head_dim / 2) {}
+  __device__ explicit HeadLane(int head_dim)
+      : at(threadIdx.x % kWarp * 2), half(head_dim / 2), held(at < half), turns(true) {}
 
-  __device__ bool holds() const { return at < half; }
+  __device__ HeadLane(int head_dim, int rotated) : HeadLane(head_dim) {
+    turns = at < rotated / 2;
+    half = turns ? rotated / 2 : half - rotated / 2;
+    if (!turns) at += rotated / 2;
+  }
+
+  __device__ bool holds() const { return held; }
 };
 
 struct HeadHalves {
@@ -63,10 +72,11 @@ struct HeadTurn {
   }
 };
 
-__device__ inline HeadTurn load_turn(const RopeCache& op, int position, const float* norm) {
-  const HeadLane lane(op.shape.head_dim);
-  return {load_halves(op.rotations.row<float>(position), lane), load_halves(norm, lane),
-          norm != nullptr};
+__device__ inline HeadTurn load_turn(const RopeCache& op, int position, const float* norm,
+                                     HeadLane lane) {
+  return {lane.turns ? load_halves(op.rotations.row<float>(position), lane)
+                     : HeadHalves{{1, 1}, {0, 0}},
+          load_halves(norm, lane), norm != nullptr};
 }
 
 // A lane's values as the cache stores them. An e4m3 pair is in the low half of its word.
@@ -90,11 +100,11 @@ __device__ inline void store_head(void* own, HeadPairs stored, HeadLane lane) {
 
 // The lane's first dimension of a key or value in the cache.
 template <bool kE4M3>
-__device__ inline std::byte* cached_head(const RopeCache& op, bool is_value, int slot,
-                                         int kv_head) {
+__device__ inline std::byte* cached_head(const RopeCache& op, bool is_value, int slot, int kv_head,
+                                         HeadLane lane) {
   const int64_t row = cache_row(slot, kv_head, op.shape.kv_heads);
   return (is_value ? op.cache.values.data : op.cache.keys.data) +
-         (row * op.shape.head_dim + HeadLane(op.shape.head_dim).at) * (kE4M3 ? 1 : 2);
+         (row * op.shape.head_dim + lane.at) * (kE4M3 ? 1 : 2);
 }
 
 }  // namespace lockstep
