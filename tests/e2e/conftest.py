@@ -25,10 +25,15 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "xdist_group(name): for pytest-xdist's --dist loadgroup")
+    config.addinivalue_line("markers", "spins: on a GPU, its ranks wait for each other in kernels")
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    # A kernel that waits keeps a shared GPU for its whole time slice, which would hold up each
+    # step of every test that pytest-xdist runs beside it.
+    if config.getoption("--device") == "cuda":
+        items.sort(key=lambda item: item.get_closest_marker("spins") is not None)
     items.sort(key=lambda item: "after_idling" in item.fixturenames)
 
 

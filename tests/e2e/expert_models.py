@@ -87,11 +87,18 @@ def choices_in(model, run):
     return choices
 
 
+def keep_hidden_values(model, count):
+    """No layer then adds to the first so many."""
+    for name, weight in unfused_parameters(model):
+        if name.endswith(("o_proj.weight", "o_b_proj.weight", "down_proj.weight")):
+            weight[..., :count, :] = 0
+        elif name.endswith("o_proj.bias"):
+            weight[:count] = 0
+
+
 def reserve_code(model):
     model.model.embed_tokens.weight.data.normal_()
-    for name, weight in unfused_parameters(model):
-        if name.endswith(("o_proj.weight", "down_proj.weight")):
-            weight[..., :CODE, :] = 0
+    keep_hidden_values(model, CODE)
     for layer in routed_layers(model).values():
         layer.post_attention_layernorm.weight.data[:CODE] = 1
         layer.mlp.gate.weight.data *= 0.02
@@ -116,10 +123,11 @@ def steer_clear_of_ties(model):
     routers = [layer.mlp.gate for layer in routed_layers(model).values()]
     for router in routers:
         router.weight[:, :CODE].normal_(0, 0.7 / CODE**0.5)
+    choosers = [router for router in routers if not hasattr(router, "tid2eid")]
     table = model.model.embed_tokens.weight
     codes = torch.empty(0, CODE)
     while len(codes) < len(table):
-        codes = torch.cat([codes, clear_codes(routers, 2 * torch.randn(4096, CODE))])
+        codes = torch.cat([codes, clear_codes(choosers, 2 * torch.randn(4096, CODE))])
     table[:, :CODE] = codes[: len(table)]
 
 

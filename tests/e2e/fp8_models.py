@@ -48,11 +48,13 @@ def layer_matrices(model):
     return matrices
 
 
-def quantise(weight, tile, headroom=1):
+def quantise(weight, tile, headroom=1, powers_of_two=False):
     """Returns codes and a scale for each tile, and leaves in `weight` what they stand for."""
     scales = torch.nn.functional.max_pool2d(weight.abs()[None], tile, ceil_mode=True)[0]
     scales[scales == 0] = 1
     scales = scales / LARGEST_E4M3 * (1 + (headroom - 1) * torch.rand(scales.shape))
+    if powers_of_two:
+        scales = scales.log2().ceil().exp2()
     each = scales.repeat_interleave(tile[0], 0).repeat_interleave(tile[1], 1)
     each = each[: weight.shape[0], : weight.shape[1]]
     codes = to_e4m3(weight, each)

@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 # Where a block's float16 scales are, and their sizes next to each other. The gguf package cannot
 # quantise to these types, but with finite scales any bytes are a valid block.
 K_SCALES = {Type.Q4_K: (0, [1, 7.5]), Type.Q5_K: (0, [1, 15.5]), Type.Q6_K: (208, [1])}
+K_SCALES |= {Type.Q2_K: (80, [1, 1.5]), Type.IQ2_XXS: (0, [1])}
 ARCHITECTURES = {"mixtral": "llama", "qwen3_moe": "qwen3moe"}  # where GGUF's name differs
 
 
@@ -92,6 +93,25 @@ def add_rope_factors(writer, model):
     writer.add_tensor("rope_freqs.weight", (plain / frequencies).astype(np.float32))
 
 
+def add_weight(writer, name, weight, kind, random):
+    """Returns what the stored blocks stand for."""
+    stored = (
+        random_blocks(weight, kind, random) if kind in K_SCALES else gguf.quantize(weight, kind)
+    )
+    writer.add_tensor(name, stored, raw_dtype=kind)
+    return gguf.dequantize(stored, kind)
+
+
+def finish(writer, path):
+    """Returns the first file."""
+    first = writer.format_shard_names(path)[0]
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return first
+
+
 def write_gguf(folder, path, type_of, pre_tokenizer="gpt-2", tensors_a_file=0):
     """Returns the first file, and a float32 model that holds what the stored weights stand for.
 
@@ -118,16 +138,5 @@ def write_gguf(folder, path, type_of, pre_tokenizer="gpt-2", tensors_a_file=0):
         kind = type_of(name) if weight.ndim > 1 and not is_router(own_name) else Type.F32
         heads = architecture == "llama" and rotated.get(own_name.split(".")[-2])
         order = pair_neighbours(len(weight), heads) if heads else np.arange(len(weight))
-        if kind in K_SCALES:
-            stored = random_blocks(weight, kind, random)
-        else:
-            stored = gguf.quantize(weight[order], kind)
-        writer.add_tensor(name, stored, raw_dtype=kind)
-        weight[order] = gguf.dequantize(stored, kind)
-
-    first = writer.format_shard_names(path)[0]
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return first, model
+        weight[order] = add_weight(writer, name, weight[order], kind, random)
+    return finish(writer, path), model

@@ -23,18 +23,18 @@ def streamed_body(prompts, length, fields):
     return SAMPLING | SCORES | fields | {"model": "model", "prompt": prompts, "max_tokens": length}
 
 
-def undisturbed_streams(server, length, **fields):
-    bodies = (streamed_body(prompt, length, fields) for prompt in STREAMED)
+def undisturbed_streams(server, length, prompts=STREAMED, **fields):
+    bodies = (streamed_body(prompt, length, fields) for prompt in prompts)
     return [bits_of([server.post("/v1/completions", body).json()]) for body in bodies]
 
 
-def streams_through_a_kill(server, rank, pace, **fields):
+def streams_through_a_kill(server, rank, pace, prompts=STREAMED, **fields):
     """Their bits, until a few tokens after any that the first replica can have made. They ask for
     far more, so as to be under way at the kill at any replica's pace."""
     (victim,) = (w["pid"] for w in server.status()["workers"] if w.get("rank") == rank)
     steps = server.metric(STEPS)
-    streams = [[] for _ in STREAMED]
-    with closing(server.stream(streamed_body(STREAMED, pace.longest, fields))) as chunks:
+    streams = [[] for _ in prompts]
+    with closing(server.stream(streamed_body(prompts, pace.longest, fields))) as chunks:
 
         def read_to(length):
             while min(map(len, streams)) < length:
@@ -48,5 +48,5 @@ def streams_through_a_kill(server, rank, pace, **fields):
         length = pace.tokens_a_step * int(server.metric(STEPS) - steps) + 6
         assert 6 < length <= pace.longest, "the fault missed the streams"
         read_to(length)
-    assert server.status()["replays"] == len(STREAMED)
+    assert server.status()["replays"] == len(prompts)
     return [stream[:length] for stream in streams]

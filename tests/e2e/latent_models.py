@@ -7,10 +7,8 @@ likes the keys of one mark and clearly dislikes the rest, which the relu makes e
 positions are liked than are selected, so the selection is those and the earliest of the others.
 """
 
-from contextlib import ExitStack
-
 import torch
-from expert_models import CODE, steer_clear_of_ties, unfused_parameters
+from expert_models import CODE, keep_hidden_values, steer_clear_of_ties
 
 SELECTED = 60
 
@@ -45,6 +43,7 @@ GLM = LATENT | INDEXER | {"model_type": "glm_moe_dsa", "n_group": 1}
 
 MARKS = 16
 KEPT = CODE + MARKS  # hidden values that no layer adds to
+MARKED = slice(CODE, KEPT)
 
 
 def heads(count):
@@ -70,49 +69,46 @@ def break_ties_by_position(model):
         attention.indexer.register_forward_pre_hook(tilt_mask)
 
 
-def selections_in(model, run):
-    """For each indexer, each token's positions while `run()` runs the model or a copy."""
-    selections = []
+def mark_tokens(model):
+    """Steers the routers too. A token's mark is its id modulo MARKS."""
+    steer_clear_of_ties(model)
+    keep_hidden_values(model, KEPT)
+    table = model.model.embed_tokens.weight
+    table[:, MARKED] = 2 * torch.eye(MARKS)[torch.arange(len(table)) % MARKS]
 
-    def keep(_indexer, _inputs, selected):
-        rows = enumerate(selected[0].tolist())
-        selections.append([sorted(s for s in row if s <= position) for position, row in rows])
 
-    with ExitStack() as hooks:
-        for attention in indexed_attentions(model):
-            hooks.enter_context(attention.indexer.register_forward_hook(keep))
-        run()
-    return selections
+def pass_marks(projection):
+    """To its first outputs."""
+    projection.weight[:MARKS] = 0
+    projection.weight[:MARKS, MARKED] = torch.eye(MARKS)
+    if projection.bias is not None:
+        projection.bias[:MARKS] = 0
+
+
+def queries_that_like(keys, heads):
+    """[heads, dimensions, marks], from each mark's key. A query's product is 1 with one key and -1
+    with the rest."""
+    liked = torch.randint(MARKS, (2, MARKS)).repeat(heads, 1)[:heads]
+    products = 2.0 * torch.nn.functional.one_hot(liked, MARKS) - 1  # [heads, queries, keys]
+    return keys.float().pinverse() @ products.mT
 
 
 def steer_indexer(attention):
-    indexer, marks = attention.indexer, slice(CODE, KEPT)
-    attention.q_a_proj.weight[:MARKS] = 0
-    attention.q_a_proj.weight[:MARKS, marks] = torch.eye(MARKS)
-    if attention.q_a_proj.bias is not None:
-        attention.q_a_proj.bias[:MARKS] = 0
-    indexer.weights_proj.weight.zero_()[:, marks].uniform_(0.5, 1.5)
-    indexer.wk.weight.zero_()[:, marks].normal_()
+    indexer = attention.indexer
+    pass_marks(attention.q_a_proj)
+    indexer.weights_proj.weight.zero_()[:, MARKED].uniform_(0.5, 1.5)
+    indexer.wk.weight.zero_()[:, MARKED].normal_()
     indexer.k_norm.bias -= 1
 
-    # Queries leave the rotary part alone, and have these products with the marks' keys.
+    # Queries leave the rotary part alone.
     rotary = indexer.qk_rope_head_dim
-    keys = indexer.k_norm(indexer.wk.weight[:, marks].T)[:, rotary:].float()
-    liked = torch.randint(MARKS, (2, MARKS)).repeat(indexer.n_heads, 1)[: indexer.n_heads]
-    products = 2.0 * torch.nn.functional.one_hot(liked, MARKS) - 1  # [heads, queries, keys]
+    keys = indexer.k_norm(indexer.wk.weight[:, MARKED].T)[:, rotary:]
     queries = indexer.wq_b.weight.zero_().view(indexer.n_heads, indexer.head_dim, -1)
-    queries[:, rotary:, :MARKS] = keys.pinverse() @ products.mT
+    queries[:, rotary:, :MARKS] = queries_that_like(keys, indexer.n_heads)
 
 
 @torch.no_grad()
 def steer_routers_and_indexers(model):
-    steer_clear_of_ties(model)
-    for name, weight in unfused_parameters(model):
-        if name.endswith(("o_proj.weight", "down_proj.weight")):
-            weight[..., :KEPT, :] = 0
-        elif name.endswith("o_proj.bias"):
-            weight[:KEPT] = 0
-    table = model.model.embed_tokens.weight
-    table[:, CODE:KEPT] = 2 * torch.eye(MARKS)[torch.arange(len(table)) % MARKS]
+    mark_tokens(model)
     for attention in indexed_attentions(model):
         steer_indexer(attention)

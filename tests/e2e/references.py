@@ -9,7 +9,9 @@ from transformers import DynamicCache
 CPU_BOUND = 1e-3
 GENERATED = 16
 LARGEST_E4M3 = 448
-BF16_INPUTS = ("kv_b_proj", "weights_proj")  # even in an FP8 model
+# Even in an FP8 model.
+BF16_INPUTS = ("kv_b_proj", "weights_proj")
+BF16_INPUTS += tuple(f"{a}.{b}_proj" for a in ("compressor", "indexer") for b in ("kv", "gate"))
 
 
 def to_e4m3(values, scale):

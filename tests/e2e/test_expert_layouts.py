@@ -26,6 +26,7 @@ from seeded_requests import (
     tight_cache_bytes,
 )
 from server import Server
+from ways import as_parameters
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
@@ -96,7 +97,7 @@ GPU_LAYOUTS = [
 def pytest_generate_tests(metafunc):
     on_gpu = metafunc.config.getoption("--device") == "cuda"
     if "layout" in metafunc.fixturenames:
-        metafunc.parametrize("layout", LAYOUTS + GPU_LAYOUTS * on_gpu, ids=str)
+        metafunc.parametrize("layout", as_parameters(LAYOUTS + GPU_LAYOUTS * on_gpu))
 
 
 @dataclass(frozen=True)
@@ -181,6 +182,7 @@ def test_same_bits_and_loads(layout, baseline_of, serve, device):
         check_streams_outlive_a_worker(server, layout, baseline)
 
 
+@pytest.mark.spins
 def test_same_bits_from_a_groups_warm_cache_and_after_preemption(baseline_of, serve, device):
     baseline = baseline_of("plain")
     alone = generate(baseline.server, PROMPTS)[0]

@@ -50,6 +50,7 @@ def test_a_wholly_random_router_matches_transformers(name, tmp_path, serve, devi
     assert within, report
 
 
+@pytest.mark.spins
 @pytest.mark.parametrize("expert", [1, 4])
 def test_fast_numerics_match_transformers_on_several_ranks(expert, tmp_path, serve, device):
     """Attention and the dense layer are then split by inputs, and the shared experts are not."""

@@ -4,9 +4,9 @@ import random
 
 import pytest
 import tiny_models
-from expert_models import choices_in
+from decisions import check_mistake_is_far, check_rounding_changes_no_decision, indexers_of
 from latent_cases import CASES, CPU_ONLY, build_case
-from latent_models import SELECTED, indexed_attentions, selections_in
+from latent_models import SELECTED
 from references import compare, judge, served_logprobs
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -16,31 +16,6 @@ PROMPT = random.Random(0).choices(range(tiny_models.VOCAB_SIZE), k=230)
 FLAGS = ("--max-num-batched-tokens", 200, "--max-num-seqs", 2)
 
 
-def decisions_in(model, run):
-    """The routers' and the indexers'."""
-    choices = []
-    selections = selections_in(model, lambda: choices.append(choices_in(model, run)))
-    return choices, selections
-
-
-def check_rounding_changes_no_decision(reference, ids):
-    exact = decisions_in(reference.model, lambda: reference.exact(ids))
-    rounded = decisions_in(reference.model, lambda: reference.rounded(ids, "cuda"))
-    assert rounded == exact, "a changed decision would widen the tolerance"
-    for selections in exact[1]:
-        different = {tuple(positions) for positions in selections[SELECTED:]}
-        assert len(different) > len(selections) / 3, "tokens select too much alike"
-
-
-def check_dense_attention_is_far(reference, ids, served):
-    sparse_error = (served - reference.exact(ids)).abs().mean()
-    for attention in indexed_attentions(reference.model):
-        selected, attention.indexer.index_topk = attention.indexer.index_topk, len(ids)
-        dense_error = (served - reference.exact(ids)).abs().mean()
-        attention.indexer.index_topk = selected
-        assert dense_error > max(2 * sparse_error, 0.02), f"layer {attention.layer_idx}"
-
-
 @pytest.fixture
 def check(tmp_path, serve, device, record_property):
     def check_case(name, steered):
@@ -48,11 +23,12 @@ def check(tmp_path, serve, device, record_property):
         server = serve(case.model, *case.flags, *FLAGS)
         ids, served = served_logprobs(server, PROMPT)
         if steered:
-            check_rounding_changes_no_decision(case.reference, ids)
+            check_rounding_changes_no_decision(case.reference, ids, SELECTED, different=1 / 3)
         within, report = judge(ids, served, case.reference, device)
         record_property("measured", report)
         assert within, report
-        check_dense_attention_is_far(case.reference, ids, served)
+        for indexer in indexers_of(case.reference.model):
+            check_mistake_is_far(case.reference, ids, served, [indexer], index_topk=len(ids))
 
     return check_case
 
@@ -71,6 +47,7 @@ def test_the_models_that_a_gpu_is_given_match_too(name, check, device):
     check(name, steered=True)
 
 
+@pytest.mark.spins
 def test_fast_numerics_match_transformers_on_several_ranks(tmp_path, serve, device):
     case = build_case(tmp_path, *CASES["v32-yarn-biases"], steered=True)
     flags = ("--numerics", "fast", "--tensor-parallel-size", 3)

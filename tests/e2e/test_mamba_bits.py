@@ -21,6 +21,7 @@ from seeded_requests import (
     random_prompts,
 )
 from server import Server, lockstep_binary
+from ways import GREEDY, as_parameters, refusal
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
@@ -33,7 +34,6 @@ RECIPES = {
 }
 
 SCORED = SAMPLING | SCORES | {"max_tokens": 16}
-GREEDY = {"temperature": 0, "ignore_eos": True, "return_token_ids": True, "max_tokens": 6}
 AT_BORDERS = random_prompts([1, 2, CHUNK - 1, CHUNK, CHUNK + 1, 2 * CHUNK, 2 * CHUNK + 1])
 REQUESTS = [
     (PROMPTS[:1], SCORED),
@@ -64,7 +64,7 @@ WAYS = [
     Way("siso", 17, tensor=3, victim=1),
     Way("mimo", 2 * CHUNK, victim=0),
     Way("mimo", CHUNK + 1, tensor=2, transport="peer"),
-    Way("mimo", 31, tensor=3, transport="peer"),
+    Way("mimo", 31, tensor=3),
 ]
 
 
@@ -124,7 +124,7 @@ def check_snapshots(server, plain):
         ask(system + ending, len(system) if turn >= 2 else 0)
 
 
-@pytest.mark.parametrize("way", WAYS, ids=str)
+@pytest.mark.parametrize("way", as_parameters(WAYS))
 def test_in_any_batch_budget_and_layout(way, plain_of, words_of, serve):
     server, plain = serve(*words_of(way), "--max-num-seqs", 8), plain_of(way.model)
     check_snapshots(server, plain)
@@ -159,6 +159,7 @@ def test_a_few_slots_serve_many_requests_of_any_length(model, slots, plain_of, w
 
 def test_verify_passes(folder_of, device):
     words = [lockstep_binary(), "verify", folder_of("siso"), "--ranks", "1,3", "--device", device]
+    words += ["--transport", "ucx"]
     words += ["--tolerance", str(CPU_BOUND)] * (device == "cpu")  # for output scored as a prompt
     result = subprocess.run(words, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -176,6 +177,4 @@ def test_verify_passes(folder_of, device):
 )
 def test_what_cannot_work_is_refused(ssm, flags, cause, tmp_path, serve):
     (tmp_path / "config.json").write_text(json.dumps(MambaRecipe(ssm).config))
-    with pytest.raises(RuntimeError, match=r"\(exit 1\)") as failure:
-        serve(tmp_path, "--load-format", "dummy", *flags)
-    assert cause in str(failure.value).splitlines()[-1]
+    assert cause in refusal(serve, tmp_path, "--load-format", "dummy", *flags)

@@ -80,6 +80,7 @@ def test_it_matches_pytorch(name, serve_recipe, device, record_property):
     check_mistakes_are_far(RECIPES[name], reference, ids, served)
 
 
+@pytest.mark.spins
 def test_text_with_fast_numerics_on_several_ranks(serve_recipe, bare_model, device):
     flags = ("--numerics", "fast", "--tensor-parallel-size", 3)
     server, reference = serve_recipe(RECIPES["mimo8-groups-norm"], *flags)

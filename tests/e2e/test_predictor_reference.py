@@ -65,7 +65,10 @@ def probe(model, device, chunk):
     return dict(zip(REQUESTS, map(json.loads, result.stdout.splitlines()), strict=True))
 
 
-@pytest.fixture(scope="module", params=CASES)
+GROUPED = [pytest.param(name, marks=pytest.mark.xdist_group(f"probed-{name}")) for name in CASES]
+
+
+@pytest.fixture(scope="module", params=GROUPED)
 def probed(request, tmp_path_factory, device):
     folder = tmp_path_factory.mktemp("predictor")
     case, predictor = build_predicting_case(folder, *CASES[request.param], steered=device != "cpu")
