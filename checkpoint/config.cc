@@ -11,7 +11,9 @@
 #include "checkpoint/locate.h"
 #include "checkpoint/mamba_config.h"
 #include "checkpoint/mamba_places.h"
+#include "checkpoint/minimax_config.h"
 #include "checkpoint/model_limits.h"
+#include "checkpoint/pooled_config.h"
 #include "checkpoint/quantization_config.h"
 #include "checkpoint/rope_config.h"
 #include "checkpoint/weight_files.h"
@@ -20,11 +22,13 @@
 namespace lockstep {
 namespace {
 
+constexpr char kTextKey[] = "text_config";
+
 Result<const Family*> family_of(const ConfigFields& config) {
   const auto model_type = config.text("model_type");
+  if (const Family* family = family_named(model_type.value_or(""))) return family;
   std::string known;
   for (const Family& family : families()) {
-    if (family.model_type == model_type) return &family;
     known += fmt::format("{}{}", known.empty() ? "" : ", ", family.model_type);
   }
   const std::string found = model_type ? fmt::format("'{}'", *model_type) : "missing";
@@ -36,16 +40,16 @@ Result<const Family*> family_of(const ConfigFields& config) {
   return Failure(config.status().error());
 }
 
-void refuse_unimplemented(const ConfigFields& config) {
+void refuse_unimplemented(const ConfigFields& config, const Family& family) {
   const auto classes = config.texts("architectures").value_or(std::vector<std::string>{});
   const auto generates = [](const std::string& name) { return name.ends_with("ForCausalLM"); };
   if (!classes.empty() && std::ranges::none_of(classes, generates)) {
     config.refuse("architectures",
                   fmt::format("names {}, which is not a causal language model", classes[0]));
   }
-  if (const auto name = config.text("hidden_act"); name && name != "silu" && name != "swish") {
-    config.refuse("hidden_act", fmt::format("is '{}'; only silu is implemented", *name));
-  }
+  const auto activation = config.text("hidden_act");
+  const bool clipped = family.lineage == Lineage::kMiniMaxM3 && activation == "swigluoai";
+  if (!clipped && activation != "swish") config.require_text("hidden_act", "silu");
   if (config.flag("is_causal") == false) {
     config.refuse("is_causal", "is false; only causal attention is implemented");
   }
@@ -127,7 +131,9 @@ bool has_bias(const ConfigFields& config, Bias bias, const char* key) {
   return bias == Bias::kAlways || (bias == Bias::kConfigured && config.flag(key) == true);
 }
 
-DType dtype_of(const ConfigFields& config) {
+DType dtype_of(const ConfigFields& whole) {
+  const bool stated = whole.has("dtype") || whole.has("torch_dtype");
+  const ConfigFields config = stated ? whole : whole.object(kTextKey);
   const char* key = config.has("dtype") ? "dtype" : "torch_dtype";
   const std::string name = config.text(key).value_or("bfloat16");
   if (name == "float32" || name == "float") return DType::kF32;
@@ -158,16 +164,19 @@ Status read_eos_ids(const std::filesystem::path& folder, const ConfigFields& con
 }
 
 // The config that transformers writes.
-Status read_transformer(const std::filesystem::path& folder, const ConfigFields& config,
+Status read_transformer(const std::filesystem::path& folder, const ConfigFields& whole,
                         ModelSpec& spec) {
-  LS_ASSIGN(const Family* family, family_of(config));
-  refuse_unimplemented(config);
+  LS_ASSIGN(const Family* family, family_of(whole));
+  const ConfigFields config = family->multimodal ? whole.object(kTextKey) : whole;
+  refuse_unimplemented(config, *family);
 
   spec.model_type = family->model_type;
   LS_TRY(read_sizes(config, *family, spec));
   LS_TRY(read_experts(config, *family, spec));
   if (family->latent) read_predictor(config, *family->latent, spec);
-  LS_TRY(read_rope(config, family->rope_theta, spec));
+  LS_TRY(family->lineage == Lineage::kDeepSeekV4 ? read_pooled(config, *family, spec)
+                                                 : read_rope(config, *family, spec));
+  if (family->lineage == Lineage::kMiniMaxM3) read_minimax(config, spec);
   read_windows(config, *family, spec.layers);
   spec.norm_epsilon =
       static_cast<float>(config.number("rms_norm_eps", 0, 1).value_or(family->norm_epsilon));
@@ -175,7 +184,8 @@ Status read_transformer(const std::filesystem::path& folder, const ConfigFields&
   spec.output_bias = has_bias(config, family->output_bias, "attention_bias");
   spec.mlp_bias = has_bias(config, family->mlp_bias, "mlp_bias");
   spec.qk_norm = family->qk_norm;
-  spec.tied_embeddings = config.flag("tie_word_embeddings").value_or(false);
+  spec.tied_embeddings =
+      config.flag("tie_word_embeddings") == true || whole.flag("tie_word_embeddings") == true;
   LS_TRY(config.status());
   return read_eos_ids(folder, config, family->eos_id, spec);
 }
@@ -194,7 +204,7 @@ Result<ModelSpec> read_folder_spec(const std::filesystem::path& folder) {
   LS_TRY(config.status());
 
   if (spec.tied_embeddings &&
-      stores_distinct_head(folder, mamba ? kMambaEmbeddingName : kEmbeddingName)) {
+      stores_distinct_head(folder, spec.model_type, mamba ? kMambaEmbeddingName : kEmbeddingName)) {
     log_warning("{}: {} is set, but the stored head differs, so it is used", folder.string(),
                 mamba ? "tie_embeddings" : "tie_word_embeddings");
     spec.tied_embeddings = false;

@@ -92,9 +92,11 @@ std::optional<std::vector<std::string>> ConfigFields::texts(const char* key) con
 }
 
 std::optional<std::vector<std::string>> ConfigFields::layer_kinds(
-    const char* key, size_t layers, std::initializer_list<std::string_view> allowed) const {
+    const char* key, size_t layers, std::initializer_list<std::string_view> allowed,
+    bool or_more) const {
   auto kinds = texts(key);
   if (!kinds) return std::nullopt;
+  if (or_more && kinds->size() > layers) kinds->resize(layers);
   if (kinds->size() != layers) {
     refuse(key, fmt::format("has {} entries, but there are {} layers", kinds->size(), layers));
     return std::nullopt;
@@ -105,6 +107,15 @@ std::optional<std::vector<std::string>> ConfigFields::layer_kinds(
     return std::nullopt;
   }
   return kinds;
+}
+
+std::optional<std::vector<int64_t>> ConfigFields::layer_integers(const char* key,
+                                                                 size_t layers) const {
+  if (!has(key)) return std::nullopt;
+  std::vector<int64_t> values = integers(key);
+  if (values.size() >= layers) return values;
+  refuse(key, fmt::format("has {} entries, but there are {} layers", values.size(), layers));
+  return std::nullopt;
 }
 
 std::vector<int64_t> ConfigFields::integers(const char* key) const {
@@ -129,6 +140,24 @@ ConfigFields ConfigFields::object(const char* key) const {
 
 void ConfigFields::refuse(const char* key, std::string_view why) const {
   if (file_->status) file_->status = invalid("{}: {}{} {}", file_->path, prefix_, key, why);
+}
+
+void ConfigFields::require_text(const char* key, std::string_view implemented) const {
+  if (const auto value = text(key); value && value != implemented) {
+    refuse(key, fmt::format("is '{}'; only {} is implemented", *value, implemented));
+  }
+}
+
+void ConfigFields::require_flag(const char* key, bool implemented) const {
+  if (flag(key) == !implemented) {
+    refuse(key, fmt::format("is {}; only {} is implemented", !implemented, implemented));
+  }
+}
+
+void ConfigFields::require_integer(const char* key, int implemented) const {
+  if (const auto value = integer(key, 0, 1 << 30); value && value != implemented) {
+    refuse(key, fmt::format("is {}; only {} is implemented", *value, implemented));
+  }
 }
 
 Status ConfigFields::status() const { return file_->status; }

@@ -29,14 +29,21 @@ class ConfigFields {
   std::optional<bool> flag(const char* key) const;
   std::optional<std::string> text(const char* key) const;
   std::optional<std::vector<std::string>> texts(const char* key) const;
-  // A list with one of `allowed` for each of `layers`.
+  // A list with one of `allowed` for each of `layers`. With `or_more`, it may go on past the last.
   std::optional<std::vector<std::string>> layer_kinds(
-      const char* key, size_t layers, std::initializer_list<std::string_view> allowed) const;
+      const char* key, size_t layers, std::initializer_list<std::string_view> allowed,
+      bool or_more = false) const;
+  // A list with at least one for each of `layers`.
+  std::optional<std::vector<int64_t>> layer_integers(const char* key, size_t layers) const;
   std::vector<int64_t> integers(const char* key) const;  // one, or a list
   ConfigFields object(const char* key) const;            // empty if there is none
 
   // Records that a field is wrong. `why` continues a sentence that begins with its name.
   void refuse(const char* key, std::string_view why) const;
+  // Refuses a field that is there with another value.
+  void require_text(const char* key, std::string_view implemented) const;
+  void require_flag(const char* key, bool implemented) const;
+  void require_integer(const char* key, int implemented) const;
   // The first error anywhere in the file.
   Status status() const;
 

@@ -15,6 +15,24 @@ constexpr DeepSeekDefaults large_mixture(int groups, int chosen_groups) {
           .scale = 2.5};
 }
 
+constexpr Family minimax_m3(std::string_view model_type, bool multimodal) {
+  return {.model_type = model_type,
+          .lineage = Lineage::kMiniMaxM3,
+          .multimodal = multimodal,
+          .qk_norm = true,
+          .experts = ExpertKeys::kMiniMax,
+          .vocab_size = 200064,
+          .hidden_size = 6144,
+          .intermediate_size = 3072,
+          .layers = 60,
+          .max_positions = 524288,
+          .heads = 64,
+          .kv_heads = 4,
+          .head_dim = 128,
+          .eos_id = 200020,
+          .rope_theta = 5e6};
+}
+
 constexpr Family kFamilies[] = {
     {.model_type = "llama",
      .qkv_bias = Bias::kConfigured,
@@ -140,10 +158,29 @@ constexpr Family kFamilies[] = {
      .heads = 64,
      .eos_id = 1,
      .norm_epsilon = 1e-5},
+    {.model_type = "deepseek_v4",
+     .lineage = Lineage::kDeepSeekV4,
+     .experts = ExpertKeys::kHashed,
+     .vocab_size = 129280,
+     .layers = 43,
+     .max_positions = 1048576,
+     .heads = 64,
+     .kv_heads = 1,
+     .head_dim = 512,
+     .eos_id = 1},
+    minimax_m3("minimax_m3_vl_text", false),
+    minimax_m3("minimax_m3_vl", true),
 };
 
 }  // namespace
 
 std::span<const Family> families() { return kFamilies; }
+
+const Family* family_named(std::string_view model_type) {
+  for (const Family& family : kFamilies) {
+    if (family.model_type == model_type) return &family;
+  }
+  return nullptr;
+}
 
 }  // namespace lockstep

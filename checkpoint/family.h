@@ -26,7 +26,12 @@ enum class ExpertKeys {
   kQwen,
   kDeepSeek,
   kDeepSeekListed,  // those, with mlp_layer_types and num_experts as well
+  kMiniMax,
+  kHashed,  // DeepSeek V4's
 };
+
+// Families with keys for attention, and names for tensors, that no other has.
+enum class Lineage { kUsual, kMiniMaxM3, kDeepSeekV4 };
 
 // The values of the DeepSeek keys that a config leaves out.
 struct DeepSeekDefaults {
@@ -62,6 +67,8 @@ struct LatentDefaults {
 // What a model_type means to transformers, and the values of fields that a config leaves out.
 struct Family {
   std::string_view model_type;
+  Lineage lineage = Lineage::kUsual;
+  bool multimodal = false;  // the text model, which alone is served, is described by text_config
   Bias qkv_bias = Bias::kNever;
   Bias output_bias = Bias::kNever;
   Bias mlp_bias = Bias::kNever;
@@ -88,5 +95,8 @@ struct Family {
 };
 
 std::span<const Family> families();
+
+// Null if there is none.
+const Family* family_named(std::string_view model_type);
 
 }  // namespace lockstep

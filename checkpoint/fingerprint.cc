@@ -28,6 +28,18 @@ std::string describe(const ModelSpec& spec) {
     text += fmt::format(" {} {} {} {} {} {}", mixer->groups, mixer->angles, mixer->chunk,
                         mixer->softplus_decay, mixer->a_floor, mixer->norm_epsilon);
   }
+  if (const auto& blocks = spec.key_blocks) {
+    text += fmt::format(" {} {} {}", blocks->block, blocks->selected, blocks->local);
+  }
+  if (const auto& pooled = spec.pooled) {
+    text += fmt::format(" {} {} {}", pooled->indexer.selected, pooled->rope.amplitude,
+                        fmt::join(pooled->rope.inverse_frequencies, " "));
+  }
+  if (spec.streams) text += fmt::format(" {} {}", spec.streams->iterations, spec.streams->epsilon);
+  if (spec.gating != Gating{} || spec.norm_offset != 0) {
+    text += fmt::format(" {} {} {} {}", spec.gating.limit, spec.gating.sharpness,
+                        spec.gating.up_offset, spec.norm_offset);
+  }
   if (!spec.experts) return text;
   // The tensors' names and shapes say the rest.
   const RoutingRule& rule = spec.experts->routing;

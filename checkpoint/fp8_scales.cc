@@ -51,10 +51,11 @@ Result<float> take_cache_scale(StoredTensors& stored, const std::string& attenti
 
 }  // namespace
 
-Result<WeightScales> WeightScales::take(StoredTensors& stored, const StoredTensor& matrix) {
+Result<WeightScales> WeightScales::take(StoredTensors& stored, const std::string& matrix_name) {
+  const StoredTensor& matrix = stored.at(matrix_name);
   // For all its name, weight_scale_inv multiplies the codes just as weight_scale does.
-  std::string name = matrix.name + "_scale_inv";
-  if (!stored.contains(name)) name = matrix.name + "_scale";
+  std::string name = matrix_name + "_scale_inv";
+  if (!stored.contains(name)) name = matrix_name + "_scale";
   if (!stored.contains(name)) {
     return matrix.refuse(fmt::format("is FP8, but there is neither {0} nor {0}_inv", name));
   }

@@ -15,7 +15,7 @@ namespace lockstep {
 // wide as the matrix or as a kFP8 block.
 class WeightScales {
  public:
-  static Result<WeightScales> take(StoredTensors& stored, const StoredTensor& matrix);
+  static Result<WeightScales> take(StoredTensors& stored, const std::string& matrix_name);
 
   // Reads rows of the matrix as kFP8 blocks.
   Status read_rows(const StoredTensor& matrix, Range rows, std::span<std::byte> out) const;

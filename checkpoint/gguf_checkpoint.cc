@@ -19,15 +19,34 @@ class GgufCheckpoint final : public Checkpoint {
         head_dim_(head_dim) {}
 
   DType dtype(const TensorSpec& tensor) const override {
-    return tensors_.at(places_.at(tensor.name).names[0]).dtype;
+    const DType stored = first_stored(tensor).dtype;
+    return is_blocked(stored) && !tensor.is_matrix() ? DType::kF32 : stored;
   }
 
   Status read_rows(const TensorSpec& tensor, Range rows, std::span<std::byte> out) const override {
+    const StoredTensor& stored = first_stored(tensor);
+    if (stored.dtype != dtype(tensor)) return read_expanded(stored, rows, out);
     return places_.at(tensor.name)
         .read_rows(tensor, rows, out, std::bind_front(&GgufCheckpoint::read_stored, this));
   }
 
  private:
+  const StoredTensor& first_stored(const TensorSpec& tensor) const {
+    return tensors_.at(places_.at(tensor.name).names[0]);
+  }
+
+  // A quantiser may have taken for a matrix what the model holds as a vector of floats.
+  static Status read_expanded(const StoredTensor& stored, Range values, std::span<std::byte> out) {
+    LS_CHECK(values.begin >= 0 && values.end <= stored.rows() &&
+             bytes_of(DType::kF32, values.size()) == std::ssize(out));
+    std::vector<std::byte> blocks(stored.bytes.size());
+    LS_TRY(stored.file->read(stored.bytes.begin, blocks));
+    std::vector<float> floats(values.end);
+    convert(stored.dtype, blocks.data(), DType::kF32, floats.data(), values.end);
+    std::ranges::copy(std::as_bytes(std::span(floats).subspan(values.begin)), out.begin());
+    return {};
+  }
+
   Status read_stored(const std::string& name, Range rows, std::span<std::byte> out) const {
     const StoredTensor& stored = tensors_.at(name);
     const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
@@ -81,11 +100,19 @@ Result<std::unique_ptr<Checkpoint>> open_gguf_checkpoint(const std::filesystem::
                                                          const ModelSpec& spec) {
   LS_ASSIGN(GgufModel model, read_gguf_model(path));
   model.tensors.erase(kRopeFactorsName);  // it is in the spec
-  const std::vector<TensorSpec> wanted = manifest_of(spec).all();
+  for (size_t layer = 0; layer < spec.layers.size(); ++layer) {
+    // A bias only sways the choice of experts, which a table has made.
+    if (spec.layers[layer].hashed)
+      model.tensors.erase(fmt::format("blk.{}.exp_probs_b.bias", layer));
+  }
+  const TensorManifest manifest = manifest_of(spec);
+  const std::vector<TensorSpec> wanted = manifest.all();
   TensorPlaces places = gguf_places(wanted, model.tensors);
+  shape_flat_matrices(spec, manifest, places);
   LS_TRY(check_tensors(model.tensors, stored_specs(wanted, places), path, "its metadata"));
   LS_TRY(check_expert_types(model.tensors, places));
   LS_TRY(check_whole(model.tensors));
+  LS_TRY(flatten_vectors(model.tensors, wanted, places));
   return std::make_unique<GgufCheckpoint>(std::move(model), std::move(places), spec.head_dim);
 }
 

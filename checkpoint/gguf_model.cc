@@ -11,7 +11,8 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kArchitectures[] = {"llama", "qwen2", "qwen3", "qwen3moe", "dots1"};
+constexpr std::string_view kArchitectures[] = {"llama",    "qwen2", "qwen3",
+                                               "qwen3moe", "dots1", kPooledArchitecture};
 constexpr int kMaxParts = 99'999;
 constexpr int64_t kMaxTensorBytes = int64_t{1} << 60;
 
@@ -26,12 +27,13 @@ constexpr GgmlType kGgmlTypes[] = {
     {0, "F32", DType::kF32},    {1, "F16", DType::kF16},    {30, "BF16", DType::kBF16},
     {8, "Q8_0", DType::kQ8_0},  {2, "Q4_0", DType::kQ4_0},  {6, "Q5_0", DType::kQ5_0},
     {7, "Q5_1", DType::kQ5_1},  {12, "Q4_K", DType::kQ4_K}, {13, "Q5_K", DType::kQ5_K},
-    {14, "Q6_K", DType::kQ6_K},
-    {3, "Q4_1"},     {9, "Q8_1"},    {10, "Q2_K"},    {11, "Q3_K"},  {15, "Q8_K"},
-    {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {20, "IQ4_NL"},
-    {21, "IQ3_S"},   {22, "IQ2_S"},  {23, "IQ4_XS"},  {24, "I8"},    {25, "I16"},
-    {26, "I32"},     {27, "I64"},    {28, "F64"},     {29, "IQ1_M"}, {34, "TQ1_0"},
-    {35, "TQ2_0"},   {39, "MXFP4"},  {40, "NVFP4"},   {41, "Q1_0"},
+    {14, "Q6_K", DType::kQ6_K}, {10, "Q2_K", DType::kQ2_K}, {16, "IQ2_XXS", DType::kIQ2_XXS},
+    {39, "MXFP4", DType::kMXFP4},
+    {3, "Q4_1"},     {9, "Q8_1"},   {11, "Q3_K"},   {15, "Q8_K"},  {17, "IQ2_XS"},
+    {18, "IQ3_XXS"}, {19, "IQ1_S"}, {20, "IQ4_NL"}, {21, "IQ3_S"}, {22, "IQ2_S"},
+    {23, "IQ4_XS"},  {24, "I8"},    {25, "I16"},    {26, "I32"},   {27, "I64"},
+    {28, "F64"},     {29, "IQ1_M"}, {34, "TQ1_0"},  {35, "TQ2_0"}, {40, "NVFP4"},
+    {41, "Q1_0"},
 };
 // clang-format on
 
@@ -61,8 +63,13 @@ Result<StoredTensor> stored_tensor_of(const GgufTensorInfo& info,
   StoredTensor tensor{.name = info.name, .shape = info.shape, .file = std::move(file)};
   const auto* type = std::ranges::find(kGgmlTypes, info.type, &GgmlType::number);
   if (type == std::end(kGgmlTypes)) return refuse_type(tensor, std::to_string(info.type));
-  if (!type->dtype) return refuse_type(tensor, type->name);
-  tensor.dtype = *type->dtype;
+  if (type->name == std::string_view("I32") && tensor.name.ends_with("_tid2eid.weight")) {
+    tensor.stored_as = StoredAs::kInt32;
+  } else if (type->dtype) {
+    tensor.dtype = *type->dtype;
+  } else {
+    return refuse_type(tensor, type->name);
+  }
   const int64_t columns = tensor.shape.empty() ? 1 : tensor.shape.back();
   if (is_blocked(tensor.dtype) &&
       (tensor.shape.size() < 2 || columns % format_of(tensor.dtype).values != 0)) {

@@ -10,6 +10,7 @@
 namespace lockstep {
 
 inline constexpr char kRopeFactorsName[] = "rope_freqs.weight";
+inline constexpr char kPooledArchitecture[] = "deepseek4";
 
 // The headers of all parts of a GGUF model.
 struct GgufModel {

@@ -28,6 +28,27 @@ constexpr std::pair<std::string_view, std::string_view> kRenamings[] = {
     {"mlp.shared_experts.gate_proj", "ffn_gate_shexp"},
     {"mlp.shared_experts.up_proj", "ffn_up_shexp"},
     {"mlp.shared_experts.down_proj", "ffn_down_shexp"},
+    // DeepSeek V4's, of which the longer come first.
+    {"mlp.gate.tid2eid", "ffn_gate_tid2eid"},
+    {"model.hc_head.hc_", "output_hc_"},
+    {"attn_hc.", "hc_attn_"},
+    {"ffn_hc.", "hc_ffn_"},
+    {"self_attn.compressor.indexer.q_b_proj", "indexer.attn_q_b"},
+    {"self_attn.compressor.indexer.scorer.weights_proj", "indexer.proj"},
+    {"self_attn.compressor.indexer.", "indexer_compressor_"},
+    {"self_attn.compressor.", "attn_compressor_"},
+    {"compressor_kv_proj", "compressor_kv"},
+    {"compressor_gate_proj", "compressor_gate"},
+    {"compressor_position_bias", "compressor_ape"},
+    {"compressor_kv_norm", "compressor_norm"},
+    {"self_attn.q_a_proj", "attn_q_a"},
+    {"self_attn.q_a_norm", "attn_q_a_norm"},
+    {"self_attn.q_b_proj", "attn_q_b"},
+    {"self_attn.kv_proj", "attn_kv"},
+    {"self_attn.kv_norm", "attn_kv_a_norm"},
+    {"self_attn.sinks", "attn_sinks"},
+    {"self_attn.o_a_proj", "attn_output_a"},
+    {"self_attn.o_b_proj", "attn_output_b"},
 };
 
 // Besides blk.0.ffn_up_exps.weight, there are the blk.0.ffn_up.7.weight of the first Mixtral files,
@@ -55,7 +76,7 @@ std::string gguf_name(const TensorSpec& tensor) {
       name.replace(at, ours.size(), theirs);
     }
   }
-  return name;
+  return name.ends_with(".weight") || name.ends_with(".bias") ? name : name + ".weight";
 }
 
 TensorPlaces gguf_places(std::span<const TensorSpec> tensors, const StoredTensors& stored) {

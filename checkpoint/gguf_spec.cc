@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "checkpoint/gguf_experts.h"
 #include "checkpoint/gguf_model.h"
 #include "checkpoint/gguf_places.h"
+#include "checkpoint/gguf_pooled.h"
 #include "checkpoint/model_limits.h"
 #include "checkpoint/rope_config.h"
 
@@ -29,9 +31,14 @@ class SpecReader {
     LS_TRY(read_sizes());
     LS_TRY(read_gguf_experts(model_, spec_));
     LS_TRY(read_heads());
-    LS_TRY(read_rope());
-    LS_TRY(apply_rope_factors());
-    LS_TRY(read_windows());
+    if (pools()) {
+      LS_TRY(read_gguf_pooled(model_, spec_));
+      LS_TRY(read_both_ropes());
+    } else {
+      LS_TRY(read_rope());
+      LS_TRY(apply_rope_factors());
+      LS_TRY(read_windows());
+    }
     LS_TRY(read_eos_ids());
     read_tensor_facts();
     return std::move(spec_);
@@ -39,6 +46,7 @@ class SpecReader {
 
  private:
   std::string key(std::string_view name) const { return model_.key(name); }
+  bool pools() const { return model_.architecture == kPooledArchitecture; }
 
   // Zero, too, means that a factor is not set.
   Result<double> factor(std::string_view name, double fallback) const {
@@ -55,7 +63,9 @@ class SpecReader {
 
   Status read_sizes() {
     LS_ASSIGN(spec_.hidden_size, model_.size("embedding_length", kMaxModelWidth));
-    LS_ASSIGN(spec_.intermediate_size, model_.size("feed_forward_length", kMaxModelWidth));
+    if (!pools()) {
+      LS_ASSIGN(spec_.intermediate_size, model_.size("feed_forward_length", kMaxModelWidth));
+    }
     LS_ASSIGN(spec_.max_positions, model_.size("context_length", kMaxModelPositions));
     LS_ASSIGN(const int layers, model_.size("block_count", kMaxLayers));
     spec_.layers.resize(layers);
@@ -93,7 +103,8 @@ class SpecReader {
     }
     for (const char* name : {"attention.value_length", "rope.dimension_count"}) {
       LS_ASSIGN(const int length, model_.size(name, kMaxModelHeadDim, spec_.head_dim));
-      if (length == spec_.head_dim) continue;
+      if (length == spec_.head_dim || (pools() && std::string_view(name).starts_with("rope")))
+        continue;
       return metadata_.refuse(key(name), fmt::format("is {}; only the length of a key, {}, is "
                                                      "implemented",
                                                      length, spec_.head_dim));
@@ -103,10 +114,26 @@ class SpecReader {
 
   Status read_rope() {
     LS_ASSIGN(const double theta, metadata_.number(key("rope.freq_base"), 2, 1e30, 10000));
-    LS_ASSIGN(const std::string type, metadata_.text(key("rope.scaling.type"), "linear"));
+    return read_scaled_rope(theta, spec_.head_dim);
+  }
+
+  // The scaling is for the layers that pool.
+  Status read_both_ropes() {
+    PooledSpec& pooled = spec_.pooled.value();
+    LS_ASSIGN(const double theta, metadata_.number(key("rope.freq_base"), 2, 1e30, 10000));
+    LS_ASSIGN(const double pooled_theta,
+              metadata_.number(key("attention.compress_rope_freq_base"), 2, 1e30));
+    LS_TRY(read_scaled_rope(pooled_theta, pooled.rotary));
+    pooled.rope = std::exchange(spec_.rope, unscaled_rope(theta, pooled.rotary));
+    return {};
+  }
+
+  Status read_scaled_rope(double theta, int size) {
+    LS_ASSIGN(const std::string type,
+              metadata_.text(key("rope.scaling.type"), pools() ? "yarn" : "linear"));
     LS_ASSIGN(const double old_stretch, factor("rope.scale_linear", 1));
     LS_ASSIGN(const double stretch, factor("rope.scaling.factor", old_stretch));
-    spec_.rope = unscaled_rope(theta, spec_.head_dim);
+    spec_.rope = unscaled_rope(theta, size);
     if (type == "linear") {
       for (float& frequency : spec_.rope.inverse_frequencies) {
         frequency /= static_cast<float>(stretch);
@@ -131,7 +158,8 @@ class SpecReader {
     if (yarn.original_positions == 0) yarn.original_positions = spec_.max_positions;
     LS_ASSIGN(yarn.beta_fast, factor("rope.scaling.yarn_beta_fast", yarn.beta_fast));
     LS_ASSIGN(yarn.beta_slow, factor("rope.scaling.yarn_beta_slow", yarn.beta_slow));
-    LS_ASSIGN(yarn.amplitude, factor("rope.scaling.yarn_attn_factor", yarn_gain(stretch)));
+    LS_ASSIGN(yarn.amplitude,
+              factor("rope.scaling.yarn_attn_factor", pools() ? 1 : yarn_gain(stretch)));
     apply_yarn(yarn, spec_);
     return {};
   }
@@ -202,7 +230,7 @@ class SpecReader {
     spec_.qkv_bias = tensors.contains("blk.0.attn_q.bias");
     spec_.output_bias = tensors.contains("blk.0.attn_output.bias");
     spec_.mlp_bias = tensors.contains("blk.0.ffn_down.bias");
-    spec_.qk_norm = model_.architecture != "llama" && model_.architecture != "qwen2";
+    spec_.qk_norm = model_.architecture != "llama" && model_.architecture != "qwen2" && !pools();
     spec_.tied_embeddings = !tensors.contains(gguf_name({kHeadName}));
     const std::vector<TensorSpec> wanted = manifest_of(spec_).all();
     const TensorPlaces places = gguf_places(wanted, tensors);

@@ -115,9 +115,7 @@ void read_latent(const ConfigFields& config, const LatentDefaults& defaults, Mod
   }
   latent.softmax_scale = static_cast<float>(1 / std::sqrt(latent.plain + latent.rotary));
   latent.norm_epsilon = kInnerEpsilon;
-  if (const auto name = config.text("scoring_func"); name && name != "sigmoid") {
-    config.refuse("scoring_func", fmt::format("is '{}'; only sigmoid is implemented", *name));
-  }
+  config.require_text("scoring_func", "sigmoid");
   if (defaults.indexers == Indexers::kNone) {
     latent.interleaved =
         !config.mentions("rope_interleave") || config.flag("rope_interleave") == true;

@@ -18,6 +18,11 @@ inline constexpr int kMaxModelRank = 8;     // the largest for which there are k
 inline constexpr int kMaxModelChunk = 256;  // a step holds one, unless a flag makes it smaller
 inline constexpr double kMaxDecayFloor = 1e4;
 inline constexpr int kMaxWindow = 1 << 30;
+inline constexpr int kMaxModelPooling = 1 << 12;  // tokens for a pooled row, or in a block of keys
+inline constexpr int kMaxModelStreams = 16;
+inline constexpr int kMaxStreamIterations = 1000;
+inline constexpr double kLeastGating = 1e-6;  // for its limit and its sharpness
+inline constexpr double kMostGating = 1e30;
 inline constexpr double kMaxRoutingScale = 1e4;
 
 }  // namespace lockstep

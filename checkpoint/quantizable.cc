@@ -14,6 +14,14 @@ std::vector<TensorSpec> quantizable_matrices(const ModelSpec& spec) {
     if (layer.latent && layer.latent->indexer) {
       spared.insert(layer.latent->indexer->weights.weight.name);
     }
+    if (!layer.pooled) continue;
+    if (const auto& pool = layer.pooled->pool) {
+      spared.insert({pool->value.weight.name, pool->gate.weight.name});
+    }
+    if (const auto& indexer = layer.pooled->indexer) {
+      spared.insert({indexer->weights.weight.name, indexer->pool.value.weight.name,
+                     indexer->pool.gate.weight.name});
+    }
   }
   std::vector<TensorSpec> matrices = manifest.all();
   std::erase_if(matrices, [&](const TensorSpec& tensor) {

@@ -159,6 +159,21 @@ Result<Selection> read_selection(const std::filesystem::path& folder, const Conf
   return selection;
 }
 
+// It counts only for experts that the config quantises.
+DType expert_type(const ConfigFields& config, const ModelSpec& spec) {
+  const char* key = "expert_dtype";
+  const ConfigFields fields = config.has(key) ? config : config.object("quantization_config");
+  require_one_of(fields, key, {"fp8", "fp4"});
+  if (fields.text(key) != "fp4") return DType::kFP8;
+  constexpr int kBlock = format_of(DType::kMXFP4).values;
+  for (const int columns : {spec.hidden_size, spec.experts.value().intermediate_size}) {
+    if (columns % kBlock == 0) continue;
+    fields.refuse(key, fmt::format("is fp4, but rows of {} values are not whole blocks of {}",
+                                   columns, kBlock));
+  }
+  return DType::kMXFP4;
+}
+
 // The first expert stands for all of its layer.
 std::string module_of(const TensorSpec& matrix) {
   std::string module = matrix.name.substr(0, matrix.name.rfind('.'));
@@ -178,10 +193,10 @@ Status read_quantization(const std::filesystem::path& folder, const ConfigFields
     const auto names_it = [&](const std::string& entry) { return names(entry, module); };
     if (std::ranges::any_of(selection.targets, names_it) &&
         std::ranges::none_of(selection.ignored, names_it)) {
-      spec.matrix_types[tensor.name] = DType::kFP8;
+      spec.matrix_types[tensor.name] = tensor.experts > 0 ? expert_type(config, spec) : DType::kFP8;
     }
   }
-  return {};
+  return config.status();
 }
 
 }  // namespace lockstep

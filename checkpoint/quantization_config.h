@@ -12,7 +12,8 @@ namespace lockstep {
 inline constexpr char kModelOptFile[] = "hf_quant_config.json";
 
 // Sets spec.matrix_types, given the rest of the spec, to what the config's quantization_config, or
-// else the folder's kModelOptFile, leads one to expect. Refuses by name anything but FP8.
+// else the folder's kModelOptFile, leads one to expect. Refuses by name anything but FP8,
+// and FP4 experts beside it.
 Status read_quantization(const std::filesystem::path& folder, const ConfigFields& config,
                          ModelSpec& spec);
 

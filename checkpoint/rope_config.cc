@@ -14,11 +14,14 @@ namespace lockstep {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
+constexpr char kPartKey[] = "partial_rotary_factor";
+constexpr char kThetaKey[] = "rope_theta";
 
 struct RopeConfig {
   ConfigFields fields;
   double theta;
-  int original_positions;  // the context before scaling
+  int original_positions;           // the context before scaling
+  std::optional<double> amplitude;  // YaRN's, unless the fields give one
 
   std::optional<double> factor(const char* key) const {
     return fields.number(key, kLeastRopeFactor, kMostRopeFactor);
@@ -34,10 +37,6 @@ struct RopeConfig {
     return fields.number(key, 0, kMostRopeFactor) == 0.0 ? std::nullopt : factor(key);
   }
 };
-
-int rotated_size(const ModelSpec& spec) {
-  return spec.latent ? spec.latent->rotary : spec.head_dim;
-}
 
 // Positions that pair i takes to turn by one radian.
 float period(double theta, int pair, int head_dim) {
@@ -70,6 +69,7 @@ void scale_llama3(const RopeConfig& rope, ModelSpec& spec) {
 
 double yarn_amplitude(const RopeConfig& rope, double factor) {
   if (const auto given = rope.factor("attention_factor")) return *given;
+  if (rope.amplitude) return *rope.amplitude;
   const auto numerator = rope.nonzero("mscale");
   const auto denominator = rope.nonzero("mscale_all_dim");
   if (!numerator || !denominator) return yarn_gain(factor);
@@ -117,26 +117,104 @@ void scale_yarn(const RopeConfig& rope, ModelSpec& spec) {
   apply_yarn(yarn, spec);
 }
 
-RopeConfig rope_config_of(const ConfigFields& config, double default_theta, int max_positions) {
-  ConfigFields fields = config.object("rope_scaling");
-  if (fields.empty()) fields = config.object("rope_parameters");
+ConfigFields rope_fields(const ConfigFields& config) {
+  const ConfigFields fields = config.object("rope_scaling");
+  return fields.empty() ? config.object("rope_parameters") : fields;
+}
+
+double theta_of(const ConfigFields& fields, const char* key, double fallback) {
+  return fields.number(key, 2, 1e30).value_or(fallback);
+}
+
+RopeConfig rope_config_of(const ConfigFields& config, const ConfigFields& fields, double theta,
+                          const ModelSpec& spec) {
   for (const char* layer_type : {"full_attention", "sliding_attention"}) {
     if (fields.mentions(layer_type)) {
       fields.refuse(layer_type, "is set, but RoPE that differs by layer is not implemented");
     }
   }
-  const auto holder = [&](const char* key) -> const ConfigFields& {
-    return fields.has(key) ? fields : config;
-  };
-  const char* partial = "partial_rotary_factor";
-  if (const double part = holder(partial).number(partial, 0, 1).value_or(1); part != 1) {
-    holder(partial).refuse(partial, fmt::format("is {}; partial RoPE is not implemented", part));
-  }
-  const double theta = holder("rope_theta").number("rope_theta", 2, 1e30).value_or(default_theta);
   const char* original = "original_max_position_embeddings";
   const auto positions =
       (config.has(original) ? config : fields).integer(original, 1, kMaxModelPositions);
-  return {fields, theta, positions.value_or(max_positions)};
+  return {fields, theta, positions.value_or(spec.max_positions)};
+}
+
+// The elements of a head that turn, if `key` makes that `part` of them.
+int rotated_part(const ConfigFields& fields, const char* key, double part, int head_dim) {
+  const auto size = static_cast<int>(head_dim * part);
+  if (size >= 2 && size % 2 == 0) return size;
+  fields.refuse(key, fmt::format("turns {} of a head's {} elements; that must be even, and not 0",
+                                 size, head_dim));
+  return head_dim;
+}
+
+int rotated_part(const ConfigFields& fields, int head_dim) {
+  return rotated_part(fields, kPartKey, fields.number(kPartKey, 0, 1).value_or(1), head_dim);
+}
+
+void set_rope(const RopeConfig& rope, int size, ModelSpec& spec) {
+  spec.rope = unscaled_rope(rope.theta, size);
+  const char* key = rope.fields.has("rope_type") ? "rope_type" : "type";
+  const std::string type = rope.fields.text(key).value_or("default");
+  if (spec.latent && type != "default") scale_softmax(rope, spec);
+  if (type == "linear") {
+    scale_linear(rope, spec);
+  } else if (type == "llama3") {
+    scale_llama3(rope, spec);
+  } else if (type == "yarn") {
+    scale_yarn(rope, spec);
+  } else if (type != "default") {
+    rope.fields.refuse(
+        key, fmt::format("is '{}'; the RoPE types implemented are default, linear, llama3 and yarn",
+                         type));
+  }
+}
+
+int published_rotary(const ConfigFields& config, int head_dim) {
+  if (config.has(kPartKey)) return rotated_part(config, head_dim);
+  const char* key = "qk_rope_head_dim";
+  const std::optional<double> size = config.integer(key, 1, head_dim);
+  return rotated_part(config, key, size ? *size / head_dim : 0.125, head_dim);
+}
+
+// transformers saves each of the two ropes in full. A published config has only the scaling, which
+// is for the layers that pool, and leaves their amplitude at 1.
+void read_both_ropes(const ConfigFields& config, const Family& family, ModelSpec& spec) {
+  const ConfigFields fields = rope_fields(config);
+  const bool saved = fields.has("main") && fields.has("compress");
+  const ConfigFields main = fields.object("main");
+  const ConfigFields compress = saved ? fields.object("compress") : fields;
+  const int size =
+      saved ? rotated_part(main, spec.head_dim) : published_rotary(config, spec.head_dim);
+  if (saved && rotated_part(compress, spec.head_dim) != size) {
+    compress.refuse(kPartKey, "differs from that of main, which is not implemented");
+  }
+  const double theta = theta_of(config, kThetaKey, family.rope_theta);
+  const double pooled_theta = theta_of(config, "compress_rope_theta", 160000);
+  RopeConfig pooled = rope_config_of(
+      config, compress, saved ? theta_of(compress, kThetaKey, pooled_theta) : pooled_theta, spec);
+  if (!saved) pooled.amplitude = 1;
+  const RopeConfig plain = rope_config_of(config, main, theta_of(main, kThetaKey, theta), spec);
+  set_rope(pooled, size, spec);
+  spec.pooled.value().rotary = size;
+  spec.pooled.value().rope = spec.rope;
+  set_rope(plain, size, spec);
+}
+
+void read_one_rope(const ConfigFields& config, const Family& family, ModelSpec& spec) {
+  const ConfigFields fields = rope_fields(config);
+  const auto holder = [&](const char* key) -> const ConfigFields& {
+    return fields.has(key) ? fields : config;
+  };
+  int size = spec.latent ? spec.latent->rotary : spec.head_dim;
+  if (family.lineage == Lineage::kMiniMaxM3) {
+    size = rotated_part(holder(kPartKey), size);
+  } else if (const double part = holder(kPartKey).number(kPartKey, 0, 1).value_or(1); part != 1) {
+    holder(kPartKey).refuse(kPartKey, fmt::format("is {}; partial RoPE is not implemented for {}",
+                                                  part, family.model_type));
+  }
+  const double theta = theta_of(holder(kThetaKey), kThetaKey, family.rope_theta);
+  set_rope(rope_config_of(config, fields, theta, spec), size, spec);
 }
 
 }  // namespace
@@ -154,7 +232,7 @@ double yarn_gain(double factor, double weight) {
 }
 
 void apply_yarn(const Yarn& yarn, ModelSpec& spec) {
-  const int size = rotated_size(spec);
+  const auto size = static_cast<int>(2 * spec.rope.inverse_frequencies.size());
   const auto [first, last] = yarn_ramp(yarn, size);
   for (int pair = 0; pair < size / 2; ++pair) {
     const float along =
@@ -170,22 +248,11 @@ void apply_yarn(const Yarn& yarn, ModelSpec& spec) {
                                                            spec.max_positions, kMaxModelPositions));
 }
 
-Status read_rope(const ConfigFields& config, double default_theta, ModelSpec& spec) {
-  const RopeConfig rope = rope_config_of(config, default_theta, spec.max_positions);
-  spec.rope = unscaled_rope(rope.theta, rotated_size(spec));
-  const char* key = rope.fields.has("rope_type") ? "rope_type" : "type";
-  const std::string type = rope.fields.text(key).value_or("default");
-  if (spec.latent && type != "default") scale_softmax(rope, spec);
-  if (type == "linear") {
-    scale_linear(rope, spec);
-  } else if (type == "llama3") {
-    scale_llama3(rope, spec);
-  } else if (type == "yarn") {
-    scale_yarn(rope, spec);
-  } else if (type != "default") {
-    rope.fields.refuse(
-        key, fmt::format("is '{}'; the RoPE types implemented are default, linear, llama3 and yarn",
-                         type));
+Status read_rope(const ConfigFields& config, const Family& family, ModelSpec& spec) {
+  if (spec.pooled) {
+    read_both_ropes(config, family, spec);
+  } else {
+    read_one_rope(config, family, spec);
   }
   return config.status();
 }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "checkpoint/config_fields.h"
+#include "checkpoint/family.h"
 #include "checkpoint/model_spec.h"
 
 namespace lockstep {
@@ -29,6 +30,7 @@ void apply_yarn(const Yarn& yarn, ModelSpec& spec);
 
 // Sets spec.rope from the heads' sizes and spec.max_positions, and raises the latter if YaRN
 // extends it. Scaling can also change the softmax scale of latent attention.
-Status read_rope(const ConfigFields& config, double default_theta, ModelSpec& spec);
+// Given spec.pooled, it sets that one's `rotary` and `rope` too.
+Status read_rope(const ConfigFields& config, const Family& family, ModelSpec& spec);
 
 }  // namespace lockstep

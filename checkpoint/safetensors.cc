@@ -54,18 +54,34 @@ Result<DType> dtype_in(const json& entry) {
   return invalid("its type is {}; only BF16, F16, F32 and F8_E4M3 are implemented", name);
 }
 
+// Each of these types is taken only where a model has a use for it.
+StoredAs special_form(const std::string& name, const json& entry) {
+  const auto is = [&](const char* type) {
+    return entry.contains("dtype") && entry["dtype"] == type;
+  };
+  if (name.ends_with("_scale_inv") || name.ends_with(".scale")) {
+    if (is("F8_E8M0")) return StoredAs::kExponents;
+  } else if (name.ends_with(".tid2eid")) {
+    if (is("I32")) return StoredAs::kInt32;
+    if (is("I64")) return StoredAs::kInt64;
+  } else if (name.ends_with(".weight") || name.ends_with("_proj")) {
+    if (is("I8") && name.find(".experts.") != std::string::npos) return StoredAs::kFp4Pairs;
+  }
+  return StoredAs::kDType;
+}
+
 Result<StoredTensor> parse_tensor(const std::string& name, const json& entry, int64_t data_start) {
-  StoredTensor tensor{.name = name, .dtype = DType::kE4M3};
-  const auto type = entry.find("dtype");
-  tensor.exponents = name.ends_with("_scale_inv") && type != entry.end() && *type == "F8_E8M0";
-  if (!tensor.exponents) {
+  StoredTensor tensor{.name = name, .stored_as = special_form(name, entry)};
+  if (tensor.stored_as == StoredAs::kDType) {
     LS_ASSIGN(tensor.dtype, dtype_in(entry));
+  } else if (tensor.stored_as == StoredAs::kExponents || tensor.stored_as == StoredAs::kFp4Pairs) {
+    tensor.dtype = DType::kE4M3;
   }
   LS_ASSIGN(tensor.shape, sizes_in(entry, "shape"));
   LS_ASSIGN(const std::vector<int64_t> offsets, sizes_in(entry, "data_offsets"));
   if (offsets.size() != 2) return invalid("its data_offsets must be a pair");
   tensor.bytes = {data_start + offsets[0], data_start + offsets[1]};
-  int64_t bytes = size_of(tensor.dtype);
+  int64_t bytes = tensor.value_bytes();
   for (const int64_t extent : tensor.shape) {
     if (__builtin_mul_overflow(bytes, extent, &bytes)) return invalid("its shape is too large");
   }

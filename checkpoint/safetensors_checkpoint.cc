@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <functional>
+#include <variant>
 
+#include "checkpoint/fp4_scales.h"
 #include "checkpoint/fp8_scales.h"
 #include "checkpoint/mamba_places.h"
 #include "checkpoint/predictor_layers.h"
@@ -14,9 +16,8 @@ namespace lockstep {
 namespace {
 
 constexpr char kDescription[] = "config.json";
-constexpr char kOnlyMatrices[] = "is FP8, which only a matrix may be";
 
-using ScalesByMatrix = std::map<std::string, WeightScales>;
+using ScalesByMatrix = std::map<std::string, std::variant<WeightScales, Fp4Scales>>;
 
 class SafetensorsCheckpoint final : public Checkpoint {
  public:
@@ -28,8 +29,8 @@ class SafetensorsCheckpoint final : public Checkpoint {
         cache_scales_(std::move(cache_scales)) {}
 
   DType dtype(const TensorSpec& tensor) const override {
-    const std::string& name = places_.at(tensor.name).names[0];
-    return weight_scales_.contains(name) ? DType::kFP8 : tensors_.at(name).dtype;
+    const DType stored = tensors_.at(places_.at(tensor.name).names[0]).dtype;
+    return stored == DType::kE4M3 ? DType::kFP8 : stored;
   }
 
   Status read_rows(const TensorSpec& tensor, Range rows, std::span<std::byte> out) const override {
@@ -43,7 +44,10 @@ class SafetensorsCheckpoint final : public Checkpoint {
   Status read_stored(const std::string& name, Range rows, std::span<std::byte> out) const {
     const auto scales = weight_scales_.find(name);
     if (scales == weight_scales_.end()) return tensors_.at(name).read_rows(rows, out);
-    return scales->second.read_rows(tensors_.at(name), rows, out);
+    const auto read = [&](const auto& each) {
+      return each.read_rows(tensors_.at(name), rows, out);
+    };
+    return std::visit(read, scales->second);
   }
 
   const StoredTensors tensors_;
@@ -79,6 +83,18 @@ void place_mixture(const MixtureTensors& mixture, int layer, const StoredTensors
   place(mixture.down, ".down_proj.weight", ".w2.weight");
 }
 
+// MiniMax-M3, as transformers holds it, has a gate and then an up in one matrix.
+void place_fused_mlp(const MlpTensors& mlp, const StoredTensors& stored, TensorPlaces& places) {
+  const TensorSpec& gate = mlp.gate.weight;
+  const std::string name =
+      gate.name.substr(0, gate.name.rfind("gate_proj")) + "gate_up_proj.weight";
+  if (!stored.contains(name) || stored.contains(gate.name)) return;
+  TensorPlace fused{{name}, {2 * gate.rows(), gate.columns()}};
+  places[gate.name] = fused;
+  fused.first_row = gate.rows();
+  places[mlp.up.weight.name] = fused;
+}
+
 TensorPlaces places_of(const ModelSpec& spec, const TensorManifest& manifest,
                        const StoredTensors& stored) {
   TensorPlaces places;
@@ -88,7 +104,9 @@ TensorPlaces places_of(const ModelSpec& spec, const TensorManifest& manifest,
   for (int layer = 0; layer < std::ssize(manifest.layers); ++layer) {
     const auto& mixture = manifest.layers[layer].mixture;
     if (mixture) place_mixture(*mixture, layer, stored, places);
+    if (const auto& mlp = manifest.layers[layer].mlp) place_fused_mlp(*mlp, stored, places);
   }
+  shape_flat_matrices(spec, manifest, places);
   if (spec.recurrent) place_mamba(spec, manifest, places);
   return places;
 }
@@ -115,29 +133,21 @@ Result<ScalesByMatrix> take_weight_scales(StoredTensors& stored,
     const auto found = stored.find(tensor.name);
     if (found == stored.end() || found->second.dtype != DType::kE4M3) continue;
     if (!tensor.is_matrix()) return found->second.refuse(kOnlyMatrices);
+    if (found->second.stored_as == StoredAs::kFp4Pairs) {
+      LS_ASSIGN(scales[tensor.name], Fp4Scales::take(stored, tensor, kDescription));
+      continue;
+    }
     LS_TRY(check_shape(found->second, tensor, kDescription));
-    LS_ASSIGN(scales[tensor.name], WeightScales::take(stored, found->second));
+    LS_ASSIGN(scales[tensor.name], WeightScales::take(stored, tensor.name));
   }
   return scales;
-}
-
-// What the model takes as a vector may be stored with more dimensions.
-Status flatten_vectors(StoredTensors& stored, const TensorManifest& manifest,
-                       const TensorPlaces& places) {
-  for (const TensorSpec& tensor : manifest.all()) {
-    if (tensor.is_matrix()) continue;
-    StoredTensor& vector = stored.at(places.at(tensor.name).names[0]);
-    if (vector.dtype == DType::kE4M3) return vector.refuse(kOnlyMatrices);
-    vector.shape = tensor.shape;
-  }
-  return {};
 }
 
 }  // namespace
 
 Result<std::unique_ptr<Checkpoint>> open_safetensors_checkpoint(const std::filesystem::path& folder,
                                                                 const ModelSpec& spec) {
-  LS_ASSIGN(StoredTensors stored, read_stored_tensors(folder));
+  LS_ASSIGN(StoredTensors stored, read_stored_tensors(folder, spec.model_type));
   LS_TRY(drop_unused_predictors(stored, spec, folder));
   const TensorManifest manifest = manifest_of(spec);
   TensorPlaces places = places_of(spec, manifest, stored);
@@ -153,7 +163,7 @@ Result<std::unique_ptr<Checkpoint>> open_safetensors_checkpoint(const std::files
   LS_TRY(drop_unused_scales(stored));
   LS_TRY(check_tensors(stored, wanted, folder, kDescription));
   LS_TRY(check_expert_types(stored, places));
-  LS_TRY(flatten_vectors(stored, manifest, places));
+  LS_TRY(flatten_vectors(stored, manifest.all(), places));
   return std::make_unique<SafetensorsCheckpoint>(std::move(stored), std::move(places),
                                                  std::move(weight_scales), std::move(cache_scales));
 }

@@ -41,6 +41,13 @@ std::vector<Range> split_in_blocks(int64_t size, std::span<const int> shares) {
 }
 
 void split_heads(const ModelSpec& spec, std::span<const int> shares, ShardLayout& layout) {
+  if (spec.pooled) {
+    const int groups = spec.pooled->output_groups;
+    layout.kv_heads.assign(shares.size(), {0, 1});
+    layout.heads = split({0, groups}, shares);
+    for (Range& heads : layout.heads) heads = heads.scaled(spec.heads / groups);
+    return;
+  }
   const int group = spec.heads / spec.kv_heads;
   if (std::ssize(shares) <= spec.kv_heads) {
     layout.kv_heads = split({0, spec.kv_heads}, shares);
@@ -123,6 +130,10 @@ std::vector<ExpertShard> split_experts(const ModelSpec& spec, size_t sharers,
 }  // namespace
 
 Result<ShardLayout> split_model(const ModelSpec& spec, int ranks, std::span<const int> shares) {
+  if (spec.pooled && ranks > spec.pooled->output_groups) {
+    return invalid("a model with {0} output groups (o_groups) splits over 1 to {0} ranks, not {1}",
+                   spec.pooled->output_groups, ranks);
+  }
   const int most = most_tensor_ranks(spec);
   if (ranks < 1 || ranks > most) {
     return invalid("a model with {} {}heads splits over 1 to {} ranks, not {}", spec.heads,

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <set>
 
 #include "base/check.h"
@@ -19,21 +20,41 @@ float e8m0_to_float(std::byte code) {
   return code == std::byte{0xff} ? NAN : std::ldexp(1.0f, std::to_integer<int>(code) - 127);
 }
 
+template <class Integer>
+void read_integers(std::span<const std::byte> stored, std::span<float> floats) {
+  for (size_t i = 0; i < floats.size(); ++i) {
+    Integer value = 0;
+    std::memcpy(&value, &stored[i * sizeof value], sizeof value);
+    floats[i] = static_cast<float>(value);
+  }
+}
+
 }  // namespace
 
 Status StoredTensor::read_rows(Range rows, std::span<std::byte> out) const {
+  if (stored_as == StoredAs::kInt32 || stored_as == StoredAs::kInt64) {
+    LS_CHECK(rows.begin >= 0 && rows.end <= values() &&
+             bytes_of(dtype, rows.size()) == std::ssize(out));
+    LS_ASSIGN(const std::vector<float> floats, read_values(rows));
+    std::ranges::copy(std::as_bytes(std::span(floats)), out.begin());
+    return {};
+  }
   const Range part = rows.scaled(row_bytes());
   LS_CHECK(rows.begin >= 0 && rows.end <= this->rows() && part.size() == std::ssize(out));
   return file->read(bytes.begin + part.begin, out);
 }
 
 Result<std::vector<float>> StoredTensor::read_values(Range values) const {
-  const Range part = values.scaled(size_of(dtype));
+  const Range part = values.scaled(value_bytes());
   std::vector<std::byte> stored(part.size());
   LS_TRY(file->read(bytes.begin + part.begin, stored));
   std::vector<float> floats(values.size());
-  if (exponents) {
+  if (stored_as == StoredAs::kExponents) {
     std::ranges::transform(stored, floats.begin(), e8m0_to_float);
+  } else if (stored_as == StoredAs::kInt32) {
+    read_integers<int32_t>(stored, floats);
+  } else if (stored_as == StoredAs::kInt64) {
+    read_integers<int64_t>(stored, floats);
   } else {
     convert(dtype, stored.data(), DType::kF32, floats.data(), values.size());
   }
@@ -85,9 +106,10 @@ Status check_tensors(const StoredTensors& stored, std::span<const TensorSpec> wa
                    first_and_count(missing[0], missing.size()));
   }
   if (unused.empty()) return {};
+  const StoredTensor& first = stored.at(*unused.begin());
   return invalid("{} has tensor {}, which the model that {} describes does not use",
-                 stored.at(*unused.begin()).file->path().string(),
-                 first_and_count(*unused.begin(), unused.size()), described_by);
+                 first.file->path().string(), first_and_count(first.name, unused.size()),
+                 described_by);
 }
 
 }  // namespace lockstep

@@ -16,6 +16,15 @@
 
 namespace lockstep {
 
+// What a tensor's bytes are, where no DType says it.
+enum class StoredAs : uint8_t {
+  kDType,
+  kExponents,  // E8M0: biased powers of two. Only scales are, and their `dtype` is kE4M3.
+  kFp4Pairs,   // two E2M1 codes in each byte. Only experts are, and their `dtype` is kE4M3.
+  kInt32,      // Only tables of experts are either of these, which read as their `dtype`, kF32.
+  kInt64,
+};
+
 // A tensor in a file of any format. It is read with pread instead of mapped, so a file that shrinks
 // or a failing disk gives an error rather than SIGBUS, and weights never count toward the process's
 // memory.
@@ -25,17 +34,17 @@ struct StoredTensor {
   std::vector<int64_t> shape;
   std::shared_ptr<const BinaryFile> file;
   Range bytes;  // from the start of the file
-  // Its bytes, for which `dtype` is kE4M3, are really E8M0: biased powers of two. Only scales are.
-  bool exponents = false;
+  StoredAs stored_as = StoredAs::kDType;
 
   // Of a vector, a matrix or a stack of matrices that is not empty. A vector's rows are its values.
   int64_t rows() const { return shape.size() == 3 ? shape[0] * shape[1] : shape[0]; }
   int64_t row_bytes() const { return bytes.size() / rows(); }
-  // `out` has exactly the rows' size.
+  // `out` has exactly the rows' size. Integers are read only as a vector.
   Status read_rows(Range rows, std::span<std::byte> out) const;
 
   // Of a type that is not blocked.
-  int64_t values() const { return bytes.size() / size_of(dtype); }
+  int value_bytes() const { return stored_as == StoredAs::kInt64 ? 8 : size_of(dtype); }
+  int64_t values() const { return bytes.size() / value_bytes(); }
   Result<std::vector<float>> read_values(Range values) const;
 
   // `why` continues a sentence that begins with the tensor's name.

@@ -23,7 +23,7 @@ MlpTensors mlp_of(const ModelSpec& spec, const std::string& at, int64_t width, b
           linear(spec, at + "down_proj", spec.hidden_size, width, bias)};
 }
 
-MixtureTensors mixture_of(const ModelSpec& spec, const std::string& at) {
+MixtureTensors mixture_of(const ModelSpec& spec, const std::string& at, bool hashed) {
   const int experts = spec.experts->routing.experts;
   const int64_t hidden = spec.hidden_size;
   const int64_t width = spec.experts->intermediate_size;
@@ -41,13 +41,25 @@ MixtureTensors mixture_of(const ModelSpec& spec, const std::string& at) {
   mixture.router.role = TensorRole::kRouter;
   // One that is stored in blocks is expanded as it is loaded.
   if (is_blocked(mixture.router.dtype)) mixture.router.dtype = DType::kF32;
-  if (spec.experts->correction_bias) {
+  if (hashed) {
+    mixture.table = TensorSpec{.name = at + "gate.tid2eid",
+                               .shape = {int64_t{spec.vocab_size} * spec.experts->routing.chosen},
+                               .role = TensorRole::kExpertTable};
+  } else if (spec.experts->correction_bias) {
     mixture.correction_bias = TensorSpec{at + "gate.e_score_correction_bias", {experts}};
   }
   return mixture;
 }
 
-QkvTensors qkv_of(const ModelSpec& spec, const std::string& at) {
+KeyBlockTensors key_blocks_of(const ModelSpec& spec, const std::string& at) {
+  const int64_t size = spec.key_blocks.value().head_dim;
+  return {.query = linear(spec, at + "q_proj", spec.kv_heads * size, spec.hidden_size, false),
+          .key = linear(spec, at + "k_proj", size, spec.hidden_size, false),
+          .query_norm = norm(at + "q_norm", size),
+          .key_norm = norm(at + "k_norm", size)};
+}
+
+QkvTensors qkv_of(const ModelSpec& spec, const std::string& at, bool indexes) {
   const int64_t hidden = spec.hidden_size;
   const int64_t queries = int64_t{spec.heads} * spec.head_dim;
   const int64_t keys = int64_t{spec.kv_heads} * spec.head_dim;
@@ -58,6 +70,7 @@ QkvTensors qkv_of(const ModelSpec& spec, const std::string& at) {
     qkv.query_norm = norm(at + "q_norm", spec.head_dim);
     qkv.key_norm = norm(at + "k_norm", spec.head_dim);
   }
+  if (indexes) qkv.indexer = key_blocks_of(spec, at + "indexer.");
   return qkv;
 }
 
@@ -92,6 +105,52 @@ LatentTensors latent_of(const ModelSpec& spec, const std::string& at, bool index
   return latent;
 }
 
+PoolTensors pool_of(const ModelSpec& spec, const std::string& at, const LayerSpec& layer,
+                    int64_t size) {
+  const int64_t outputs = layer.indexes ? 2 * size : size;
+  return {.value = linear(spec, at + "kv_proj", outputs, spec.hidden_size, false),
+          .gate = linear(spec, at + "gate_proj", outputs, spec.hidden_size, false),
+          .position_bias = {at + "position_bias", {layer.pooling * outputs}},
+          .norm = norm(at + "kv_norm", size)};
+}
+
+PoolIndexerTensors pool_indexer_of(const ModelSpec& spec, const std::string& at,
+                                   const LayerSpec& layer) {
+  const IndexerSpec& indexer = spec.pooled.value().indexer;
+  const int64_t queries = int64_t{indexer.heads} * indexer.head_dim;
+  return {
+      .query = linear(spec, at + "q_b_proj", queries, spec.pooled->query_rank, false),
+      .weights = linear(spec, at + "scorer.weights_proj", indexer.heads, spec.hidden_size, false),
+      .pool = pool_of(spec, at, layer, indexer.head_dim)};
+}
+
+PooledTensors pooled_of(const ModelSpec& spec, const std::string& at, const LayerSpec& layer) {
+  const PooledSpec& sizes = spec.pooled.value();
+  const int64_t groups = sizes.output_groups;
+  const int64_t queries = int64_t{spec.heads} * spec.head_dim;
+  PooledTensors pooled{
+      .query_down = linear(spec, at + "q_a_proj", sizes.query_rank, spec.hidden_size, false),
+      .query_norm = norm(at + "q_a_norm", sizes.query_rank),
+      .query = linear(spec, at + "q_b_proj", queries, sizes.query_rank, false),
+      .row = linear(spec, at + "kv_proj", spec.head_dim, spec.hidden_size, false),
+      .row_norm = norm(at + "kv_norm", spec.head_dim),
+      .sinks = {at + "sinks", {spec.heads}},
+      .output_down =
+          linear(spec, at + "o_a_proj", groups * sizes.output_rank, queries / groups, false)};
+  if (layer.pooling > 0) pooled.pool = pool_of(spec, at + "compressor.", layer, spec.head_dim);
+  if (layer.indexes) pooled.indexer = pool_indexer_of(spec, at + "compressor.indexer.", layer);
+  return pooled;
+}
+
+// The last of a model's only joins the streams.
+StreamTensors streams_of(const ModelSpec& spec, const std::string& at, bool last) {
+  const int64_t count = spec.streams.value().count;
+  const int64_t mixes = last ? count : count * (2 + count);
+  return {.projection = {at + "fn", {mixes * count * spec.hidden_size}},
+          .bias = {at + "base", {mixes}},
+          .scales = {at + "scale", {last ? 1 : 3}}};
+}
+
 PredictorTensors predictor_of(const ModelSpec& spec, const std::string& at) {
   const int64_t hidden = spec.hidden_size;
   return {.embedding_norm = norm(at + "enorm", hidden),
@@ -109,16 +168,25 @@ LayerTensors layer_of(const ModelSpec& spec, size_t index) {
   layer.attention_norm = norm(at + "input_layernorm", hidden);
   if (spec.latent) {
     layer.latent = latent_of(spec, at + "self_attn.", spec.layers[index].indexes);
+  } else if (spec.pooled) {
+    layer.pooled = pooled_of(spec, at + "self_attn.", spec.layers[index]);
   } else {
-    layer.qkv = qkv_of(spec, at + "self_attn.");
+    layer.qkv = qkv_of(spec, at + "self_attn.", spec.layers[index].indexes);
   }
-  layer.output = linear(spec, at + "self_attn.o_proj", hidden, values, spec.output_bias);
+  layer.output = layer.pooled
+                     ? linear(spec, at + "self_attn.o_b_proj", hidden,
+                              layer.pooled->output_down.weight.rows(), false)
+                     : linear(spec, at + "self_attn.o_proj", hidden, values, spec.output_bias);
+  if (spec.streams) {
+    layer.attention_streams = streams_of(spec, at + "attn_hc.", false);
+    layer.mlp_streams = streams_of(spec, at + "ffn_hc.", false);
+  }
   layer.mlp_norm = norm(at + "post_attention_layernorm", hidden);
   if (!spec.layers[index].routed) {
     layer.mlp = mlp_of(spec, at + "mlp.", spec.intermediate_size, spec.mlp_bias);
     return layer;
   }
-  layer.mixture = mixture_of(spec, at + "mlp.");
+  layer.mixture = mixture_of(spec, at + "mlp.", spec.layers[index].hashed);
   if (const int width = spec.experts->shared_intermediate_size; width > 0) {
     layer.mlp = mlp_of(spec, at + "mlp.shared_experts.", width, false);
   }
@@ -165,6 +233,25 @@ LayerTensors recurrent_layer_of(const ModelSpec& spec, size_t index) {
   return layer;
 }
 
+void append(std::vector<TensorSpec>& tensors, const std::optional<StreamTensors>& streams) {
+  if (streams) tensors.insert(tensors.end(), {streams->projection, streams->bias, streams->scales});
+}
+
+void append(std::vector<TensorSpec>& tensors, const PoolTensors& pool) {
+  tensors.insert(tensors.end(),
+                 {pool.value.weight, pool.gate.weight, pool.position_bias, pool.norm});
+}
+
+void append(std::vector<TensorSpec>& tensors, const PooledTensors& pooled) {
+  tensors.insert(tensors.end(),
+                 {pooled.query_down.weight, pooled.query_norm, pooled.query.weight,
+                  pooled.row.weight, pooled.row_norm, pooled.sinks, pooled.output_down.weight});
+  if (pooled.pool) append(tensors, *pooled.pool);
+  if (!pooled.indexer) return;
+  tensors.insert(tensors.end(), {pooled.indexer->query.weight, pooled.indexer->weights.weight});
+  append(tensors, pooled.indexer->pool);
+}
+
 void append(std::vector<TensorSpec>& tensors, const LayerTensors& layer) {
   const auto add_linears = [&](std::initializer_list<const LinearTensors*> linears) {
     for (const LinearTensors* each : linears) {
@@ -177,6 +264,12 @@ void append(std::vector<TensorSpec>& tensors, const LayerTensors& layer) {
   if (layer.qkv && layer.qkv->key_norm) tensors.push_back(*layer.qkv->key_norm);
   if (layer.mlp_norm) tensors.push_back(*layer.mlp_norm);
   if (const auto& qkv = layer.qkv) add_linears({&qkv->query, &qkv->key, &qkv->value});
+  if (layer.qkv && layer.qkv->indexer) {
+    const KeyBlockTensors& indexer = *layer.qkv->indexer;
+    add_linears({&indexer.query, &indexer.key});
+    tensors.insert(tensors.end(), {indexer.query_norm, indexer.key_norm});
+  }
+  if (layer.pooled) append(tensors, *layer.pooled);
   if (const auto& latent = layer.latent) {
     if (latent->query_down) add_linears({&*latent->query_down});
     if (latent->query_norm) tensors.push_back(*latent->query_norm);
@@ -205,7 +298,10 @@ void append(std::vector<TensorSpec>& tensors, const LayerTensors& layer) {
   if (const auto& mixture = layer.mixture) {
     tensors.insert(tensors.end(), {mixture->router, mixture->gate, mixture->up, mixture->down});
     if (mixture->correction_bias) tensors.push_back(*mixture->correction_bias);
+    if (mixture->table) tensors.push_back(*mixture->table);
   }
+  append(tensors, layer.attention_streams);
+  append(tensors, layer.mlp_streams);
 }
 
 }  // namespace
@@ -220,6 +316,7 @@ int64_t MixtureTensors::shard_bytes(const ExpertShard& shard,
 std::vector<TensorSpec> TensorManifest::all() const {
   std::vector<TensorSpec> tensors{embedding};
   for (const LayerTensors& layer : layers) append(tensors, layer);
+  append(tensors, final_streams);
   tensors.push_back(final_norm);
   if (head) tensors.push_back(*head);
   return tensors;
@@ -231,6 +328,7 @@ TensorManifest manifest_of(const ModelSpec& spec) {
   for (size_t i = 0; i < spec.layers.size(); ++i) {
     manifest.layers.push_back(spec.recurrent ? recurrent_layer_of(spec, i) : layer_of(spec, i));
   }
+  if (spec.streams) manifest.final_streams = streams_of(spec, "model.hc_head.hc_", true);
   manifest.final_norm = norm(spec.recurrent ? "backbone.norm_f" : "model.norm", spec.hidden_size);
   if (!spec.tied_embeddings)
     manifest.head = matrix(spec, kHeadName, spec.vocab_size, spec.hidden_size);

@@ -48,6 +48,27 @@ Status TensorPlace::read_rows(const TensorSpec& tensor, Range rows, std::span<st
   return {};
 }
 
+void shape_flat_matrices(const ModelSpec& spec, const TensorManifest& manifest,
+                         TensorPlaces& places) {
+  const auto shape = [&](const TensorSpec& vector, int64_t rows) {
+    places.at(vector.name).shape = {rows, vector.rows() / rows};
+  };
+  const auto shape_streams = [&](const std::optional<StreamTensors>& streams) {
+    if (streams) shape(streams->projection, streams->bias.rows());
+  };
+  shape_streams(manifest.final_streams);
+  for (size_t index = 0; index < manifest.layers.size(); ++index) {
+    const LayerTensors& layer = manifest.layers[index];
+    shape_streams(layer.attention_streams);
+    shape_streams(layer.mlp_streams);
+    if (layer.mixture && layer.mixture->table) shape(*layer.mixture->table, spec.vocab_size);
+    if (!layer.pooled) continue;
+    const int rate = spec.layers[index].pooling;
+    if (const auto& pool = layer.pooled->pool) shape(pool->position_bias, rate);
+    if (const auto& indexer = layer.pooled->indexer) shape(indexer->pool.position_bias, rate);
+  }
+}
+
 std::vector<TensorSpec> stored_specs(std::span<const TensorSpec> tensors,
                                      const TensorPlaces& places) {
   std::vector<TensorSpec> specs;
@@ -68,6 +89,17 @@ Status check_expert_types(const StoredTensors& stored, const TensorPlaces& place
       return tensor.refuse(fmt::format("is {}, but {} is {}; a layer's experts must be of one type",
                                        name_of(tensor.dtype), first.name, name_of(first.dtype)));
     }
+  }
+  return {};
+}
+
+Status flatten_vectors(StoredTensors& stored, std::span<const TensorSpec> tensors,
+                       const TensorPlaces& places) {
+  for (const TensorSpec& tensor : tensors) {
+    if (tensor.is_matrix()) continue;
+    StoredTensor& vector = stored.at(places.at(tensor.name).names[0]);
+    if (vector.dtype == DType::kE4M3) return vector.refuse(kOnlyMatrices);
+    vector.shape = tensor.shape;
   }
   return {};
 }

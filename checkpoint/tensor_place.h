@@ -34,11 +34,22 @@ struct TensorPlace {
 
 using TensorPlaces = std::map<std::string, TensorPlace>;  // by TensorSpec::name
 
+// Gives their stored shapes to the tables, position biases and streams' projections, which the
+// manifest has as vectors.
+void shape_flat_matrices(const ModelSpec& spec, const TensorManifest& manifest,
+                         TensorPlaces& places);
+
 // The names and shapes that the files must have, in the order of `tensors`.
 std::vector<TensorSpec> stored_specs(std::span<const TensorSpec> tensors,
                                      const TensorPlaces& places);
 
 // Fails, naming an expert, unless those of each place have one type. All are in `stored`.
 Status check_expert_types(const StoredTensors& stored, const TensorPlaces& places);
+
+// What the model takes as a vector may be stored with more dimensions. All are in `stored`.
+Status flatten_vectors(StoredTensors& stored, std::span<const TensorSpec> tensors,
+                       const TensorPlaces& places);
+
+inline constexpr char kOnlyMatrices[] = "is FP8, which only a matrix may be";
 
 }  // namespace lockstep

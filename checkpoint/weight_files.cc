@@ -4,6 +4,8 @@
 
 #include "checkpoint/tensor_manifest.h"
 
+#include "checkpoint/published_names.h"
+
 namespace lockstep {
 namespace {
 
@@ -74,18 +76,19 @@ Result<WeightFiles> weight_files(const fs::path& folder) {
   return explain_missing_weights(folder);
 }
 
-Result<StoredTensors> read_stored_tensors(const fs::path& folder) {
+Result<StoredTensors> read_stored_tensors(const fs::path& folder, std::string_view model_type) {
   LS_ASSIGN(const WeightFiles files, weight_files(folder));
   StoredTensors all;
   for (const fs::path& file : files.paths) {
     LS_ASSIGN(const std::vector<StoredTensor> tensors, files.format->read(file));
     LS_TRY(add_tensors(all, tensors));
   }
-  return all;
+  return with_usual_names(std::move(all), model_type);
 }
 
-bool stores_distinct_head(const fs::path& folder, const std::string& embedding_name) {
-  const auto tensors = read_stored_tensors(folder);
+bool stores_distinct_head(const fs::path& folder, std::string_view model_type,
+                          const std::string& embedding_name) {
+  const auto tensors = read_stored_tensors(folder, model_type);
   if (!tensors || !tensors->contains(embedding_name) || !tensors->contains(kHeadName)) return false;
   const StoredTensor& embedding = tensors->at(embedding_name);
   const StoredTensor& head = tensors->at(kHeadName);

@@ -33,9 +33,12 @@ struct WeightFiles {
 // Other files, such as Mistral's consolidated.safetensors, are not weights.
 Result<WeightFiles> weight_files(const std::filesystem::path& folder);
 
-Result<StoredTensors> read_stored_tensors(const std::filesystem::path& folder);
+// By the names that with_usual_names() gives them.
+Result<StoredTensors> read_stored_tensors(const std::filesystem::path& folder,
+                                          std::string_view model_type);
 
 // Whether the folder has readable weights, with both an embedding and a head, and these differ.
-bool stores_distinct_head(const std::filesystem::path& folder, const std::string& embedding_name);
+bool stores_distinct_head(const std::filesystem::path& folder, std::string_view model_type,
+                          const std::string& embedding_name);
 
 }  // namespace lockstep

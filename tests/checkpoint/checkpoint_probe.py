@@ -37,6 +37,10 @@ def facts_of(model, *words):
     return json.loads(output_of(probe("facts", model, *words)))
 
 
+def values_of(model, *words):
+    return {name: data for name, (_, data) in tensors_of(model, "values", *words).items()}
+
+
 def tensors_of(model, form="values", *words):
     """Each tensor's type, and its bytes as stored ("weights") or in float32 ("values")."""
     lines = map(str.split, output_of(probe(form, model, *words)).splitlines())

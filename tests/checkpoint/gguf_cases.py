@@ -15,6 +15,9 @@ SCALES_AT = {
     Type.Q4_K: [0, 2],
     Type.Q5_K: [0, 2],
     Type.Q6_K: [208],
+    Type.Q2_K: [80, 82],
+    Type.IQ2_XXS: [0],
+    Type.MXFP4: [],
 }
 TYPES = [*SCALES_AT, Type.F32, Type.F16, Type.BF16]
 EDGE_SCALES = [0, 0x8000, 1, 0x8001, 0x03FF, 0x0400, 0x7BFF, 0xFBFF]
@@ -52,6 +55,8 @@ def random_tensor(shape, kind, random):
         halves = blocks[:, at : at + 2].view(np.uint16)[:, 0]
         halves[(halves & 0x7C00) == 0x7C00] &= 0x83FF  # infinities and NaNs become subnormal
         halves[: len(EDGE_SCALES)] = random.permutation(EDGE_SCALES)[: len(halves)]
+    if kind == Type.MXFP4:
+        blocks[:, 0] = np.minimum(blocks[:, 0], 252)  # a power of two, by which 6 stays finite
     return blocks.reshape(shape[0], -1)
 
 

@@ -195,5 +195,17 @@ TEST(ReplicaLayout, ARefusalNamesTheFlag) {
               testing::HasSubstr("4 positive shares"));
 }
 
+TEST(ShardLayout, PooledAttentionSplitsByOutputGroups) {
+  ModelSpec spec = spec_with(12, 1);
+  spec.pooled = PooledSpec{.output_groups = 4};
+  const ShardLayout even = must(split_model(spec, 3));
+  EXPECT_THAT(even.heads, testing::ElementsAre(Range{0, 6}, Range{6, 9}, Range{9, 12}));
+  EXPECT_THAT(even.kv_heads, testing::ElementsAre(Range{0, 1}, Range{0, 1}, Range{0, 1}));
+  EXPECT_THAT(must(split_model(spec, 2, std::vector{1, 5})).heads,
+              testing::ElementsAre(Range{0, 3}, Range{3, 12}));
+  EXPECT_THAT(error_of(split_replica(spec, {5, 1})),
+              testing::HasSubstr("--tensor-parallel-size 5: a model with 4 output groups"));
+}
+
 }  // namespace
 }  // namespace lockstep

@@ -4,9 +4,9 @@ import math
 
 import pytest
 import torch
-from checkpoint_probe import error_of, facts_of, probe, spec_of, tensors_of, write_json
+from checkpoint_probe import error_of, facts_of, probe, spec_of, tensors_of, values_of, write_json
 from safetensors.torch import load_file, save_file
-from stacked_experts import manifest_tensors
+from stacked_experts import float_bytes, manifest_tensors
 from transformers import AutoConfig, AutoModelForCausalLM
 
 # kv_a_proj_with_mqa has 136 rows: as in the published models, its last block of scales is ragged.
@@ -94,14 +94,6 @@ class Published:
         return self.write({name: None for name in self.tensors if name.startswith(PREDICTOR)})
 
 
-def values_of(folder, *words):
-    return {name: data for name, (_, data) in tensors_of(folder, "values", *words).items()}
-
-
-def as_bytes(tensors):
-    return {name: value.detach().numpy().tobytes() for name, value in tensors.items()}
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_what_transformers_saves_loads_but_cannot_draft(tmp_path, family):
     torch.manual_seed(0)
@@ -111,7 +103,7 @@ def test_what_transformers_saves_loads_but_cannot_draft(tmp_path, family):
         torch.nn.init.normal_(parameter)
     model.save_pretrained(tmp_path)
     assert not any(name.startswith(PREDICTOR) for name in load_file(tmp_path / "model.safetensors"))
-    assert values_of(tmp_path) == as_bytes(manifest_tensors(model))
+    assert values_of(tmp_path) == float_bytes(manifest_tensors(model))
     error = error_of(probe("facts", tmp_path, MTP))
     assert "--speculative mtp needs" in error and f"has no tensor {PREDICTOR}*" in error
 
@@ -119,7 +111,7 @@ def test_what_transformers_saves_loads_but_cannot_draft(tmp_path, family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_predictor_is_read_only_when_it_is_used(tmp_path, family):
     model = Published(tmp_path, family)
-    expected = as_bytes(model.manifest)
+    expected = float_bytes(model.manifest)
     assert values_of(model.write(), MTP) == expected
     own = {name.removeprefix(PREDICTOR) for name in expected if name.startswith(PREDICTOR)}
     assert values_of(tmp_path) == {
@@ -135,7 +127,7 @@ def test_fp8_reads_as_published_and_as_the_config_suggests(tmp_path, scale_type)
     model = Published(tmp_path, "deepseek_v32", quantization_config=FP8)
     model.to_fp8(scale_type)
     tensors = tensors_of(model.write(), "values", MTP)
-    assert {name: data for name, (_, data) in tensors.items()} == as_bytes(model.manifest)
+    assert {name: data for name, (_, data) in tensors.items()} == float_bytes(model.manifest)
     suggested = spec_of(tmp_path, MTP)["types"]
     assert suggested == {name: tensors[name][0] for name in suggested}
     assert suggested[PREDICTOR + "self_attn.kv_a_proj_with_mqa.weight"] == "fp8"

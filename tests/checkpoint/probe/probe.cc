@@ -58,6 +58,31 @@ std::string experts_of(const ModelSpec& spec) {
                      rule.scale, rule.groups, rule.chosen_groups);
 }
 
+std::string key_blocks_of(const ModelSpec& spec) {
+  if (!spec.key_blocks) return "null";
+  return fmt::format(R"({{"block": {}, "selected": {}, "local": {}}})", spec.key_blocks->block,
+                     spec.key_blocks->selected, spec.key_blocks->local);
+}
+
+std::string pooled_of(const ModelSpec& spec) {
+  if (!spec.pooled) return "null";
+  const PooledSpec& sizes = *spec.pooled;
+  const StreamsSpec& streams = spec.streams.value();
+  std::vector<int> rates;
+  for (const LayerSpec& layer : spec.layers) rates.push_back(layer.pooling);
+  return fmt::format(R"({{"rates": [{}], "rotary": {}, "selected": {}, "frequencies": [{}],
+    "amplitude": {}, "iterations": {}, "epsilon": {}, "softplus": {}}})",
+                     fmt::join(rates, ","), sizes.rotary, sizes.indexer.selected,
+                     fmt::join(sizes.rope.inverse_frequencies, ","), sizes.rope.amplitude,
+                     streams.iterations, streams.epsilon,
+                     spec.experts.value().routing.scoring == Scoring::kSqrtSoftplus);
+}
+
+std::string gating_of(const Gating& gating) {
+  if (gating == Gating{}) return "null";
+  return fmt::format("[{}, {}, {}]", gating.limit, gating.sharpness, gating.up_offset);
+}
+
 Status print_spec(ProbedModel model, std::optional<DType> quantization) {
   LS_ASSIGN(const ModelSpec stored, model.spec());
   LS_ASSIGN(const ModelSpec spec, with_quantization(stored, quantization));
@@ -73,12 +98,14 @@ Status print_spec(ProbedModel model, std::optional<DType> quantization) {
   fmt::print(R"({{"heads": {}, "kv_heads": {}, "head_dim": {}, "max_positions": {},
     "norm_epsilon": {}, "frequencies": [{}], "amplitude": {}, "windows": [{}], "tied": {},
     "dtype": "{}", "eos_ids": [{}], "shapes": {{{}}}, "types": {{{}}}, "experts": {},
-    "latent": {}, "recurrent": {}}})",
+    "latent": {}, "recurrent": {}, "key_blocks": {}, "pooled": {}, "gating": {},
+    "norm_offset": {}}})",
              spec.heads, spec.kv_heads, spec.head_dim, spec.max_positions, spec.norm_epsilon,
              fmt::join(spec.rope.inverse_frequencies, ","), spec.rope.amplitude,
              fmt::join(windows, ","), spec.tied_embeddings, name_of(spec.dtype),
              fmt::join(spec.eos_ids, ","), fmt::join(shapes, ","), fmt::join(types, ","),
-             experts_of(spec), latent_of(spec), recurrent_of(spec));
+             experts_of(spec), latent_of(spec), recurrent_of(spec), key_blocks_of(spec),
+             pooled_of(spec), gating_of(spec.gating), spec.norm_offset);
   return {};
 }
 
