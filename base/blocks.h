@@ -4,15 +4,27 @@
 #include <cstdint>
 
 #include "base/dtype.h"
+#include "base/lattice.h"
 
 // What the bytes of a block mean, as checkpoints store them. This is the definition that every
 // kernel is tested against, and kernels may call it.
 
 namespace lockstep {
 
-// Only Q6_K puts its header after its codes.
-constexpr int header_offset(DType type) {
-  return type == DType::kQ6_K ? format_of(type).bytes() - format_of(type).header_bytes : 0;
+// Where in a block its codes start. Q6_K has its header after them, and Q2_K around them.
+constexpr int codes_offset(DType type) {
+  return type == DType::kQ6_K ? 0 : type == DType::kQ2_K ? 16 : format_of(type).header_bytes;
+}
+
+// And where a byte of its header is.
+constexpr int header_offset(DType type, int byte) {
+  const BlockFormat format = format_of(type);
+  return byte < codes_offset(type) ? byte : byte + format.bytes() - format.header_bytes;
+}
+
+// A value of these types is one of a few that its run can have, so a GPU makes those and picks.
+constexpr bool is_tabled(DType type) {
+  return type == DType::kQ2_K || type == DType::kIQ2_XXS || type == DType::kMXFP4;
 }
 
 // What an integer code has added to it, so that it is not negative.
@@ -22,9 +34,9 @@ constexpr int zero_code(DType type) {
   return centred ? 1 << (format_of(type).code_bits - 1) : 0;
 }
 
-// The code of value `i` of a block.
+// The code of value `i` of a block. IQ2_XXS has none for single values: see lattice.h.
 constexpr uint8_t code_at(DType type, const uint8_t* block, int i) {
-  const uint8_t* const codes = block + (header_offset(type) > 0 ? 0 : format_of(type).header_bytes);
+  const uint8_t* const codes = block + codes_offset(type);
   const auto field = [codes](int byte, int shift, int bits) {
     return (codes[byte] >> shift) & ((1 << bits) - 1);
   };
@@ -32,7 +44,10 @@ constexpr uint8_t code_at(DType type, const uint8_t* block, int i) {
     case DType::kQ8_0:
       return codes[i] ^ 0x80;
     case DType::kQ4_0:
+    case DType::kMXFP4:
       return field(i % 16, i / 16 * 4, 4);
+    case DType::kQ2_K:
+      return field(i / 128 * 32 + i % 32, i / 32 % 4 * 2, 2);
     case DType::kQ5_0:
     case DType::kQ5_1:
       return field(4 + i % 16, i / 16 * 4, 4) | field(i / 8, i % 8, 1) << 4;
@@ -49,7 +64,8 @@ constexpr uint8_t code_at(DType type, const uint8_t* block, int i) {
 }
 
 // An integer code stands for (code - zero_code) * scale + offset, where only the sum can round. An
-// FP8 code is an e4m3 number, and stands for that number * scale.
+// FP8 code is an e4m3 number, and stands for that number * scale. An MXFP4 code is an e2m1 number,
+// and stands for twice that number * scale, which is half of the block's power of two.
 struct CodeScale {
   float scale = 0;
   float offset = -0.0f;  // adding this keeps the sign of a zero
@@ -77,12 +93,29 @@ constexpr CodeScale scale_at(DType type, const Header& header, int i) {
     }
     case DType::kQ6_K:
       return {f16_to_float(pair(16)) * static_cast<float>(static_cast<int8_t>(header(i / 16)))};
+    case DType::kQ2_K: {
+      const int nibbles = header(i / 16);
+      return {f16_to_float(pair(16)) * static_cast<float>(nibbles & 15),
+              -(f16_to_float(pair(18)) * static_cast<float>(nibbles >> 4))};
+    }
+    case DType::kMXFP4: {
+      // 2^(exponent - 128), of which the first two are subnormal.
+      const uint32_t exponent = header(0);
+      return {std::bit_cast<float>(exponent < 2 ? 0x200000u << exponent : (exponent - 1) << 23)};
+    }
     default:
       return {f16_to_float(pair(0))};
   }
 }
 
+// 0, 1, 2, 3, 4, 6, 8 and 12, and then their negatives. As in GGUF, zero has no sign.
+constexpr int doubled_e2m1(int code) {
+  const auto magnitude = static_cast<int>((0xc8643210u >> 4 * (code & 7)) & 15);
+  return code & 8 ? -magnitude : magnitude;
+}
+
 constexpr float dequantize(DType type, uint8_t code, CodeScale scale) {
+  if (type == DType::kMXFP4) return static_cast<float>(doubled_e2m1(code)) * scale.scale;
   if (type == DType::kFP8) return e4m3_to_float(code) * scale.scale;
   return static_cast<float>(code - zero_code(type)) * scale.scale + scale.offset;
 }
@@ -92,7 +125,8 @@ constexpr float blocked_value(DType type, const uint8_t* row, int64_t column) {
   const BlockFormat format = format_of(type);
   const uint8_t* const block = row + column / format.values * format.bytes();
   const auto i = static_cast<int>(column % format.values);
-  const auto header = [&](int byte) { return block[header_offset(type) + byte]; };
+  if (type == DType::kIQ2_XXS) return lattice::value_at([&](int byte) { return block[byte]; }, i);
+  const auto header = [&](int byte) { return block[header_offset(type, byte)]; };
   return dequantize(type, code_at(type, block, i), scale_at(type, header, i));
 }
 

@@ -26,6 +26,9 @@ constexpr int64_t kRotatedBytes = int64_t{4} << 30;
 
 enum Part : uint8_t { kRoute = 1, kUp = 2, kDown = 4, kCombine = 8, kLayer = 15 };
 
+// As in ds4's files, gate and up in IQ2_XXS come with a down in Q2_K.
+constexpr DType down_type(DType dtype) { return dtype == DType::kIQ2_XXS ? DType::kQ2_K : dtype; }
+
 // Copies of one layer's experts.
 class ExpertWeights {
  public:
@@ -33,25 +36,30 @@ class ExpertWeights {
       : shape_(shape),
         dtype_(dtype),
         arena_(backend()),
-        gates_(make(1, shape.width, shape.hidden)),
-        ups_(make(2, shape.width, shape.hidden)),
-        downs_(make(3, shape.hidden, shape.width)) {}
+        gates_(make(1, dtype, shape.width, shape.hidden)),
+        ups_(make(2, dtype, shape.width, shape.hidden)),
+        downs_(make(3, down_type(dtype), shape.hidden, shape.width)) {}
 
   bool is(const LayerShape& shape, DType dtype) const {
     return &shape == &shape_ && dtype == dtype_;
   }
-  int64_t matrix_bytes() const { return shape_.width * bytes_of(dtype_, shape_.hidden); }
+
+  // Of one expert.
+  int64_t bytes(Part parts) const {
+    return (parts & kUp ? 2 * (shape_.width * bytes_of(dtype_, shape_.hidden)) : 0) +
+           (parts & kDown ? shape_.hidden * bytes_of(down_type(dtype_), shape_.width) : 0);
+  }
 
   ExpertMatrix gate(size_t layer) const { return pick(gates_, layer); }
   ExpertMatrix up(size_t layer) const { return pick(ups_, layer); }
   ExpertMatrix down(size_t layer) const { return pick(downs_, layer); }
 
  private:
-  std::vector<Tensor> make(uint64_t key, int outputs, int inputs) {
+  std::vector<Tensor> make(uint64_t key, DType dtype, int outputs, int inputs) {
     LS_CHECK(outputs % backend().traits().block_tile.rows == 0);
     const int experts = shape_.rule.experts;
-    const int64_t copies = std::max<int64_t>(kRotatedBytes / (3 * matrix_bytes() * experts), 1);
-    return equal_weights(arena_, key, dtype_, experts * outputs, inputs, copies);
+    const int64_t copies = std::max<int64_t>(kRotatedBytes / (bytes(kLayer) * experts), 1);
+    return equal_weights(arena_, key, dtype, experts * outputs, inputs, copies);
   }
 
   ExpertMatrix pick(const std::vector<Tensor>& copies, size_t layer) const {
@@ -153,15 +161,48 @@ void experts(benchmark::State& state, const LayerShape* shape, DType dtype, Part
   const auto work = [&] {
     for (const LayerOps& layer : layers) layer.run(parts);
   };
-  bench.time_recording(work, std::ssize(layers),
-                       read * static_cast<double>(matrices * weights->matrix_bytes()),
+  bench.time_recording(work, std::ssize(layers), read * static_cast<double>(weights->bytes(parts)),
                        2.0 * matrices * tokens * shape->rule.chosen * shape->width * shape->hidden);
   state.counters["experts"] = read;
+}
+
+constexpr std::array kWideRouters{
+    LayerShape{"deepseek-v4", 4096, 2048, {256, 6, Scoring::kSqrtSoftplus}},
+    LayerShape{"minimax-m3", 6144, 3072, {128, 4, Scoring::kSigmoid}},
+    LayerShape{"glm-5", 6144, 2048, {256, 8, Scoring::kSigmoid}}};
+
+// RouteTokens with a bias, whole or as its four parts.
+void wide_router(benchmark::State& state, const LayerShape* shape, bool fused) {
+  prepare({router_of(*shape), kStepTokens});
+  OpBench bench(state);
+  const int experts = shape->rule.experts;
+  const double bytes = 2.0 * experts * shape->hidden;
+  std::vector<RouteTokens> ops(copies_of(bytes));
+  for (RouteTokens& op : ops) {
+    op = make_ops(bench, *shape, static_cast<int>(state.range(0)), nullptr).route;
+    op.choose.bias = bench.random(1, experts, DType::kF32, 0.01f).row<float>(0);
+  }
+  if (fused) return bench.time(ops, bytes, 0);
+  const auto parts = [&] {
+    for (const RouteTokens& op : ops) {
+      backend().run(op.norm);
+      backend().run(op.router);
+      backend().run(op.choose);
+      backend().run(op.group);
+    }
+  };
+  bench.time_recording(parts, std::ssize(ops), bytes, 0);
 }
 
 }  // namespace
 
 void add_expert_benchmarks() {
+  for (const LayerShape& shape : kWideRouters) {
+    for (const bool fused : {true, false}) {
+      const auto name = fmt::format("routers/{}/{}", shape.name, fused ? "fused" : "parts");
+      add_benchmark(name, wide_router, &shape, fused)->Arg(1)->Arg(16);
+    }
+  }
   const auto cache = std::make_shared<WeightCache>();
   for (const LayerShape& shape : kShapes) {
     const auto add = [&](const std::string& name, DType dtype, Part parts) {
@@ -175,6 +216,16 @@ void add_expert_benchmarks() {
       for (const auto& [name, parts] : {std::pair("up", kUp), {"down", kDown}, {"layer", kLayer}}) {
         add(fmt::format("{}/{}", name_of(dtype), name), dtype, parts);
       }
+    }
+  }
+  const LayerShape& flash = kWideRouters[0];
+  for (const DType dtype : {DType::kIQ2_XXS, DType::kMXFP4}) {
+    for (const auto& [name, parts] : {std::pair("up", kUp), {"down", kDown}, {"layer", kLayer}}) {
+      auto* const family =
+          add_benchmark(fmt::format("experts/{}/{}/{}", flash.name,
+                                    name_of(parts == kDown ? down_type(dtype) : dtype), name),
+                        experts, &flash, dtype, parts, cache);
+      for (const int tokens : {1, 16, 256, 4096}) family->Arg(tokens);
     }
   }
 }

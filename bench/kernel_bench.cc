@@ -6,10 +6,13 @@
 
 #include <numeric>
 
+#include "bench/block_sparse_bench.h"
 #include "bench/expert_bench.h"
 #include "bench/latent_bench.h"
 #include "bench/op_bench.h"
+#include "bench/pooled_bench.h"
 #include "bench/recurrent_bench.h"
+#include "bench/stream_bench.h"
 
 namespace lockstep {
 namespace {
@@ -37,9 +40,10 @@ void matmul(benchmark::State& state, const MatmulWorkload& workload) {
                           shape.paired_outputs * bytes_of(shape.paired_weight, shape.inputs));
 
   OpBench bench(state);
-  std::vector<Matmul> ops(copies_of(bytes), {.x = bench.random(tokens, shape.inputs),
+  std::vector<Matmul> ops(copies_of(bytes), {.x = bench.random(tokens, shape.groups * shape.inputs),
                                              .out = bench.random(tokens, outputs, shape.out),
-                                             .role = shape.role});
+                                             .role = shape.role,
+                                             .groups = shape.groups});
   const auto weights = bench.weights(shape.weight, shape.outputs, shape.inputs, ops.size());
   for (size_t i = 0; i < ops.size(); ++i) ops[i].weight = weights[i];
   if (shape.paired_outputs > 0) {
@@ -116,6 +120,7 @@ void add_matmuls(DType weight) {
       {"gated", {28672, 4096, out, weight, kGateUp, Epilogue::kSwiGlu}},
       {"down", {4096, 14336, out, weight, kDown}},
       {"shard", {512, 14336, out, weight, kDown}},
+      {"groups", {8192, 4096, out, weight, kAttentionOutput, Epilogue::kStore, 0, {}, 8}},
       {"router", {16, 32768, DType::kF32, weight, kRouter}},
       {"head", {kVocab, 4096, DType::kF32, weight, kHead}},
       {"nominating", {kVocab, 4096, DType::kF32, weight, kHead, Epilogue::kNominate}}};
@@ -158,9 +163,12 @@ void register_benchmarks() {
                       Draw{.sampling = {.temperature = 0}, .logprobs = 5})}) {
     rule->Arg(1)->Arg(64);
   }
+  add_block_sparse_benchmarks();
   add_expert_benchmarks();
   add_latent_benchmarks();
+  add_pooled_benchmarks();
   add_recurrent_benchmarks();
+  add_stream_benchmarks();
 }
 
 }  // namespace

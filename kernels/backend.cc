@@ -49,7 +49,9 @@ bool Backend::has_work(const AddNorm& op, DType activations) {
 }
 
 bool Backend::has_work(const Matmul& op, DType activations) {
-  LS_CHECK(is(op.x, activations, op.out.rows, op.weight.columns));
+  LS_CHECK(op.groups > 0 && op.weight.rows % op.groups == 0);
+  LS_CHECK(op.groups == 1 || (!op.paired && op.role != MatmulRole::kRouter));
+  LS_CHECK(is(op.x, activations, op.out.rows, op.groups * op.weight.columns));
   LS_CHECK(op.out.columns == op.weight.rows + op.paired.rows);
   LS_CHECK(op.weight.rows > 0 && op.x.columns > 0);
   LS_CHECK(!op.paired || (op.paired.columns == op.x.columns && op.role != MatmulRole::kRouter));
@@ -58,17 +60,19 @@ bool Backend::has_work(const Matmul& op, DType activations) {
 }
 
 bool Backend::has_work(const GatedMatmul& op, DType activations) {
+  LS_CHECK(op.product.groups == 1);
   return has_work(op.product, activations) && has_work(SwiGlu{op.product.out, op.out}, activations);
 }
 
 bool Backend::has_work(const NominatingMatmul& op, DType activations) {
+  LS_CHECK(op.product.groups == 1);
   return has_work(op.product, activations) &&
          has_work(Nominate{op.product.out, op.first_id, op.out}, activations);
 }
 
 void Backend::launch(const GatedMatmul& op) {
   launch(op.product);
-  launch(SwiGlu{op.product.out, op.out});
+  launch(SwiGlu{op.product.out, op.out, op.gating});
 }
 
 void Backend::launch(const NominatingMatmul& op) {
@@ -89,10 +93,13 @@ bool Backend::has_work(const SwiGlu& op, DType activations) {
 
 bool Backend::has_work(const RopeCache& op, DType activations) {
   const AttentionShape& shape = op.shape;
-  check_cache(op.cache, shape, activations);
-  LS_CHECK(
-      is(op.qkv, activations, op.qkv.rows, (shape.heads + 2 * shape.kv_heads) * shape.head_dim));
-  LS_CHECK(is(op.rotations, DType::kF32, op.rotations.rows, shape.head_dim));
+  const KvCache& cache = op.cache;
+  check_cache(cache.values ? cache : KvCache{cache.keys, cache.keys}, shape, activations);
+  const int heads = shape.heads + (cache.values ? 2 : 1) * shape.kv_heads;
+  LS_CHECK(is(op.qkv, activations, op.qkv.rows, heads * shape.head_dim));
+  const int rotated = op.rotations.columns;
+  LS_CHECK(op.rotations.dtype == DType::kF32 && op.rotations.stride >= rotated);
+  LS_CHECK(rotated > 0 && rotated % 2 == 0 && rotated <= shape.head_dim);
   return op.qkv.rows > 0;
 }
 

@@ -22,6 +22,7 @@
 #include "kernels/cpu/stream_parts.h"
 #include "kernels/cpu/tiled_layout.h"
 #include "kernels/cpu/vector_kernels.h"
+#include "kernels/matmul_groups.h"
 #include "kernels/quantize.h"
 #include "kernels/random.h"
 
@@ -184,6 +185,10 @@ class CpuBackend final : public Backend {
   void launch(const MixStreams& op) override { cpu::run(work_, op); }
 
   void launch(const Matmul& op) override {
+    if (op.groups > 1) {
+      for (int group = 0; group < op.groups; ++group) launch(group_of(op, group, cpu::kTileRows));
+      return;
+    }
     if (op.paired) {
       launch(Matmul{op.x, op.weight, op.out.slice_columns({0, op.weight.rows})});
       return launch(

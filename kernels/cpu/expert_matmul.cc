@@ -76,7 +76,7 @@ void experts_up_part(const ExpertsUp& op, Range part) {
     const Tensor gate_up = view_of(products, tile.rows, 2 * width);
     multiply(op.scratch, op.gate, tile, outputs, gate_up.slice_columns({0, width}));
     multiply(op.scratch, op.up, tile, outputs, gate_up.slice_columns({width, 2 * width}));
-    for (int row = 0; row < tile.rows; ++row) swiglu_row({gate_up, out}, row);
+    for (int row = 0; row < tile.rows; ++row) swiglu_row({gate_up, out, op.gating}, row);
   });
 }
 

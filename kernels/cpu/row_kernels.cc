@@ -34,14 +34,15 @@ void add_to(float* sum, const float* x, int count) {
   }
 }
 
-// Element i is paired with element i + head_dim / 2. `out` may be `head`.
+// Each element is paired with the one half of the rotated part away. `out` may be `head`.
 void rotate_head(const RopeCache& op, const float* head, const float* norm, const float* rotation,
                  float* out) {
   if (norm) {
     normalise(head, norm, op.epsilon, op.shape.head_dim, out);
     head = out;
   }
-  const int half = op.shape.head_dim / 2;
+  const int half = op.rotations.columns / 2;
+  if (head != out) std::copy(head + 2 * half, head + op.shape.head_dim, out + 2 * half);
   for (int i = 0; i < half; i += kLanes) {
     const int left = half - i;
     const Vector a = load(head + i, left);
@@ -85,12 +86,17 @@ void swiglu_row(const SwiGlu& op, int row) {
   constexpr float kLargestExponent = 100;  // already overflows, and Exp is undefined past 104
   const int width = op.out.columns;
   const float* gates = op.gate_up.row<float>(row);
+  const Vector limit = splat(op.gating.limit);
   for (int i = 0; i < width; i += kLanes) {
     const int left = width - i;
-    const Vector gate = load(gates + i, left);
-    const Vector decay = hn::Exp(Floats(), hn::Min(hn::Neg(gate), splat(kLargestExponent)));
+    Vector gate = load(gates + i, left), up = load(gates + width + i, left);
+    gate = hn::IfThenElse(hn::Gt(gate, limit), limit, gate);
+    up = hn::IfThenElse(hn::Gt(hn::Abs(up), limit), hn::CopySignToAbs(limit, up), up);
+    up = hn::Sub(up, splat(0 - op.gating.up_offset));
+    const Vector exponent = hn::Mul(gate, splat(-op.gating.sharpness));
+    const Vector decay = hn::Exp(Floats(), hn::Min(exponent, splat(kLargestExponent)));
     const Vector silu = hn::Div(gate, hn::Add(splat(1), decay));
-    store(hn::Mul(silu, load(gates + width + i, left)), op.out.row<float>(row) + i, left);
+    store(hn::Mul(silu, up), op.out.row<float>(row) + i, left);
   }
 }
 
@@ -107,6 +113,7 @@ void rope_cache_row(const RopeCache& op, int row) {
     const int64_t target = cache_row(op.slots[row], h, shape.kv_heads);
     rotate_head(op, heads[shape.heads + h], op.key_norm, rotation, key.data());
     write_cache(key.data(), op.cache.key_scale, op.cache.keys, target);
+    if (!op.cache.values) continue;
     write_cache(heads[shape.heads + shape.kv_heads + h], op.cache.value_scale, op.cache.values,
                 target);
   }

@@ -16,11 +16,11 @@ using Words = hn::RebindToUnsigned<Floats>;
 using Integers = hn::RebindToSigned<Floats>;
 
 // scale_at() for kLanes rows of a tile, from `row`.
+template <DType kType>
 class TileHeaders {
  public:
   HWY_INLINE TileHeaders(const std::byte* tile, int row) : tile_(tile), row_(row) {}
 
-  template <DType kType>
   HWY_INLINE Vector scale(int run) const {
     if constexpr (kType == DType::kFP8) {
       return hn::BitCast(Floats(), hn::Or(pair(0), hn::ShiftLeft<16>(pair(2))));
@@ -30,20 +30,34 @@ class TileHeaders {
       const auto signed_byte =
           hn::ShiftRight<24>(hn::ShiftLeftSame(pair(run / 2 * 2), 24 - run % 2 * 8));
       return hn::Mul(f16(16), hn::ConvertTo(Floats(), signed_byte));
+    } else if constexpr (kType == DType::kQ2_K) {
+      return hn::Mul(f16(16), hn::ConvertTo(Floats(), field(run, 0, 4)));
+    } else if constexpr (kType == DType::kIQ2_XXS) {
+      const Vector multiple = hn::ConvertTo(Floats(), field(lattice::word_at(run) + 3, 4, 4));
+      return hn::Mul(f16(0), hn::MulAdd(multiple, splat(0.25f), splat(0.125f)));
+    } else if constexpr (kType == DType::kMXFP4) {
+      const auto exponent =
+          hn::PromoteTo(Integers(), hn::LoadU(hn::Rebind<uint8_t, Floats>(), at<uint8_t>(0)));
+      const auto one = hn::Set(Integers(), 1);
+      return hn::BitCast(
+          Floats(), hn::IfThenElse(hn::Gt(exponent, one), hn::ShiftLeft<23>(hn::Sub(exponent, one)),
+                                   hn::ShiftLeft<21>(hn::Add(exponent, one))));
     } else {
       return f16(0);
     }
   }
 
-  template <DType kType>
   HWY_INLINE Vector offset(int run) const {
+    if constexpr (kType == DType::kQ2_K) {
+      return hn::Neg(hn::Mul(f16(18), hn::ConvertTo(Floats(), field(run, 4, 4))));
+    }
     return kType == DType::kQ5_1 ? f16(2) : hn::Neg(hn::Mul(f16(2), six_bits(run, 1)));
   }
 
  private:
   template <class T>
   HWY_INLINE const T* at(int byte) const {
-    return reinterpret_cast<const T*>(tile_ + TiledLayout::header_offset(row_, byte));
+    return reinterpret_cast<const T*>(tile_ + TiledLayout(kType).header_offset(row_, byte));
   }
 
   HWY_INLINE Vector f16(int byte) const { return load(at<hwy::float16_t>(byte)); }
@@ -82,16 +96,20 @@ class TileRun {
     const std::byte* const tile = tiles + size_t{index / kLayout.runs()} * kLayout.tile_bytes();
     const auto run = static_cast<int>(index % kLayout.runs());
     lines_ = tile + kLayout.run_offset(run);
-    if constexpr (kNarrow) widen_codes(lines_);
+    if constexpr (kType == DType::kIQ2_XXS) {
+      widen_points(reinterpret_cast<const uint8_t*>(tile), run);
+    } else if constexpr (kNarrow) {
+      widen_codes(lines_);
+    }
     for (int row = 0; row < kTileRows; row += kLanes) {
-      const TileHeaders headers(tile, row);
-      store(headers.scale<kType>(run), scales_ + row);
-      if constexpr (kHasOffsets) store(headers.offset<kType>(run), offsets_ + row);
+      const TileHeaders<kType> headers(tile, row);
+      store(headers.scale(run), scales_ + row);
+      if constexpr (kHasOffsets) store(headers.offset(run), offsets_ + row);
     }
   }
 
   HWY_INLINE Vector term(int column, int row) const {
-    const int at = column * kTileRows + row;
+    const int at = line_of(column) * kTileRows + row;
     if constexpr (kType == DType::kFP8) {
       return load_e4m3(lines_ + at);
     } else {
@@ -108,8 +126,15 @@ class TileRun {
 
  private:
   static constexpr bool kNarrow = kLayout.format.code_bits < 8;
-  static constexpr bool kHasOffsets = kNarrow && zero_code(kType) == 0;
+  static constexpr bool kHasOffsets =
+      kNarrow && zero_code(kType) == 0 && kType != DType::kMXFP4 && kType != DType::kIQ2_XXS;
   static constexpr int kWordsInLine = kTileRows / 4;
+
+  // IQ2_XXS is widened with the groups' first columns together, then their second, and so on.
+  static constexpr int line_of(int column) {
+    if (kType != DType::kIQ2_XXS) return column;
+    return column % lattice::kGroupValues * lattice::kRunGroups + column / lattice::kGroupValues;
+  }
 
   HWY_INLINE static hn::Vec<Words> in_each_byte(uint32_t byte) {
     return hn::Set(Words(), byte * 0x01010101u);
@@ -126,6 +151,60 @@ class TileRun {
                    in_each_byte(plane.mask() << lower_bits));
   }
 
+  // In each byte, bit `bit`.
+  HWY_INLINE static hn::Vec<Words> flags(hn::Vec<Words> bytes, int bit) {
+    return hn::And(hn::ShiftRightSame(bytes, bit), in_each_byte(1));
+  }
+
+  // The bytes whose flag is set, and zeros.
+  HWY_INLINE static hn::Vec<Words> flagged(hn::Vec<Words> bytes, hn::Vec<Words> flags) {
+    return hn::And(bytes, hn::Sub(hn::ShiftLeft<8>(flags), flags));
+  }
+
+  // Negates the flagged bytes, with no borrow from the next.
+  HWY_INLINE static hn::Vec<Words> with_signs(hn::Vec<Words> bytes, hn::Vec<Words> flags) {
+    const auto raised = hn::Or(bytes, in_each_byte(0x80));
+    return hn::Xor(hn::Sub(raised, hn::ShiftLeft<1>(flagged(bytes, flags))), in_each_byte(0x80));
+  }
+
+  // doubled_e2m1() of each byte. From 4 on the steps are doubled, and the last one again.
+  HWY_INLINE static hn::Vec<Words> doubled(hn::Vec<Words> codes) {
+    const auto extra = flagged(hn::And(codes, in_each_byte(3)), flags(codes, 2));
+    const auto last = hn::And(hn::And(extra, hn::ShiftLeft<1>(extra)), in_each_byte(2));
+    return with_signs(hn::Add(hn::And(codes, in_each_byte(7)), hn::Add(extra, last)),
+                      flags(codes, 3));
+  }
+
+  // As widen_codes(), with each value's signed magnitude.
+  HWY_NOINLINE void widen_points(const uint8_t* tile, int run) {
+    using namespace lattice;
+    constexpr int kBytes = kRunGroups * kTileRows;
+    alignas(64) uint32_t levels[2][kBytes / 4], signs[kBytes / 4];
+    for (int row = 0; row < kTileRows; ++row) {
+      const auto block = [&](int byte) { return tile[kLayout.header_offset(row, byte)]; };
+      const uint32_t word = word_of(block, run);
+#pragma GCC unroll 4
+      for (int group = 0; group < kRunGroups; ++group) {
+        const int at = group * kTileRows + row, both = point(block(indices_at(run) + group));
+        reinterpret_cast<uint8_t*>(levels[0])[at] = static_cast<uint8_t>(both);
+        reinterpret_cast<uint8_t*>(levels[1])[at] = static_cast<uint8_t>(both >> 8);
+        reinterpret_cast<uint8_t*>(signs)[at] = static_cast<uint8_t>(signs_of(word, group));
+      }
+    }
+    for (int at = 0; at < kBytes / 4; at += kLanes) {
+#pragma GCC unroll 8
+      for (int i = 0; i < kGroupValues; ++i) {
+        const auto four = hn::Load(Words(), levels[i / 4] + at);
+        const auto magnitudes =
+            hn::Add(hn::Add(flagged(in_each_byte(17), flags(four, i % 4 * 2)),
+                            flagged(in_each_byte(35), flags(four, i % 4 * 2 + 1))),
+                    in_each_byte(8));
+        hn::Store(with_signs(magnitudes, flags(hn::Load(Words(), signs + at), i)), Words(),
+                  widened_ + i * kBytes / 4 + at);
+      }
+    }
+  }
+
   // Makes the run look like Q8_0's. On bytes this takes a quarter of the work that it would later.
   HWY_NOINLINE void widen_codes(const std::byte* run) {
 #pragma GCC unroll 16
@@ -134,7 +213,9 @@ class TileRun {
       if constexpr (kLayout.high.bits > 0) {
         codes = hn::Or(codes, fields(run, kLayout.high, word, kLayout.low.bits));
       }
-      if constexpr (!kHasOffsets) {
+      if constexpr (kType == DType::kMXFP4) {
+        codes = doubled(codes);
+      } else if constexpr (!kHasOffsets) {
         // Subtracts in each byte, with no borrow from the next.
         codes = hn::Xor(hn::Add(codes, in_each_byte(0x80 - zero_code(kType))), in_each_byte(0x80));
       }

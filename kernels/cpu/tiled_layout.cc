@@ -22,9 +22,11 @@ void store_plane(const uint8_t* codes, int lower_bits, uint8_t* lines) {
 template <DType kType>
 [[gnu::flatten]] void store_block(const uint8_t* block, int row, uint8_t* tile) {
   constexpr TiledLayout kLayout(kType);
-  for (int byte = 0; byte < kLayout.format.header_bytes; ++byte) {
-    tile[kLayout.header_offset(row, byte)] = block[header_offset(kType) + byte];
+  constexpr bool kWhole = kType == DType::kIQ2_XXS;
+  for (int byte = 0; byte < kLayout.header_bytes; ++byte) {
+    tile[kLayout.header_offset(row, byte)] = block[kWhole ? byte : header_offset(kType, byte)];
   }
+  if constexpr (kWhole) return;
   for (int run = 0; run < kLayout.runs(); ++run) {
     uint8_t codes[kLayout.run_columns];
     for (int i = 0; i < kLayout.run_columns; ++i) {
@@ -61,10 +63,15 @@ void load_tiled_row(const ConstTensor& weight, int row, float* values) {
     const uint8_t* const tile = tiles + int64_t{start / layout.format.values} * layout.tile_bytes();
     const int first = start % layout.format.values;
     const auto header = [&](int byte) { return tile[layout.header_offset(row % kTileRows, byte)]; };
+    const int count = std::min(layout.run_columns, weight.columns - start);
+    if (weight.dtype == DType::kIQ2_XXS) {
+      for (int i = 0; i < count; ++i) values[start + i] = lattice::value_at(header, first + i);
+      continue;
+    }
     const CodeScale scale = scale_at(weight.dtype, header, first);
     const uint8_t* const lines =
         tile + layout.run_offset(first / layout.run_columns) + row % kTileRows;
-    for (int i = 0; i < std::min(layout.run_columns, weight.columns - start); ++i) {
+    for (int i = 0; i < count; ++i) {
       const int code = load_field(layout.low, lines, i) | load_field(layout.high, lines, i)
                                                               << layout.low.bits;
       values[start + i] =

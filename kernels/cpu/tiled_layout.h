@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <iterator>
 
@@ -11,7 +12,8 @@
 //
 // A matrix is [rows / 16][blocks] tiles, each one block of 16 rows. A tile has the headers, two
 // bytes of each row at a time, and then the codes of each run of columns that share a scale. Codes
-// are in lines, which have one byte of each row.
+// are in lines, which have one byte of each row. IQ2_XXS has no code for each column, so its whole
+// block is held as if it were a header.
 
 namespace lockstep::cpu {
 
@@ -31,6 +33,7 @@ struct LinePlane {
 
 struct TiledLayout {
   BlockFormat format;
+  int header_bytes;
   int run_columns;
   // Codes of under 8 bits have their low 4 bits in one plane and the rest in another.
   LinePlane low, high;
@@ -39,21 +42,20 @@ struct TiledLayout {
 
   constexpr explicit TiledLayout(DType type)
       : format(format_of(type)),
-        run_columns(type == DType::kFP8    ? format.values
-                    : type == DType::kQ6_K ? 16
-                                           : 32),
-        low(plane(format.code_bits == 8 ? 8 : 4, 0)),
+        header_bytes(type == DType::kIQ2_XXS ? format.bytes() : format.header_bytes),
+        run_columns(type == DType::kFP8                            ? format.values
+                    : type == DType::kQ6_K || type == DType::kQ2_K ? 16
+                                                                   : 32),
+        low(plane(format.code_bits == 8 ? 8 : std::min(format.code_bits, 4), 0)),
         high(plane(format.code_bits - low.bits, low.end())),
         flipped_bits(type == DType::kQ8_0 ? 0x80 : 0) {}
 
   constexpr int tile_bytes() const { return kTileRows * format.bytes(); }
   constexpr int runs() const { return format.values / run_columns; }  // of a tile
-  constexpr int run_offset(int run) const {
-    return kTileRows * format.header_bytes + run * high.end();
-  }
+  constexpr int run_offset(int run) const { return kTileRows * header_bytes + run * high.end(); }
 
-  static constexpr int header_offset(int row, int byte) {
-    return (byte / 2 * kTileRows + row) * 2 + byte % 2;
+  constexpr int header_offset(int row, int byte) const {
+    return header_bytes == 1 ? row : (byte / 2 * kTileRows + row) * 2 + byte % 2;
   }
 
  private:

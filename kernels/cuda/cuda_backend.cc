@@ -1,6 +1,7 @@
 #include "kernels/cuda/cuda_backend.h"
 
 #include "kernels/cuda/block_sparse_kernels.h"
+#include "kernels/cuda/block_sparse_limits.h"
 #include "kernels/cuda/cuda_planner.h"
 #include "kernels/cuda/dispatch_kernels.h"
 #include "kernels/cuda/expert_kernels.h"
@@ -17,6 +18,7 @@
 #include "kernels/plan/attention_choice.h"
 #include "kernels/plan/index_plan.h"
 #include "kernels/plan/latent_plan.h"
+#include "kernels/plan/pooled_plan.h"
 #include "kernels/plan/scan_plan.h"
 #include "system/cache_file.h"
 
@@ -116,7 +118,7 @@ class CudaBackend final : public Backend {
   }
 
   Status supports_pooled(const PooledShape& shape) const override {
-    return has_kernels(shape, queue_.gpu);
+    return check_pooled_shape(shape, queue_.gpu);
   }
 
   Status supports_streams(const StreamShape& shape) const override {
@@ -226,7 +228,9 @@ class CudaBackend final : public Backend {
   void launch(const PackOutputs& op) override { submit(op, "to launch PackOutputs"); }
   void launch(const JoinSlices& op) override { submit(op, "to launch JoinSlices"); }
   void launch(const Matmul& op) override { multiply({op}); }
-  void launch(const GatedMatmul& op) override { multiply({op.product, Epilogue::kSwiGlu, op.out}); }
+  void launch(const GatedMatmul& op) override {
+    multiply({op.product, Epilogue::kSwiGlu, op.out, 0, nullptr, op.gating});
+  }
   void launch(const NominatingMatmul& op) override {
     multiply({op.product, Epilogue::kNominate, op.out, op.first_id});
   }
@@ -237,7 +241,10 @@ class CudaBackend final : public Backend {
          "to launch GroupChoices");
   }
   void launch(const RouteTokens& op) override {
-    fuses(queue_, op) ? submit(op, "to launch RouteTokens") : Backend::launch(op);
+    if (fuses(queue_, op)) return submit(op, "to launch RouteTokens");
+    if (!fuses_wide(queue_, op)) return Backend::launch(op);
+    bind();
+    note(enqueue_wide(queue_, op), "to launch RouteTokens");
   }
   void launch(const ExpertsUp& op) override { multiply_experts(op); }
   void launch(const ExpertsDown& op) override { multiply_experts(op); }

@@ -82,7 +82,7 @@ static __device__ void visit(const SwiGlu& op, int row, int column, int left) {
   Octet gate = load_octet(at, left);
   Octet up = load_octet(at + op.out.columns, left);
 #pragma unroll
-  for (int i = 0; i < Octet::kSize; ++i) up[i] = swiglu(gate[i], up[i]);
+  for (int i = 0; i < Octet::kSize; ++i) up[i] = swiglu(gate[i], up[i], op.gating);
   store_octet(op.out.row<bf16>(row) + column, left, up);
 }
 

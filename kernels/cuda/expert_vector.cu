@@ -25,6 +25,7 @@ struct ExpertOperands {
   int chosen;
   bool down;
   bool gated;
+  Gating gating;
   int pitches[2];
   int tile_jobs;
   int job_outputs;
@@ -116,7 +117,8 @@ __device__ void store_sums(const ExpertOperands& in, const WarpSums<kTokens>& su
     const float first = sums[place / 2][place % 2];
     const float second = sums[place / 2][2 + place % 2];
     if (row >= rows || output >= in.out.columns) continue;
-    out[output] = __float2bfloat16(in.gated ? swiglu(rounded(first), rounded(second)) : first);
+    out[output] =
+        __float2bfloat16(in.gated ? swiglu(rounded(first), rounded(second), in.gating) : first);
     if (!in.gated && output + in.run_step < in.out.columns) {
       out[output + in.run_step] = __float2bfloat16(second);
     }
@@ -124,10 +126,10 @@ __device__ void store_sums(const ExpertOperands& in, const WarpSums<kTokens>& su
 }
 
 template <DType kType, int kTokens>
-__device__ void multiply(const ExpertOperands& in, const Ring& ring, int warp) {
+__device__ void multiply(const ExpertOperands& in, const Ring& ring, int warp, uint32_t points) {
   const int lane = threadIdx.x % kWarp;
   const StageView view{in.stage_rows, in.stage.token_bytes, in.stage.run_bytes, in.weights[0].rows,
-                       warp};
+                       warp,          SharedPoints(points)};
   Ring::Turn turn;
   for_each_job(in, [&](const ExpertTile& tile, int first_output) {
     const int row = min(lane, tile.rows - 1);
@@ -139,30 +141,33 @@ __device__ void multiply(const ExpertOperands& in, const Ring& ring, int warp) {
   });
 }
 
-template <int kTokens>
-__global__ void __launch_bounds__((VectorTiling::kMaxWarps + kCopyingWarps) * kWarp, 1)
+template <int kTokens, bool kTabled>
+__global__ void __launch_bounds__((most_expert_warps(kTokens, kTabled) + kCopyingWarps) * kWarp, 1)
     vector_experts(const __grid_constant__ ExpertOperands in) {
   extern __shared__ __align__(Ring::kAlignment) std::byte shared[];
   const int warps = in.weights[0].rows / kUnitRows;
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
   if (warp < 2) Ring::expect_use(in.weights[warp]);
+  const uint32_t points = Ring::end_of(ptx::shared_address(shared), in.stages, in.stage.bytes);
+  if (kTabled && in.stage.table_bytes > 0) SharedPoints::fill(points);
   const Ring ring(ptx::shared_address(shared), in.stages, in.stage.bytes, 1, warps, 1);
   if (warp == warps) {
     send_weights(in, ring);
   } else if (warp > warps) {
     gather_rows(in, ring);
-  } else if (const DType type = in.weights[0].matrix.dtype; is_blocked(type)) {
-    with_blocked_type(type, [&]<DType kType> { multiply<kType, kTokens>(in, ring, warp); });
   } else {
-    multiply<DType::kBF16, kTokens>(in, ring, warp);
+    with_type_of_family<kTabled>(in.weights[0].matrix.dtype, [&]<DType kType> {
+      multiply<kType, kTokens>(in, ring, warp, points);
+    });
   }
 }
 
+template <bool kTabled>
 auto kernel_for(int tile_rows) {
   LS_CHECK(tile_rows == 8 || tile_rows == 16 || tile_rows == 32);
-  return tile_rows == 8    ? vector_experts<8>
-         : tile_rows == 16 ? vector_experts<16>
-                           : vector_experts<32>;
+  return tile_rows == 8    ? vector_experts<8, kTabled>
+         : tile_rows == 16 ? vector_experts<16, kTabled>
+                           : vector_experts<32, kTabled>;
 }
 
 // `in` has what differs between the ops. `gate` is optional.
@@ -204,22 +209,27 @@ cudaError_t start(const Queue& queue, ExpertOperands in, const ExpertBatch& batc
                                     shared_bytes_each(queue.gpu, 2) + Ring::kAlignment);
   const Grid grid{dim3(static_cast<unsigned>(blocks)), (tiling.warps + kCopyingWarps) * kWarp,
                   shared_bytes};
-  return launch(queue, kernel_for(tile_rows), grid, in);
+  const auto kernel =
+      is_tabled(shape.weight) ? kernel_for<true>(tile_rows) : kernel_for<false>(tile_rows);
+  return launch(queue, kernel, grid, in);
 }
 
 }  // namespace
 
 cudaError_t configure_vector_experts(const GpuFacts& gpu) {
   for (const int tile_rows : {8, 16, 32}) {
-    const cudaError_t error = cudaFuncSetAttribute(
-        kernel_for(tile_rows), cudaFuncAttributeMaxDynamicSharedMemorySize, gpu.block_shared_bytes);
-    if (error != cudaSuccess) return error;
+    for (const auto kernel : {kernel_for<false>(tile_rows), kernel_for<true>(tile_rows)}) {
+      const cudaError_t error = cudaFuncSetAttribute(
+          kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, gpu.block_shared_bytes);
+      if (error != cudaSuccess) return error;
+    }
   }
   return cudaSuccess;
 }
 
 cudaError_t enqueue_vector(const Queue& queue, const ExpertsUp& op, int tile_rows) {
-  return start(queue, {.x = op.x, .out = op.out}, op.batch, op.gate, op.up, tile_rows);
+  return start(queue, {.x = op.x, .out = op.out, .gating = op.gating}, op.batch, op.gate, op.up,
+               tile_rows);
 }
 
 cudaError_t enqueue_vector(const Queue& queue, const ExpertsDown& op, int tile_rows) {

@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kWarp)
 }  // namespace
 
 cudaError_t enqueue_generic(const Queue& queue, const Matmul& op) {
-  LS_CHECK(!op.paired);
+  LS_CHECK(!op.paired && op.groups == 1);
   const dim3 blocks(ceil_div(op.weight.rows, kRows), min(ceil_div(op.x.rows, kTokens), 65535));
   return launch(queue, generic_matmul, {blocks, kWarp}, op, input_segment_length(shape_of(op)));
 }

@@ -23,13 +23,13 @@ template <DType kType>
 constexpr int kWidthStep = kType == DType::kQ8_0 || kType == DType::kBF16 ? 16 : 32;
 
 template <DType kType>
-__device__ auto reader_of(const GroupedJob& job, int warp) {
+__device__ auto reader_of(const GroupedJob& job, const GroupedShared& shared, int warp) {
   using Stage = GroupedStage<kType>;
   constexpr int kBox = Stage::kBoxPitch, kRun = Stage::kRunBytes;
   const WarpRows rows = job.gated ? WarpRows{warp / 4 * 2 * kBox + warp % 4 * kRun, kBox}
                                   : WarpRows{warp / 2 * kBox + warp % 2 * 2 * kRun, kRun};
   if constexpr (Stage::kBlocked) {
-    return PackedReader<kType>(rows);
+    return PackedReader<kType>(rows, ptx::shared_address(&shared) + Stage::kPointsAt);
   } else {
     return SlabReader<Stage::kSlabs>(rows, Stage::kLayerBytes);
   }
@@ -136,8 +136,8 @@ __device__ __forceinline__ void multiply_tasks(const GroupedJob& job, const Grou
       continue;
     }
     ptx::pin(sums);
-    sum_task<kStep, 1, kLongestGroupedTile / kStep>(job, rings, reader_of<kType>(job, warp), rows,
-                                                    sums);
+    sum_task<kStep, 1, kLongestGroupedTile / kStep>(job, rings, reader_of<kType>(job, shared, warp),
+                                                    rows, sums);
     job.gated ? store_task<true>(job, shared, task, rows, output, warp, sums)
               : store_task<false>(job, shared, task, rows, output, warp, sums);
   }
@@ -156,6 +156,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   rings.tasks.initialize(kMultiplyingWarps + kGatheringWarps, kWarp);
   rings.weight.initialize(kMultiplyingWarps);
   rings.x.initialize(kMultiplyingWarps, job.gathers ? kGatheringWarps * kWarp : 1);
+  if constexpr (point_table_bytes(kType) > 0) {
+    SharedPoints::fill(ptx::shared_address(&shared) + GroupedStage<kType>::kPointsAt);
+  }
   __syncthreads();
 
   if (warp >= kMultiplyingWarps) {
@@ -186,9 +189,8 @@ struct GroupedKernel {
 };
 
 template <DType kType>
-constexpr GroupedKernel kKernel{
-    grouped_kernel<kType>,
-    sizeof(GroupedShared) + GroupedShared::kWeightStages* GroupedStage<kType>::kBytes};
+constexpr GroupedKernel kKernel{grouped_kernel<kType>,
+                                GroupedStage<kType>::kPointsAt + point_table_bytes(kType)};
 
 GroupedKernel kernel_for(DType weight) {
   LS_CHECK(weight == DType::kBF16 || is_blocked(weight));

@@ -25,9 +25,11 @@ struct GroupedJob {
   ConstTensor x;
   Tensor out;
   uint32_t out_row_bytes = 0;
+  Gating gating;
   DType weight = {};
   bool gathers = false;  // x is by token and `out` in the grouped order, or else `out` is by choice
   bool gated = false;
+  bool plain_gating = true;  // it is the default, which takes fewer instructions
   bool read_once = false;    // most experts have one tile
   bool out_aligned = false;  // rows of `out` are whole pieces of 16 bytes
   int chosen = 0;

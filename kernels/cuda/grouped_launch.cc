@@ -56,6 +56,8 @@ cudaError_t launch_job(const Queue& queue, GroupedJob& job, const ExpertBatch& b
 cudaError_t enqueue_grouped(const Queue& queue, const ExpertsUp& op, int tile_rows) {
   GroupedJob job = describe(op.batch, op.x, op.out, static_cast<bool>(op.gate.weight));
   job.gathers = true;
+  job.gating = op.gating;
+  job.plain_gating = op.gating == Gating{};
   if (const cudaError_t error = enqueue_zero(queue, job.tickets)) return error;
   return launch_job(queue, job, op.batch, tile_rows, job.gated ? op.gate : op.up, op.up);
 }

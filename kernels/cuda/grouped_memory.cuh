@@ -22,7 +22,8 @@ struct GroupedTask {
   alignas(16) uint32_t sources[kLongestGroupedTile];
 };
 
-// What does not depend on the weight's type. The weight's stages follow it.
+// What does not depend on the weight's type. The weight's stages follow it, and then any table of
+// points.
 struct alignas(1024) GroupedShared {
   static constexpr int kTasks = 3;
   static constexpr int kWeightStages = 2;
@@ -48,6 +49,7 @@ struct GroupedStage {
   static constexpr int kBoxPitch = round_up(kBoxBytes, 128);  // as the copy engine needs
   static constexpr int kLayerBytes = 2 * kGroupedGroups * kBoxPitch;
   static constexpr int kBytes = kLayers * kLayerBytes;
+  static constexpr int kPointsAt = sizeof(GroupedShared) + GroupedShared::kWeightStages * kBytes;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

@@ -16,16 +16,21 @@ using GroupedSums = float[kLongestGroupedTile / 8][4];
 
 // The rows from `first` go into a buffer. Sums past the tile's `rows` may be anything.
 template <bool kGated>
-__device__ inline void buffer_sums(const SumsBuffer<kGated>& layout, uint32_t buffer,
-                                   GroupedSums& sums, int first, int rows) {
+__device__ inline void buffer_sums(const GroupedJob& job, const SumsBuffer<kGated>& layout,
+                                   uint32_t buffer, GroupedSums& sums, int first, int rows) {
 #pragma unroll
   for (int row = 0; row < kGroupedStoreRows; row += 16) {
     float(&a)[4] = sums[(first + row) / 8];
     float(&b)[4] = sums[(first + row) / 8 + 1];
     if constexpr (kGated) {
       if (row > 0 && first + row >= rows) break;
-      apply_gate(a);
-      apply_gate(b);
+      if (job.plain_gating) {
+        apply_gate(a);
+        apply_gate(b);
+      } else {
+        apply_gate(a, job.gating);
+        apply_gate(b, job.gating);
+      }
     }
     layout.write(buffer, row, a, b);
   }
@@ -72,7 +77,7 @@ __device__ __forceinline__ void store_task(const GroupedJob& job, const GroupedS
     for (int pass = 0; pass < kPasses; ++pass) {
       to[pass] = target_of(first + pass * kPassRows + own_row);
     }
-    buffer_sums(layout, buffer, sums, first, rows);
+    buffer_sums(job, layout, buffer, sums, first, rows);
     ptx::meet_warpgroup(group);
     if (!job.out_aligned) [[unlikely]] {
 #pragma unroll 1

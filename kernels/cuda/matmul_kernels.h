@@ -16,6 +16,7 @@ struct MatmulTask {
   Tensor result;  // of an epilogue other than kStore
   TokenId first_id = 0;
   std::byte* workspace = nullptr;  // as many bytes as the kernel's tiling header asks for
+  Gating gating;                   // of kSwiGlu
 
   MatmulShape shape() const { return shape_of(product, epilogue); }
 };
@@ -27,7 +28,7 @@ cudaError_t configure_matrix(const GpuFacts& gpu);
 cudaError_t enqueue_vector(const Queue& queue, const MatmulTask& task, const VectorTiling& tiling);
 cudaError_t enqueue_matrix(const Queue& queue, const MatmulTask& task, const MatrixTiling& tiling);
 
-// Any geometry, alignment and weight type, with no pair. Very slow.
+// Any geometry, alignment and weight type, with no pair or groups. Very slow.
 cudaError_t enqueue_generic(const Queue& queue, const Matmul& op);
 
 // Writes a blocked weight as bf16, with the values that our kernels multiply by. Rows of `out`

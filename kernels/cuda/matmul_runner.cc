@@ -3,6 +3,8 @@
 #include <bit>
 
 #include "kernels/cuda/memory.h"
+#include "kernels/matmul_groups.h"
+#include "kernels/packed_layout.h"
 
 namespace lockstep {
 namespace {
@@ -107,6 +109,12 @@ Status MatmulRunner::run_vendor(const MatmulTask& task, const VendorAlgorithm& a
 
 Status MatmulRunner::run_unfused(const MatmulTask& task, Phase phase) {
   const Matmul& op = task.product;
+  if (op.groups > 1) {
+    for (int group = 0; group < op.groups; ++group) {
+      LS_TRY(run({.product = group_of(op, group, kUnitRows)}, phase));
+    }
+    return {};
+  }
   if (task.epilogue == Epilogue::kStore) {
     const auto half = [&](ConstTensor weight, int first) {
       const Tensor out = op.out.slice_columns({first, first + weight.rows});
@@ -117,7 +125,7 @@ Status MatmulRunner::run_unfused(const MatmulTask& task, Phase phase) {
   }
   LS_TRY(run({.product = op}, phase));
   return launched(task.epilogue == Epilogue::kSwiGlu
-                      ? enqueue(queue_, SwiGlu{op.out, task.result})
+                      ? enqueue(queue_, SwiGlu{op.out, task.result, task.gating})
                       : enqueue(queue_, Nominate{op.out, task.first_id, task.result}),
                   task, {MatmulKernel::kUnfused});
 }

@@ -67,7 +67,8 @@ __device__ inline void copy_x(const MatrixJob& job, MatrixRings& rings) {
   ptx::prefetch_map(&job.x_map);
   ptx::await_earlier_kernels();
   for_each_tile(job, rings, [&](TileCorner corner) {
-    for (int column = 0; column < job.units * kUnitColumns; ring.advance()) {
+    const int first = job.group_of(corner.output) * job.group_columns;
+    for (int column = first; column < first + job.units * kUnitColumns; ring.advance()) {
       const uint32_t barrier = ring.open(stage_bytes);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab, column += kSlabInputs) {

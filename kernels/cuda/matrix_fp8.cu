@@ -131,7 +131,8 @@ struct Fp8Product {
   __device__ static void multiply(const MatrixJob& job, MatrixRings& rings, TileCorner corner,
                                   int warp, float (&sums)[kColumnBlocks][4]) {
     const int lane = threadIdx.x % kWarp;
-    const float* const scales = job.token_scales + corner.token;
+    const float* const scales = job.token_scales + corner.token +
+                                token_scales_offset(job.out.rows, job.group_of(corner.output));
     if (lane < kColumnBlocks) ptx::prefetch_line(scales + lane * 8);
     sum_blocks(job, rings, warp, sums);
 #pragma unroll

@@ -23,7 +23,9 @@ struct MatrixJob {
   const float* token_scales = nullptr;  // FP8 only
   uint64_t* keys = nullptr;  // kNominate only: [tokens, matrix_keys()], in place of `out`
   DType weight = {};
+  Gating gating;
   bool gated = false;
+  bool plain_gating = true;  // it is the default, which takes fewer instructions
   bool buffered = false;
   int units = 0;         // along the inputs
   int tile_outputs = 0;  // columns of `out`
@@ -40,6 +42,13 @@ struct MatrixJob {
   int row_tiles = 0;
   int token_tiles = 0;
   int band_tiles = 0;  // token tiles that are finished together, so that their x stays in L2
+  // Of a Matmul's groups. A cluster's tile lies within one.
+  int group_outputs = 0;  // zero if there is only one
+  int group_columns = 0;  // of x_map
+
+  constexpr int group_of(int output) const {
+    return group_outputs > 0 ? output / group_outputs : 0;
+  }
 };
 
 // An FP8 unit is read as lines: for each 64 inputs one from each of its rows, and then one of
@@ -57,10 +66,12 @@ struct MatrixKernel {
 };
 
 std::span<const MatrixKernel> fp8_matrix_kernels();
-std::span<const MatrixKernel> bf16_matrix_kernels();  // which take GGUF's types too
+std::span<const MatrixKernel> bf16_matrix_kernels();  // which take GGUF's types too, unless tabled
 
-// Fills `codes`, [tokens, quantized_row_bytes()], in the FP8 kernel's order of columns, and
-// `scales`, [tokens + kMatrixMaxTokens].
-cudaError_t enqueue_quantize_tokens(const Queue& queue, ConstTensor x, Tensor codes, float* scales);
+// Quantises each of `groups` equal runs of x by itself. Fills `codes`, [tokens, groups *
+// quantized_row_bytes()], in the FP8 kernel's order of columns, and `scales`: each group's from
+// token_scales_offset(), and kMatrixMaxTokens more after the last.
+cudaError_t enqueue_quantize_tokens(const Queue& queue, ConstTensor x, int groups, Tensor codes,
+                                    float* scales);
 
 }  // namespace lockstep

@@ -11,7 +11,7 @@ namespace {
 constexpr int kBandTokens = 2048;
 
 const MatrixKernel* find_kernel(DType weight, const MatrixTiling& tiling) {
-  if (weight != DType::kBF16 && !is_blocked(weight)) return nullptr;
+  if (!has_matrix_kernel(weight)) return nullptr;
   for (const MatrixKernel& kernel :
        weight == DType::kFP8 ? fp8_matrix_kernels() : bf16_matrix_kernels()) {
     if (kernel.tokens == tiling.tokens && tiling.rows % kMatrixGroupRows == 0 &&
@@ -28,7 +28,8 @@ bool is_runnable(const MatmulShape& shape, const MatrixTiling& tiling) {
   };
   const bool can_gate = shape.out == DType::kBF16 && shape.outputs % (2 * kUnitRows) == 0;
   return (shape.epilogue != Epilogue::kSwiGlu || can_gate) && shape.paired_outputs == 0 &&
-         input_segments(shape) == 1 && within(tiling.stages, 2, kMatrixMaxStages) &&
+         tiles_fit_groups(shape, tiling.rows * tiling.cluster) && input_segments(shape) == 1 &&
+         within(tiling.stages, 2, kMatrixMaxStages) &&
          within(tiling.weight_stages, 2, kMatrixMaxStages) && within(tiling.cluster, 1, 2) &&
          within(tiling.token_cluster, 1, 2) &&
          within(tiling.out_buffers, 1, matrix_parts(tiling.tokens)) && tiling.residents > 0;
@@ -79,6 +80,8 @@ MatrixJob describe(const MatmulTask& task, const MatrixTiling& tiling) {
   job.memory = matrix_memory(shape, tiling);
   job.weight = shape.weight;
   job.gated = shape.epilogue == Epilogue::kSwiGlu;
+  job.gating = task.gating;
+  job.plain_gating = task.gating == Gating{};
   job.out = job.gated ? task.result : task.product.out;
   if (shape.epilogue == Epilogue::kNominate) job.keys = reinterpret_cast<uint64_t*>(task.workspace);
   job.units = ceil_div(shape.inputs, kUnitColumns);
@@ -91,6 +94,8 @@ MatrixJob describe(const MatmulTask& task, const MatrixTiling& tiling) {
   job.row_tiles = ceil_div(shape.outputs, tiling.rows * tiling.cluster);
   job.token_tiles = ceil_div(job.out.rows, cluster_tokens);
   job.band_tiles = ceil_div(job.token_tiles, ceil_div(job.out.rows, kBandTokens));
+  if (shape.groups > 1) job.group_outputs = shape.outputs / shape.groups;
+  job.group_columns = job.weight == DType::kFP8 ? quantized_row_bytes(shape.inputs) : shape.inputs;
   return job;
 }
 
@@ -143,11 +148,11 @@ cudaError_t enqueue_matrix(const Queue& queue, const MatmulTask& task, const Mat
   cudaError_t error = cudaSuccess;
   if (job.weight == DType::kFP8) {
     LS_CHECK(task.workspace);
-    const int row_bytes = quantized_row_bytes(x.columns);
+    const int row_bytes = task.product.groups * job.group_columns;
     const Tensor codes{task.workspace + matrix_key_bytes(task.shape(), x.rows), DType::kE4M3,
                        x.rows, row_bytes, row_bytes};
     auto* const scales = reinterpret_cast<float*>(codes.row<std::byte>(x.rows));
-    error = enqueue_quantize_tokens(queue, x, codes, scales);
+    error = enqueue_quantize_tokens(queue, x, task.product.groups, codes, scales);
     x = codes;
     job.token_scales = scales;
   }

@@ -27,7 +27,8 @@ class PackedReader {
   static constexpr int kStageSlabs = kUnitSlabs;
   static constexpr bool kOpensWhole = true;  // open() loads all that the warp needs of a stage
 
-  __device__ explicit PackedReader(WarpRows rows) : rows_(rows) {}
+  __device__ explicit PackedReader(WarpRows rows, uint32_t points = 0)
+      : rows_(rows), points_(points) {}
 
   __device__ void open(uint32_t stage) {
     units_[0].load(stage + rows_.first);
@@ -38,7 +39,7 @@ class PackedReader {
   __device__ void read(int first, uint32_t (&operands)[kSteps][4]) const {
 #pragma unroll
     for (int i = 0; i < 2 * kSteps; ++i) {
-      const StepOperand operand = units_[i % 2].operand(first + i / 2);
+      const StepOperand operand = units_[i % 2].operand(first + i / 2, points_);
       operands[i / 2][i % 2] = operand.low;
       operands[i / 2][i % 2 + 2] = operand.high;
     }
@@ -46,6 +47,7 @@ class PackedReader {
 
  private:
   WarpRows rows_;
+  SharedPoints points_;
   PackedUnit<kType> units_[2];
 };
 

@@ -82,9 +82,12 @@ __device__ inline void store_buffered(const MatrixJob& job, const float (&sums)[
 template <int kBlocks>
 __device__ inline void store_tile(const MatrixJob& job, float (&sums)[kBlocks][4],
                                   TileCorner corner, int warp, uint32_t memory) {
-  if (job.gated) {
+  if (job.gated && job.plain_gating) {
 #pragma unroll
     for (auto& block : sums) apply_gate(block);
+  } else if (job.gated) {
+#pragma unroll
+    for (auto& block : sums) apply_gate(block, job.gating);
   }
   if (job.buffered && job.gated) {
     store_buffered<true>(job, sums, corner, warp, memory);

@@ -12,11 +12,11 @@
 namespace lockstep {
 
 // The first two sums become the result.
-__device__ inline void apply_gate(float (&block)[4]) {
+__device__ inline void apply_gate(float (&block)[4], const Gating& gating = {}) {
   const float2 gate = unpack(pack(block[0], block[1]));
   const float2 up = unpack(pack(block[2], block[3]));
-  block[0] = swiglu(gate.x, up.x);
-  block[1] = swiglu(gate.y, up.y);
+  block[0] = swiglu(gate.x, up.x, gating);
+  block[1] = swiglu(gate.y, up.y, gating);
 }
 
 // The layout of a warpgroup's results in shared memory: [token][output] in bf16, with the copy

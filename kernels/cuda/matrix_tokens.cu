@@ -85,13 +85,13 @@ __device__ uint4 transpose_in_fours(uint4 words) {
 constexpr int kKeptSteps = 4;
 constexpr int kMostThreads = 1024;
 
-// A block takes a token. Each thread keeps its first steps in registers, and reads any others
-// twice.
+// A block takes a token of a group. `x` and `codes` are the first group's. Each thread keeps its
+// first steps in registers, and reads any others twice.
 __global__ void __launch_bounds__(kMostThreads)
     quantize_tokens(ConstTensor x, Tensor codes, float* scales) {
   begin_kernel();
   const int token = blockIdx.x, steps = codes.columns / kStepColumns;
-  const bf16* const row = x.row<bf16>(token);
+  const bf16* const row = x.row<bf16>(token) + blockIdx.y * x.columns;
   StepValues kept[kKeptSteps];
   const auto for_each_kept = [&](auto visit) {
 #pragma unroll
@@ -113,26 +113,30 @@ __global__ void __launch_bounds__(kMostThreads)
   for_each_step([&](const StepValues& values, int) { largest = fmaxf(largest, values.largest()); });
   const float scale = fmaxf(reduce_block(largest, Max{}) / kLargestE4M3, FLT_MIN);
   const float inverse = 1 / scale;
-  auto* const out = reinterpret_cast<uint4*>(codes.row<std::byte>(token));
+  auto* const out = reinterpret_cast<uint4*>(codes.row<std::byte>(token)) + blockIdx.y * steps;
   for_each_step([&](const StepValues& values, int step) {
     out[step] = transpose_in_fours(values.codes(scale, inverse));
   });
+  scales += token_scales_offset(x.rows, blockIdx.y);
   if (threadIdx.x == 0) scales[token] = scale;
-  if (token == 0) {
+  if (token == 0 && blockIdx.y + 1 == gridDim.y) {
     for (int i = threadIdx.x; i < kMatrixMaxTokens; i += blockDim.x) scales[x.rows + i] = 0;
   }
 }
 
 }  // namespace
 
-cudaError_t enqueue_quantize_tokens(const Queue& queue, ConstTensor x, Tensor codes,
+cudaError_t enqueue_quantize_tokens(const Queue& queue, ConstTensor x, int groups, Tensor codes,
                                     float* scales) {
+  x.columns /= groups;
+  codes.columns /= groups;
   // The more tokens there are, the smaller the blocks, so that all of them are in flight at once.
   const int steps = codes.columns / kStepColumns;
-  const int share = std::min(queue.gpu.multiprocessors * kMostThreads / x.rows, kMostThreads / 2);
+  const int share =
+      std::min(queue.gpu.multiprocessors * kMostThreads / x.rows / groups, kMostThreads / 2);
   const int wanted = std::clamp(share / kWarp * kWarp, ceil_div(steps, kKeptSteps), steps);
   const int threads = std::min(round_up(wanted, kWarp), kMostThreads);
-  return launch(queue, quantize_tokens, {dim3(x.rows), threads}, x, codes, scales);
+  return launch(queue, quantize_tokens, {dim3(x.rows, groups), threads}, x, codes, scales);
 }
 
 }  // namespace lockstep

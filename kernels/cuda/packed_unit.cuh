@@ -1,28 +1,24 @@
 #pragma once
 
 // Turning a unit of a packed weight into tensor-core operands. Each is dequantize() rounded to
-// bf16.
+// bf16, though a zero may have either sign, which changes no sum.
 
 #include <cuda_fp16.h>
 
 #include <iterator>
+#include <type_traits>
 
 #include "kernels/cuda/ptx/shared_load.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/tabled_unit.cuh"
 #include "kernels/cuda/values.cuh"
 #include "kernels/packed_layout.h"
 
 namespace lockstep {
 
-// Row lane / 4 of a step: columns 2t and 2t + 1, then 2t + 8 and 2t + 9, where t = lane % 4.
-struct StepOperand {
-  uint32_t low, high;
-};
-
-// A lane's share of a unit, in a block whose z size is 1. `step` must be a constant once loops are
-// unrolled.
+// PackedUnit for the types whose values are worked out one by one.
 template <DType kType>
-class PackedUnit {
+class ScaledUnit {
  public:
   static constexpr int kBytes = PackedLayout(kType).unit_bytes();
 
@@ -79,7 +75,8 @@ class PackedUnit {
     }
   }
 
-  __device__ StepOperand operand(int step) const {
+  template <class Points = ConstantPoints>
+  __device__ StepOperand operand(int step, Points = {}) const {
     const CodeScale by = scale(step);
     const uint32_t four = codes(step);
     float values[4];
@@ -124,17 +121,17 @@ class PackedUnit {
     return fmaf(raised<kZero>(bytes, i), scale, -(kRaise<kZero> + kZero) * scale);
   }
 
-  __device__ static float half_of(uint32_t pair, int which) {
-    const __half2 halves = *reinterpret_cast<const __half2*>(&pair);
-    return which == 0 ? __low2float(halves) : __high2float(halves);
-  }
-
   __device__ float half_at(int index) const { return half_of(header_[index / 2], index % 2); }
 
   uint32_t low_[PackedLayout(kType).low.words()];
   uint32_t high_[4];
   uint32_t header_[8];
 };
+
+// A lane's share of a unit, in a block whose z size is 1. `step` must be a constant once loops are
+// unrolled.
+template <DType kType>
+using PackedUnit = std::conditional_t<is_tabled(kType), TabledUnit<kType>, ScaledUnit<kType>>;
 
 // Calls visit.operator()<type>() if `type` is blocked.
 #pragma nv_exec_check_disable
@@ -143,6 +140,19 @@ __host__ __device__ void with_blocked_type(DType type, Visit visit) {
   if constexpr (kIndex < std::size(kBlockedTypes)) {
     constexpr DType kType = kBlockedTypes[kIndex];
     type == kType ? visit.template operator()<kType>() : with_blocked_type<kIndex + 1>(type, visit);
+  }
+}
+
+// The vector kernels come in two families, so that neither's registers are set by the other's
+// types: one for the tabled types, and one for the rest and bf16. Calls visit.operator()<type>().
+template <bool kTabled, class Visit>
+__device__ void with_type_of_family(DType type, Visit visit) {
+  if (kTabled || is_blocked(type)) {
+    with_blocked_type(type, [&]<DType kType> {
+      if constexpr (is_tabled(kType) == kTabled) visit.template operator()<kType>();
+    });
+  } else if constexpr (!kTabled) {
+    visit.template operator()<DType::kBF16>();
   }
 }
 

@@ -16,7 +16,7 @@ __device__ int64_t thread_index() { return int64_t{blockIdx.x} * kThreads + thre
 
 Grid threads_for(int64_t count) { return {dim3(ceil_div(count, kThreads)), kThreads}; }
 
-// A thread per block of the format.
+// A thread per block of a format that has no parts.
 __global__ void __launch_bounds__(kThreads) quantize(Quantize op) {
   begin_kernel();
   const BlockFormat format = format_of(op.out.dtype);
@@ -35,6 +35,45 @@ __global__ void __launch_bounds__(kThreads) quantize(Quantize op) {
   }
   std::byte* const block = op.out.data + row * op.out.row_bytes() + bytes_of(op.out.dtype, first);
   quantize_block(op.out.dtype, values, reinterpret_cast<uint8_t*>(block));
+}
+
+// A block's values in shared memory, padded so that its parts fall in different banks.
+struct StagedBlock {
+  float values[kUnitColumns + quantizer::kBlockParts];
+
+  constexpr float& operator[](int i) { return values[i + i / kWarp]; }
+  constexpr float operator[](int i) const { return values[i + i / kWarp]; }
+};
+
+// A thread per part of a block.
+template <DType kType>
+__global__ void __launch_bounds__(kThreads) quantize_in_parts(Quantize op) {
+  using quantizer::kBlockParts;
+  __shared__ StagedBlock staged[kThreads / kBlockParts];
+  __shared__ quantizer::RunNeeds needs[kThreads / kBlockParts];
+  begin_kernel();
+  const int blocks = ceil_div(op.out.columns, kUnitColumns);
+  const int64_t row = thread_index() / kBlockParts / blocks;
+  const int first = static_cast<int>(thread_index() / kBlockParts % blocks) * kUnitColumns;
+  const int own = threadIdx.x / kBlockParts, part = threadIdx.x % kBlockParts;
+  const bool real = row < op.out.rows;
+#pragma unroll
+  for (int pass = 0; pass < kUnitColumns / kBlockParts / Octet::kSize; ++pass) {
+    const int i = (pass * kBlockParts + part) * Octet::kSize;
+    const int left = real ? op.out.columns - first - i : 0;
+    Octet octet = op.values.dtype == DType::kF32
+                      ? load_octet(op.values.row<float>(row) + first + i, left)
+                      : load_octet(op.values.row<bf16>(row) + first + i, left);
+#pragma unroll
+    for (int j = 0; j < Octet::kSize; ++j) staged[own][i + j] = octet[j];
+  }
+  __syncwarp();
+  quantizer::measure_part(kType, staged[own], part, needs[own]);
+  __syncwarp();
+  if (!real) return;
+  std::byte* const block =
+      op.out.data + row * bytes_of(kType, op.out.stride) + bytes_of(kType, first);
+  quantizer::put_part(kType, staged[own], part, needs[own], reinterpret_cast<uint8_t*>(block));
 }
 
 // A thread per lane of a unit. Later kernels read weights early, so this one does not admit them.
@@ -92,6 +131,11 @@ __global__ void __launch_bounds__(kThreads) expand(ConstTensor weight, Tensor ou
 
 cudaError_t enqueue(const Queue& queue, const Quantize& op) {
   const int64_t blocks = ceil_div(op.out.columns, format_of(op.out.dtype).values);
+  if (quantizer::has_parts(op.out.dtype)) {
+    const auto kernel = op.out.dtype == DType::kQ2_K ? quantize_in_parts<DType::kQ2_K>
+                                                     : quantize_in_parts<DType::kIQ2_XXS>;
+    return launch(queue, kernel, threads_for(op.out.rows * blocks * quantizer::kBlockParts), op);
+  }
   return launch(queue, quantize, threads_for(op.out.rows * blocks), op);
 }
 

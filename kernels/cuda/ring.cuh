@@ -48,6 +48,11 @@ class Ring {
     if (++turn.stage == stages_) turn = {0, turn.lap + 1};
   }
 
+  // Where the memory of a ring ends.
+  __device__ static uint32_t end_of(uint32_t memory, int stages, int stage_bytes) {
+    return memory + stages * stage_bytes + 2 * kMaxStages * 8;
+  }
+
   // Hides the latency of a source's first send().
   __device__ static void expect_use([[maybe_unused]] const TileSource& source) {
 #if __CUDA_ARCH__ >= 900

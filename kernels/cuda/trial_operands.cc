@@ -95,13 +95,16 @@ Status TrialOperands::make(const MatmulShape& shape, int tokens) {
     LS_ASSIGN(results_[side], result_memory_[side].tensor(gated ? DType::kBF16 : DType::kF32,
                                                           tokens, gated ? outputs / 2 : 2));
   }
-  LS_ASSIGN(x_, x_memory_.tensor(DType::kBF16, tokens, shape.inputs));
+  LS_ASSIGN(x_, x_memory_.tensor(DType::kBF16, tokens, shape.groups * shape.inputs));
   LS_TRY(ok(enqueue(queue_, FillDummy{.out = x_, .key = 1, .spread = 1})));
-  LS_TRY(ok(mirror(queue_, x_, 2)));
-  if (const int first = mirrored_columns(shape.inputs); first < shape.inputs) {
-    // What cannot cancel is as small as the rounding errors.
-    const Tensor rest = x_.slice_columns({first, shape.inputs});
-    LS_TRY(ok(enqueue(queue_, FillDummy{.out = rest, .key = 3, .spread = 0x1p-20f})));
+  for (int start = 0; start < x_.columns; start += shape.inputs) {
+    const Tensor group = x_.slice_columns({start, start + shape.inputs});
+    LS_TRY(ok(mirror(queue_, group, 2)));
+    if (const int first = mirrored_columns(shape.inputs); first < shape.inputs) {
+      // What cannot cancel is as small as the rounding errors.
+      const Tensor rest = group.slice_columns({first, shape.inputs});
+      LS_TRY(ok(enqueue(queue_, FillDummy{.out = rest, .key = 3, .spread = 0x1p-20f})));
+    }
   }
   return ok(cudaStreamSynchronize(queue_.stream));
 }
@@ -123,7 +126,8 @@ MatmulTask TrialOperands::task(int tokens, int side) const {
                       .weight = weight_->at(0),
                       .out = products_[side].first_rows(tokens),
                       .paired = paired_ ? paired_->at(0) : ConstTensor(),
-                      .role = shape_.role},
+                      .role = shape_.role,
+                      .groups = shape_.groups},
           .epilogue = shape_.epilogue,
           .result = results_[side].first_rows(tokens)};
 }

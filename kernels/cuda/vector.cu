@@ -19,13 +19,15 @@ struct Operands {
   TileSource tokens;
   TileSource weights[2];  // the weight and its pair
   int tiles[2];
-  int blocks[2];  // a block takes the tiles of only one
-  int tile_step;  // rows from one tile to the next
-  int run_step;   // and from a tile's first run to its second
+  int blocks[2];    // a block takes the tiles of only one
+  int tile_step;    // rows from one tile to the next
+  int run_step;     // and from a tile's first run to its second
+  int group_tiles;  // zero if there is only one group
   int segment_chunks;
   int stages;
   VectorStage stage;
   Epilogue epilogue;
+  Gating gating;
   // The rows of every segment in turn. For kNominate, a rank_key() for each warp's tile.
   Tensor out;
 };
@@ -46,7 +48,7 @@ __device__ int first_chunk(const Operands& in) { return blockIdx.z * in.segment_
 
 __device__ int chunk_count(const Operands& in) {
   return min(in.segment_chunks,
-             ceil_div(in.tokens.matrix.columns, kChunkColumns) - first_chunk(in));
+             ceil_div(in.weights[0].matrix.columns, kChunkColumns) - first_chunk(in));
 }
 
 // Weights begin to arrive while earlier kernels still run. Tokens wait for those, and have a warp
@@ -62,10 +64,13 @@ __device__ void produce(const Operands& in, const Ring& ring) {
   const int end = first_chunk(in) + chunk_count(in);
   Ring::Turn turn;
   for (int tile = share.first; tile < share.end; tile += share.step) {
+    const int earlier_groups = in.group_tiles > 0 ? tile / in.group_tiles * in.segment_chunks : 0;
 #pragma unroll 1
     for (int chunk = first_chunk(in); chunk < end; ++chunk, ring.advance(turn)) {
       ring.open(turn, kOfTokens ? source.bytes : kUnits * source.bytes);
-      if (kOfTokens) ring.send(turn, 0, source, blockIdx.y * source.rows, chunk, false);
+      if (kOfTokens) {
+        ring.send(turn, 0, source, blockIdx.y * source.rows, earlier_groups + chunk, false);
+      }
 #pragma unroll
       for (int run = 0; run < (kOfTokens ? 0 : kUnits); ++run) {
         ring.send(turn, in.stage.token_bytes + run * in.stage.run_bytes, source,
@@ -93,7 +98,8 @@ __device__ void finish(const Operands& in, bool paired, int tile, int warp,
     const float last = sums[group][2 + i];
     if (kUnits == 2 && in.epilogue == Epilogue::kSwiGlu) {
       if (token >= tokens || row >= in.out.columns) continue;
-      in.out.row<bf16>(token)[row] = __float2bfloat16(swiglu(rounded(first), rounded(last)));
+      in.out.row<bf16>(token)[row] =
+          __float2bfloat16(swiglu(rounded(first), rounded(last), in.gating));
     } else if (kUnits == 2 && in.epilogue == Epilogue::kNominate) {
       const uint64_t best = best_of_rows(first, row, last, row + in.run_step, rows);
       if (token >= tokens || lane >= 4) continue;
@@ -111,10 +117,10 @@ __device__ void finish(const Operands& in, bool paired, int tile, int warp,
 }
 
 template <DType kType, int kTokens, int kUnits>
-__device__ void consume(const Operands& in, const Ring& ring, int warp) {
+__device__ void consume(const Operands& in, const Ring& ring, int warp, uint32_t points) {
   const Share share(in);
   const StageView view{in.tokens.rows, in.stage.token_bytes, in.stage.run_bytes, in.weights[0].rows,
-                       warp};
+                       warp,           SharedPoints(points)};
   Ring::Turn turn;
   for (int tile = share.first; tile < share.end; tile += share.step) {
     WarpSums<kTokens> sums = {};
@@ -130,34 +136,43 @@ __device__ void consume(const Operands& in, const Ring& ring, int warp) {
   }
 }
 
-template <int kTokens, int kUnits>
+template <int kTokens, int kUnits, bool kTabled = false>
 __global__ void __launch_bounds__((VectorTiling::kMaxWarps + kWriters) * kWarp,
-                                  kTokens == 8 && kUnits == 2 ? 2 : 1)
+                                  kTokens == 8 && kUnits == 2 && !kTabled ? 2 : 1)
     vector_matmul(const __grid_constant__ Operands in) {
   extern __shared__ __align__(Ring::kAlignment) std::byte shared[];
   ptx::admit_next_kernel();
   const int warps = blockDim.x / kWarp - kWriters;
+  const uint32_t points = Ring::end_of(ptx::shared_address(shared), in.stages, in.stage.bytes);
+  if (kTabled && in.stage.table_bytes > 0) SharedPoints::fill(points);
   const Ring ring(ptx::shared_address(shared), in.stages, in.stage.bytes, kWriters, warps);
   // The shuffle shows the compiler that a warp takes one branch, as wgmma needs.
   if (const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0); warp == warps) {
     produce<kUnits, false>(in, ring);
   } else if (warp > warps) {
     produce<kUnits, true>(in, ring);
-  } else if (const DType type = in.weights[Share(in).paired].matrix.dtype; is_blocked(type)) {
-    with_blocked_type(type, [&]<DType kType> { consume<kType, kTokens, kUnits>(in, ring, warp); });
   } else {
-    consume<DType::kBF16, kTokens, kUnits>(in, ring, warp);
+    with_type_of_family<kTabled>(in.weights[Share(in).paired].matrix.dtype, [&]<DType kType> {
+      consume<kType, kTokens, kUnits>(in, ring, warp, points);
+    });
   }
 }
 
 struct Instantiation {
   int tokens, units;
   void (*function)(Operands);
+  bool tabled = false;
 };
 
-constexpr Instantiation kInstantiations[] = {
-    {8, 1, vector_matmul<8, 1>},   {8, 2, vector_matmul<8, 2>},   {16, 1, vector_matmul<16, 1>},
-    {16, 2, vector_matmul<16, 2>}, {32, 1, vector_matmul<32, 1>}, {32, 2, vector_matmul<32, 2>}};
+constexpr Instantiation kInstantiations[] = {{8, 1, vector_matmul<8, 1>},
+                                             {8, 2, vector_matmul<8, 2>},
+                                             {16, 1, vector_matmul<16, 1>},
+                                             {16, 2, vector_matmul<16, 2>},
+                                             {32, 1, vector_matmul<32, 1>},
+                                             {32, 2, vector_matmul<32, 2>},
+                                             {8, 2, vector_matmul<8, 2, true>, true},
+                                             {16, 2, vector_matmul<16, 2, true>, true},
+                                             {32, 2, vector_matmul<32, 2, true>, true}};
 
 cudaError_t describe(const Queue& queue, const MatmulTask& task, const VectorTiling& tiling,
                      Operands& in) {
@@ -172,10 +187,12 @@ cudaError_t describe(const Queue& queue, const MatmulTask& task, const VectorTil
   const int turns =
       ceil_div(in.tiles[0] + in.tiles[1], tiling.resident * queue.gpu.multiprocessors);
   for (const int part : {0, 1}) in.blocks[part] = ceil_div(in.tiles[part], turns);
+  if (shape.groups > 1) in.group_tiles = in.tiles[0] / shape.groups;
   in.segment_chunks = input_segment_length(shape) / kChunkColumns;
   in.stages = tiling.stages;
   in.stage = vector_stage(shape, op.x.rows, tiling);
   in.epilogue = task.epilogue;
+  in.gating = task.gating;
   in.out = gated ? task.result : op.out;
   if (task.epilogue == Epilogue::kNominate) {
     const int keys = in.tiles[0] * tiling.warps;
@@ -203,9 +220,11 @@ cudaError_t configure_vector(const GpuFacts& gpu) {
 
 cudaError_t enqueue_vector(const Queue& queue, const MatmulTask& task, const VectorTiling& tiling) {
   const auto* const kernel = std::ranges::find_if(kInstantiations, [&](const Instantiation& each) {
-    return each.tokens == tiling.tokens && each.units == tiling.units;
+    return each.tokens == tiling.tokens && each.units == tiling.units &&
+           each.tabled == is_tabled(task.product.weight.dtype);
   });
-  if (kernel == std::end(kInstantiations) ||
+  if (kernel == std::end(kInstantiations) || !has_one_family(task.shape()) ||
+      !tiles_fit_groups(task.shape(), tiling.rows()) ||
       (tiling.units == 1 &&
        (tiling.warps % 4 != 0 || !takes_single_units(task.shape(), queue.gpu)))) {
     return cudaErrorInvalidDeviceFunction;

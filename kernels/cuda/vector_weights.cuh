@@ -17,6 +17,7 @@ struct StageView {
   int run_bytes;  // from one to the next
   int run_rows;
   int warp;  // it takes this unit of each run
+  SharedPoints points;
 };
 
 // A slab of a warp's weights. Each step has the low columns of every unit, and then the high ones.
@@ -27,7 +28,7 @@ using WeightSlab = uint32_t[kSlabSteps][2 * kUnits];
 template <DType kType, int kUnits>
 class WeightChunk {
  public:
-  __device__ WeightChunk(uint32_t stage, const StageView& view) {
+  __device__ WeightChunk(uint32_t stage, const StageView& view) : points_(view.points) {
 #pragma unroll
     for (int unit = 0; unit < kUnits; ++unit) {
       units_[unit].load(stage + view.runs + unit * view.run_bytes +
@@ -38,13 +39,15 @@ class WeightChunk {
   __device__ void load(WeightSlab<kUnits>& into, int slab) const {
 #pragma unroll
     for (int i = 0; i < kSlabSteps * kUnits; ++i) {
-      const StepOperand operand = units_[i % kUnits].operand(slab * kSlabSteps + i / kUnits);
+      const StepOperand operand =
+          units_[i % kUnits].operand(slab * kSlabSteps + i / kUnits, points_);
       into[i / kUnits][i % kUnits] = operand.low;
       into[i / kUnits][kUnits + i % kUnits] = operand.high;
     }
   }
 
  private:
+  SharedPoints points_;
   PackedUnit<kType> units_[kUnits];
 };
 

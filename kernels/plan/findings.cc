@@ -48,10 +48,11 @@ std::string encode_findings(const Findings& findings) {
   std::string text;
   for (const auto& [key, finding] : findings) {
     const auto& [shape, last] = key;
-    text += fmt::format("{} {} {} {} {} {} {} {} {} \"{}\" {:d} {:d}", shape.outputs, shape.inputs,
-                        number(shape.out), number(shape.weight), number(shape.role),
+    text += fmt::format("{} {} {} {} {} {} {} {} {} {} \"{}\" {:d} {:d}", shape.outputs,
+                        shape.inputs, number(shape.out), number(shape.weight), number(shape.role),
                         number(shape.epilogue), shape.paired_outputs, number(shape.paired_weight),
-                        last, finding.fastest, finding.vendor_tried, finding.algorithm.has_value());
+                        shape.groups, last, finding.fastest, finding.vendor_tried,
+                        finding.algorithm.has_value());
     if (finding.algorithm) {
       for (const uint64_t word : *finding.algorithm) text += fmt::format(" {}", word);
     }
@@ -75,7 +76,7 @@ Findings decode_findings(std::string_view text) {
     int last = 0;
     bool admitted = false;
     Finding finding{.earlier = true};
-    in >> last >> std::quoted(finding.fastest) >> finding.vendor_tried >> admitted;
+    in >> shape.groups >> last >> std::quoted(finding.fastest) >> finding.vendor_tried >> admitted;
     if (admitted) {
       for (uint64_t& word : finding.algorithm.emplace()) in >> word;
     }

@@ -24,6 +24,7 @@ std::string describe(const MatmulShape& shape) {
   if (shape.paired_outputs > 0) {
     text += fmt::format(" + {} {}", shape.paired_outputs, name_of(shape.paired_weight));
   }
+  if (shape.groups > 1) text += fmt::format(" in {} groups", shape.groups);
   text += fmt::format(" to {}", name_of(shape.out));
   if (shape.epilogue == Epilogue::kSwiGlu) text += ", then SwiGLU";
   if (shape.epilogue == Epilogue::kNominate) text += ", then argmax";
@@ -34,8 +35,7 @@ std::string describe_tiling(const Execution& execution) {
   if (execution.kernel == MatmulKernel::kVector) {
     const VectorTiling& tiling = execution.vector;
     return fmt::format("{} tokens x {} rows, {} warps, {} stages, {} resident", tiling.tokens,
-                       tiling.warps * tiling.units * 8, tiling.warps, tiling.stages,
-                       tiling.resident);
+                       tiling.rows(), tiling.warps, tiling.stages, tiling.resident);
   }
   if (execution.kernel == MatmulKernel::kMatrix) {
     const MatrixTiling& tiling = execution.matrix;

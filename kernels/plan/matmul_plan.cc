@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 namespace lockstep {
 namespace {
@@ -15,7 +16,7 @@ bool has_wgmma(const GpuFacts& gpu) { return gpu.code == GpuCode::kSm90a; }
 bool is_proven(const GpuFacts& gpu) { return gpu.capability == 90 && has_wgmma(gpu); }
 
 bool is_plain(const MatmulShape& shape) {
-  return shape.epilogue == Epilogue::kStore && shape.paired_outputs == 0;
+  return shape.epilogue == Epilogue::kStore && shape.paired_outputs == 0 && shape.groups == 1;
 }
 
 bool has_kernels(const MatmulShape& shape) {
@@ -84,6 +85,10 @@ std::vector<MatmulShape> parts_of(const MatmulShape& shape) {
   MatmulShape first = shape;
   first.epilogue = Epilogue::kStore;
   if (shape.epilogue != Epilogue::kStore) return {first};
+  if (shape.groups > 1) {
+    first.outputs /= std::exchange(first.groups, 1);
+    return {first};
+  }
   first.paired_outputs = 0;
   first.paired_weight = {};
   MatmulShape second = first;

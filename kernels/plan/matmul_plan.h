@@ -78,8 +78,8 @@ constexpr int64_t expanded_bytes(const MatmulShape& shape) {
   return is_blocked(shape.weight) ? shape.outputs * bytes_of(DType::kBF16, shape.inputs) : 0;
 }
 
-// One step less fused: the product without its epilogue, or else the two halves of a pair. None for
-// a plain matmul.
+// One step less fused: the product without its epilogue, or else the two halves of a pair, or one
+// group, which stands for them all. None for a plain matmul.
 std::vector<MatmulShape> parts_of(const MatmulShape& shape);
 
 class MatmulPlanner {

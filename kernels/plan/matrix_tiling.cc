@@ -39,7 +39,7 @@ std::span<const Tile> tiles_of(DType weight) {
 
 bool is_supported(const MatmulShape& shape, const GpuFacts& gpu) {
   if (gpu.code != GpuCode::kSm90a || shape.paired_outputs > 0) return false;
-  if (shape.weight != DType::kBF16 && !is_blocked(shape.weight)) return false;
+  if (!has_matrix_kernel(shape.weight)) return false;
   if (shape.weight == DType::kFP8 && !needs_matrix_kernel(shape.weight, shape.role, gpu)) {
     return false;
   }
@@ -100,10 +100,11 @@ double estimate_time(const MatmulShape& shape, int tokens, const GpuFacts& gpu, 
 }
 
 // Clusters of four would leave some of the multiprocessors without work.
-std::vector<MatrixTiling> clusterings(const Tile& tile) {
+std::vector<MatrixTiling> clusterings(const MatmulShape& shape, const Tile& tile) {
   std::vector<MatrixTiling> all;
   for (const auto& [cluster, token_cluster] : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
     if (cluster > 1 && tile.tokens < 32) continue;  // too little x to be worth sharing
+    if (!tiles_fit_groups(shape, tile.rows * cluster)) continue;
     all.push_back({.tokens = tile.tokens,
                    .rows = tile.rows,
                    .cluster = cluster,
@@ -128,11 +129,11 @@ bool complete(const MatmulShape& shape, int tokens, const GpuFacts& gpu, MatrixT
 std::optional<Estimate> best_tiling(const MatmulShape& shape, int tokens, const GpuFacts& gpu,
                                     const Tile& tile) {
   Estimate best;
-  for (const MatrixTiling& tiling : clusterings(tile)) {
+  for (const MatrixTiling& tiling : clusterings(shape, tile)) {
     const double time = estimate_time(shape, tokens, gpu, tile, tiling);
     if (best.tiling.tokens == 0 || time < best.time) best = {tiling, time};
   }
-  if (!complete(shape, tokens, gpu, best.tiling)) return std::nullopt;
+  if (best.tiling.tokens == 0 || !complete(shape, tokens, gpu, best.tiling)) return std::nullopt;
   return best;
 }
 
@@ -177,7 +178,7 @@ std::vector<MatrixTiling> every_matrix_tiling(const MatmulShape& shape, int toke
   if (!is_supported(shape, gpu)) return {};
   std::vector<MatrixTiling> tilings;
   for (const Tile& tile : tiles_of(shape.weight)) {
-    for (MatrixTiling& tiling : clusterings(tile)) {
+    for (MatrixTiling& tiling : clusterings(shape, tile)) {
       if (complete(shape, tokens, gpu, tiling)) tilings.push_back(tiling);
     }
   }
@@ -188,8 +189,9 @@ int64_t matrix_workspace_bytes(const MatmulShape& shape, int tokens) {
   const int64_t keys = matrix_key_bytes(shape, tokens);
   if (shape.weight != DType::kFP8) return keys;
   // A tile reads a scale for each of its tokens, even past the last.
-  return keys + int64_t{tokens} * quantized_row_bytes(shape.inputs) +
-         int64_t{tokens + kMatrixMaxTokens} * size_of(DType::kF32);
+  const int64_t scales = token_scales_offset(tokens, shape.groups - 1) + tokens + kMatrixMaxTokens;
+  return keys + int64_t{tokens} * shape.groups * quantized_row_bytes(shape.inputs) +
+         scales * size_of(DType::kF32);
 }
 
 }  // namespace lockstep

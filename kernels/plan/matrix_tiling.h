@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/plan/gpu_facts.h"
-#include "kernels/plan/matmul_shape.h"
+#include "kernels/plan/matmul_tiles.h"
 
 // The matrix kernel: wgmma on tiles that the copy engine brings. It needs GpuCode::kSm90a.
 
@@ -25,6 +25,11 @@ struct MatrixTiling {
 
   auto operator<=>(const MatrixTiling&) const = default;
 };
+
+// Tabled types are for experts. Their rare dense matrices go to the vector kernel or cuBLASLt.
+constexpr bool has_matrix_kernel(DType weight) {
+  return weight == DType::kBF16 || (is_blocked(weight) && !is_tabled(weight));
+}
 
 // FP8 tensor cores have an arithmetic of their own, so where this holds no other kernel may run the
 // shape. This one then takes any geometry and alignment, though not every pair or epilogue.
@@ -85,7 +90,11 @@ struct MatrixMemory {
 
 MatrixMemory matrix_memory(const MatmulShape& shape, const MatrixTiling& tiling);
 
-// For FP8 the workspace holds each token's codes, in rows of this many, and then the scales.
+// For FP8 the workspace holds each token's codes, in rows of this many for each group, and then the
+// scales.
 constexpr int quantized_row_bytes(int inputs) { return round_up(inputs, 512); }
+
+// Where a group's scales start among those. They are read in pairs.
+constexpr int token_scales_offset(int tokens, int group) { return group * round_up(tokens, 2); }
 
 }  // namespace lockstep

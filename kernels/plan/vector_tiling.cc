@@ -11,7 +11,8 @@ namespace {
 bool takes(const MatmulShape& shape) {
   const auto held = [](DType type) { return type == DType::kBF16 || is_blocked(type); };
   const bool paired = shape.paired_outputs > 0;
-  if (shape.inputs % kSlabColumns != 0 || !held(shape.weight)) return false;
+  if (shape.inputs % kSlabColumns != 0 || !held(shape.weight) || !has_one_family(shape))
+    return false;
   if (shape.epilogue == Epilogue::kStore) return !paired || held(shape.paired_weight);
   if (paired || input_segments(shape) > 1) return false;
   return shape.epilogue == Epilogue::kNominate ||
@@ -41,7 +42,9 @@ VectorStage vector_stage(const MatmulShape& shape, int tokens, const VectorTilin
   VectorStage stage;
   stage.token_bytes = round_up(std::min(tokens, tiling.tokens) * kChunkColumns * 2, kSwizzleBytes);
   stage.run_bytes = round_up(run_bytes(shape.weight), kCopyBytes);
+  stage.table_bytes = point_table_bytes(shape.weight);
   if (shape.paired_outputs > 0) {
+    stage.table_bytes = std::max(stage.table_bytes, point_table_bytes(shape.paired_weight));
     stage.run_bytes =
         std::max(stage.run_bytes, round_up(run_bytes(shape.paired_weight), kCopyBytes));
   }
@@ -56,6 +59,7 @@ std::vector<VectorTiling> vector_tilings(const MatmulShape& shape, int tokens,
   const auto offer = [&](int units, int warps, int resident = 1) {
     if (units == 1 && !takes_single_units(shape, gpu)) return;
     VectorTiling tiling{tokens <= 8 ? 8 : tokens <= 16 ? 16 : 32, units, warps, 0, resident};
+    if (!tiles_fit_groups(shape, tiling.rows())) return;
     tiling.stages = choose_stages(vector_stage(shape, tokens, tiling), tiling, gpu);
     if (tiling.stages > resident && std::ranges::count(tilings, tiling) == 0) {
       tilings.push_back(tiling);
@@ -72,7 +76,7 @@ std::vector<VectorTiling> vector_tilings(const MatmulShape& shape, int tokens,
   if (units <= 4) offer(1, 4);
   if (units <= 8 && tokens > 8) offer(1, 8);
   if (units <= 8 && blocked) offer(2, 4);
-  if (turns > 1 && blocked && tokens <= 8) offer(2, balanced, 2);
+  if (turns > 1 && blocked && !is_tabled(shape.weight) && tokens <= 8) offer(2, balanced, 2);
   offer(2, balanced);
   offer(2, 4);
   if (tilings.empty()) offer(2, 1);
@@ -91,12 +95,15 @@ VectorTiling expert_vector_tiling(const MatmulShape& shape, int tokens, int tile
     return ceil_div(jobs, gpu.multiprocessors) * warps;
   };
   VectorTiling best;
-  int64_t least = work(1);
-  for (int warps = 1; warps <= VectorTiling::kMaxWarps; ++warps) {
+  // Where instructions are the bound, the four schedulers must have as many warps each.
+  const bool tabled = is_tabled(shape.weight);
+  const int step = tabled ? 4 : 1;
+  int64_t least = work(step);
+  for (int warps = step; warps <= most_expert_warps(tile_rows, tabled); warps += step) {
     VectorTiling tiling{tile_rows, 2, warps};
     const VectorStage stage = vector_stage(shape, tokens, tiling);
     const int fitting = std::min(fitting_stages(stage, 1, gpu), VectorTiling::kMaxStages);
-    if (warps > 1 && fitting < 3) break;
+    if (warps > step && fitting < 3) break;
     tiling.stages =
         prompt ? std::min(std::max(3, ceil_div(kPromptBytes, stage.bytes)), fitting) : fitting;
     // More warps hide more latency, which is worth a sixteenth more work.

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/plan/gpu_facts.h"
-#include "kernels/plan/matmul_shape.h"
+#include "kernels/plan/matmul_tiles.h"
 
 // The vector kernel: for few tokens, where reading the weights is all the cost.
 
@@ -30,12 +30,26 @@ struct VectorTiling {
   int stages = 3;    // chunks that a block buffers
   int resident = 1;  // blocks for each multiprocessor, which take the tiles in turn
 
+  constexpr int rows() const { return warps * units * kUnitRows; }
+
   auto operator<=>(const VectorTiling&) const = default;
 };
 
 // Warps with one unit work in fours, with wgmma. An epilogue needs two rows in a thread.
 constexpr bool takes_single_units(const MatmulShape& shape, const GpuFacts& gpu) {
-  return gpu.code == GpuCode::kSm90a && shape.epilogue == Epilogue::kStore;
+  return gpu.code == GpuCode::kSm90a && shape.epilogue == Epilogue::kStore &&
+         !is_tabled(shape.weight);
+}
+
+// Tabled types have instantiations of their own, so a pair cannot mix them with others.
+constexpr bool has_one_family(const MatmulShape& shape) {
+  return shape.paired_outputs == 0 || is_tabled(shape.weight) == is_tabled(shape.paired_weight);
+}
+
+// Tabled experts are bound by instructions, and three warps keep a scheduler busier than two. Only
+// the shortest tile leaves them the registers.
+constexpr int most_expert_warps(int tile_rows, bool tabled) {
+  return tabled && tile_rows == 8 ? 12 : VectorTiling::kMaxWarps;
 }
 
 // A stage holds one chunk of the tokens, and then of `units` runs of the weight's rows.
@@ -43,13 +57,14 @@ struct VectorStage {
   int token_bytes = 0;
   int run_bytes = 0;
   int bytes = 0;
+  int table_bytes = 0;  // of points, which all stages share
 };
 
 VectorStage vector_stage(const MatmulShape& shape, int tokens, const VectorTiling& tiling);
 
-// The ring's barriers follow its stages.
+// The ring's barriers follow its stages, and the table follows them.
 constexpr int vector_shared_bytes(const VectorStage& stage, int stages) {
-  return stages * stage.bytes + 2 * VectorTiling::kMaxStages * 8;
+  return stages * stage.bytes + 2 * VectorTiling::kMaxStages * 8 + stage.table_bytes;
 }
 
 // The tilings that run all of `shape` in one launch, its pair and epilogue included, the likely

@@ -50,16 +50,61 @@ TEST(QuantizeBlock, EachValueIsWithinAStepOfItsOwnRun) {
     for (int c = 0; c < values.columns; ++c) values[r][c] *= spread(c);
   }
   for (const DType type : kBlockedTypes) {
+    if (type == DType::kIQ2_XXS) continue;  // whose values cannot choose for themselves
     const Matrix got = HostWeight(type, values).values();
+    // MXFP4 has its longest step at the top.
+    const int steps = type == DType::kMXFP4 ? 8 : 1 << format_of(type).code_bits;
     Comparison comparison;
     for (int r = 0; r < values.rows; ++r) {
       for (int c = 0; c < values.columns; ++c) {
         const double step = type == DType::kFP8 ? std::abs(values[r][c]) / 16 + 0x1p-18
-                                                : 2 * spread(c) / (1 << format_of(type).code_bits);
+                                                : 2 * spread(c) / static_cast<float>(steps);
         comparison.add(r, c, got[r][c], values[r][c], step);
       }
     }
     EXPECT_TRUE(comparison.result()) << name_of(type);
+  }
+}
+
+TEST(QuantizeBlock, DummyWeightsOfTabledTypesKeepTheirStatistics) {
+  const Matrix values = random_matrix(16, 2048, DType::kF32, 1, 0.03f);
+  for (const DType type : {DType::kQ2_K, DType::kIQ2_XXS, DType::kMXFP4}) {
+    const Matrix got = HostWeight(type, values).values();
+    const auto dot = [](const Matrix& a, const Matrix& b) {
+      return std::inner_product(a.values.begin(), a.values.end(), b.values.begin(), 0.0);
+    };
+    const double wanted = std::sqrt(dot(values, values)), made = std::sqrt(dot(got, got));
+    EXPECT_NEAR(made / wanted, 1, 0.15) << name_of(type);
+    EXPECT_GT(dot(values, got) / wanted / made, 0.6) << name_of(type);
+    const auto count = static_cast<double>(got.values.size());
+    EXPECT_NEAR(std::accumulate(got.values.begin(), got.values.end(), 0.0) / count, 0, 5e-4);
+  }
+}
+
+// The sums are of what the gguf package makes of the same bytes.
+TEST(BlockedValue, OfTabledTypesIsGgufs) {
+  const struct {
+    DType type;
+    double weighted_sum;
+  } cases[] = {{DType::kQ2_K, 8675155.849609375},
+               {DType::kIQ2_XXS, 646193.3435058594},
+               {DType::kMXFP4, 27802.6875}};
+  for (const auto& [type, weighted_sum] : cases) {
+    // These bytes use every point of IQ2_XXS.
+    HostWeight weight(type, 1, 64 * 256);
+    for (size_t i = 0; i < weight.bytes.size(); ++i) {
+      weight.bytes[i] = static_cast<uint8_t>(i * 37 + i / 256 * 11);
+    }
+    for (size_t i = 0; i < weight.bytes.size(); i += format_of(type).bytes()) {
+      uint8_t* const block = &weight.bytes[i];
+      if (type == DType::kMXFP4) block[0] = 124 + block[0] % 8;
+      if (type == DType::kIQ2_XXS) block[1] = 0x3c;
+      if (type == DType::kQ2_K) block[81] = block[83] = 0x3c;
+    }
+    const Matrix values = weight.values();
+    double sum = 0;  // exact
+    for (int i = 0; i < values.columns; ++i) sum += double{values[0][i]} * (i % 251 + 1);
+    EXPECT_EQ(sum, weighted_sum) << name_of(type);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "base/blocks.h"
 #include "kernels/plan/expert_plan.h"
 #include "tests/kernels/devices/devices.h"
 #include "tests/kernels/matrix/expert_layer.h"
@@ -59,13 +60,20 @@ std::vector<ChoiceCase> common_cases() {
   return cases;
 }
 
+// Its limit is low enough to clip some of these tests' small gates.
+constexpr Gating kClipping{0.125f, 1.702f, 1};
+
 constexpr ExpertShape kShapes[] = {
     {.outputs = 1, .inputs = 64},
     {.outputs = 5, .inputs = 256, .gated = false, .spare_rows = true},
     {.outputs = 200, .inputs = 64, .gated = false, .out_padding = kStrided},
     {.outputs = 43, .inputs = 192, .x_padding = kStrided, .out_padding = kMisaligned},
     {.outputs = 64, .inputs = 192, .chained = true},
-    {.outputs = 136, .inputs = 768, .x_padding = kStrided, .out_padding = kStrided},
+    {.outputs = 136,
+     .inputs = 768,
+     .x_padding = kStrided,
+     .out_padding = kStrided,
+     .gating = kClipping},
     {.outputs = 67, .inputs = 768, .gated = false, .out_padding = {3, 6}, .spare_rows = true},
     {.outputs = 24, .inputs = 2048, .out_padding = kMisaligned, .spare_rows = true},
     {.outputs = 256, .inputs = 256, .chained = true},
@@ -141,9 +149,10 @@ class ExpertOps : public OnEachDevice {
                                  fmt::join(failed, " "), fmt::join(passed, " "));
   }
 
-  void check_types_and_shapes(ExpertKernel kernel) const {
+  void check_types_and_shapes(ExpertKernel kernel, bool tabled = false) const {
     const std::vector<ChoiceCase> cases = common_cases();
     for (const DType type : weight_types()) {
+      if (is_tabled(type) != tabled) continue;
       // Only an FP8 row can end inside a block.
       const int step = type == DType::kFP8 ? 1 : format_of(type).values;
       for (const ExpertShape& shape : kShapes) {
@@ -174,6 +183,17 @@ class ExpertOps : public OnEachDevice {
     }
   }
 
+  // Rings wrap, and blocks take several jobs.
+  void check_tabled_at_a_real_size(ExpertKernel kernel) const {
+    if (GetParam() == "cpu") GTEST_SKIP() << "would take a CPU minutes";
+    constexpr ExpertShape kDeepSeekV4{
+        .outputs = 2048, .inputs = 4096, .chained = true, .gating = {.limit = 2}};
+    for (const DType type : {DType::kQ2_K, DType::kIQ2_XXS, DType::kMXFP4}) {
+      check({backend(), type, kDeepSeekV4, 16},
+            {{1, 6, 16}, {5, 6, 16}, {16, 6, 16}, {128, 6, 16, Spread::kSkewed}}, kernel);
+    }
+  }
+
   void check_replays(ExpertKernel kernel) const {
     const ExpertLayer layer(backend(), DType::kQ8_0,
                             {.outputs = 192, .inputs = 256, .chained = true}, 11);
@@ -194,11 +214,15 @@ class ExpertOps : public OnEachDevice {
 LS_ON_EACH_DEVICE(ExpertOps);
 
 TEST_P(ExpertOps, FewTokensOfEveryTypeAndShape) { check_types_and_shapes(kFewTokens); }
+TEST_P(ExpertOps, FewTokensOfTabledTypes) { check_types_and_shapes(kFewTokens, true); }
+TEST_P(ExpertOps, FewTokensOfTabledTypesAtARealSize) { check_tabled_at_a_real_size(kFewTokens); }
 TEST_P(ExpertOps, FewTokensWhateverTheyChoose) { check_routings(kFewTokens); }
 TEST_P(ExpertOps, FewTokensAtARealSize) { check_real_size(kFewTokens); }
 TEST_P(ExpertOps, FewTokensReplayedWithNewChoices) { check_replays(kFewTokens); }
 
 TEST_P(ExpertOps, ManyTokensOfEveryTypeAndShape) { check_types_and_shapes(kManyTokens); }
+TEST_P(ExpertOps, ManyTokensOfTabledTypes) { check_types_and_shapes(kManyTokens, true); }
+TEST_P(ExpertOps, ManyTokensOfTabledTypesAtARealSize) { check_tabled_at_a_real_size(kManyTokens); }
 TEST_P(ExpertOps, ManyTokensWhateverTheyChoose) { check_routings(kManyTokens); }
 TEST_P(ExpertOps, ManyTokensAtARealSize) { check_real_size(kManyTokens); }
 TEST_P(ExpertOps, ManyTokensReplayedWithNewChoices) { check_replays(kManyTokens); }

@@ -5,7 +5,7 @@
 #include "tests/kernels/devices/devices.h"
 #include "tests/kernels/matrix/weight.h"
 
-// Matmul with blocked and paired weights, as a router, and fused with what follows it.
+// Matmul with blocked and paired weights, in groups, as a router, and fused with what follows it.
 
 namespace lockstep {
 namespace {
@@ -88,16 +88,16 @@ class MatmulForm : public OnEachDevice {
     }
   }
 
-  void check_gated(Matmul op) const {
+  void check_gated(Matmul op, Gating gating = {}) const {
     op.role = MatmulRole::kGateUp;
     const int outputs = op.weight.rows + op.paired.rows;
     const DeviceMatrix product = blank(op.x.rows, outputs, activations());
     const DeviceMatrix fused = blank(op.x.rows, outputs / 2, activations(), kStrided);
     const DeviceMatrix parts = blank(op.x.rows, outputs / 2, activations());
     op.out = product.tensor();
-    backend().run(GatedMatmul{op, fused.tensor()});
+    backend().run(GatedMatmul{op, fused.tensor(), gating});
     backend().run(op);
-    backend().run(SwiGlu{op.out, parts.tensor()});
+    backend().run(SwiGlu{op.out, parts.tensor(), gating});
     EXPECT_TRUE(same_bits(fused.read(), parts.read())) << "with " << op.x.rows << " tokens";
   }
 
@@ -162,10 +162,10 @@ TEST_P(MatmulForm, ARouterMatchesTheReferenceWithTheSameBitsAtEveryTokenCount) {
 TEST_P(MatmulForm, PairedWeightsGiveTheBitsOfTwoMatmuls) {
   constexpr int kInputs = 512;
   constexpr std::pair<DType, DType> kTypes[] = {
-      {DType::kQ4_K, DType::kQ6_K}, {DType::kQ5_K, DType::kQ6_K}, {DType::kQ5_0, DType::kQ8_0},
-      {DType::kQ4_0, DType::kQ5_1}, {DType::kQ8_0, DType::kBF16}, {DType::kBF16, DType::kQ4_K},
-      {DType::kBF16, DType::kBF16}, {DType::kFP8, DType::kFP8},   {DType::kFP8, DType::kBF16},
-      {DType::kQ8_0, DType::kFP8}};
+      {DType::kQ4_K, DType::kQ6_K}, {DType::kQ5_K, DType::kQ6_K},    {DType::kQ5_0, DType::kQ8_0},
+      {DType::kQ4_0, DType::kQ5_1}, {DType::kQ8_0, DType::kBF16},    {DType::kBF16, DType::kQ4_K},
+      {DType::kBF16, DType::kBF16}, {DType::kFP8, DType::kFP8},      {DType::kFP8, DType::kBF16},
+      {DType::kQ8_0, DType::kFP8},  {DType::kQ2_K, DType::kIQ2_XXS}, {DType::kMXFP4, DType::kQ8_0}};
   const DeviceMatrix x(backend(), random_tokens(200, kInputs, activations()), activations());
   for (const auto& [first_type, second_type] : kTypes) {
     for (const auto& [first_rows, second_rows] : {std::pair{320, 64}, {128, 128}, {21, 43}}) {
@@ -187,6 +187,36 @@ TEST_P(MatmulForm, PairedWeightsGiveTheBitsOfTwoMatmuls) {
   }
 }
 
+TEST_P(MatmulForm, GroupsGiveTheBitsOfOneMatmulEach) {
+  const struct {
+    int groups, rows, inputs;
+  } cases[] = {{2, 32, 64}, {3, 48, 256}, {4, 128, 512}};
+  for (const auto& [groups, rows, inputs] : cases) {
+    // The groups of a token differ in size, so one FP8 scale for them all would show.
+    Matrix values = random_tokens(200, groups * inputs, activations());
+    for (int t = 0; t < values.rows; ++t) {
+      for (int k = 0; k < inputs; ++k) values[t][k] = rounded(activations(), values[t][k] / 3);
+    }
+    const DeviceMatrix x(backend(), values, activations());
+    for (const DType type : {DType::kBF16, DType::kFP8, DType::kQ8_0, DType::kMXFP4}) {
+      SCOPED_TRACE(fmt::format("{} groups of {} x {} {}", groups, rows, inputs, name_of(type)));
+      const DeviceWeight weight(backend(), random_weight(type, groups * rows, inputs, 2));
+      Matrix expected(values.rows, 0);
+      for (int64_t i = 0; i < groups; ++i) {
+        const Matmul one{x.tensor().slice_columns({i * inputs, (i + 1) * inputs}),
+                         weight.tensor().slice_rows({i * rows, (i + 1) * rows})};
+        expected = side_by_side(expected, run(one, activations()));
+      }
+      for (const int tokens : kFewTokenCounts) {
+        const Matmul op{
+            .x = x.tensor().first_rows(tokens), .weight = weight.tensor(), .groups = groups};
+        EXPECT_TRUE(same_bits(run(op, activations(), kStrided), expected.slice_rows({0, tokens})))
+            << "with " << tokens << " tokens";
+      }
+    }
+  }
+}
+
 TEST_P(MatmulForm, GatedMatmulGivesTheBitsOfItsParts) {
   for (const Case& c : {Case{96, 256}, Case{66, 512}, Case{400, 576}, Case{3072, 256}}) {
     const DeviceMatrix x(backend(), random_tokens(200, c.inputs, activations()), activations());
@@ -197,7 +227,8 @@ TEST_P(MatmulForm, GatedMatmulGivesTheBitsOfItsParts) {
       const Matrix values = random_matrix(c.outputs, c.inputs, DType::kBF16, 2, 0.25f);
       const DeviceWeight weight(backend(), {type, values});
       for (const int tokens : kFewTokenCounts) {
-        check_gated({x.tensor().first_rows(tokens), weight.tensor()});
+        check_gated({x.tensor().first_rows(tokens), weight.tensor()},
+                    c.outputs > 96 ? Gating{} : Gating{2, 1.702f, 1});
       }
     }
   }
@@ -214,12 +245,15 @@ TEST_P(MatmulForm, NominatingMatmulGivesTheBitsOfItsParts) {
       // The later rows repeat the earlier ones, so the best is tied. Some rows are NaN.
       HostWeight weight = random_weight(type, vocab, kInputs, 2);
       const int distinct = vocab - vocab / 2;
-      for (int r = 0; r < distinct; r += 97) std::fill_n(weight[r], weight.row_bytes(), 0xff);
+      // MXFP4 has no NaN, so there they are zero, and may be the best of a few.
+      const uint8_t spoilt = type == DType::kMXFP4 ? 0 : 0xff;
+      for (int r = 0; r < distinct; r += 97) std::fill_n(weight[r], weight.row_bytes(), spoilt);
       std::copy(weight[0], weight[vocab / 2], weight[distinct]);
       const Matrix nominations = check_nominating(x, weight, first_id);
       for (int t = 3; t < x.rows; ++t) {
         const int row = static_cast<int>(nominations[t][1]) - first_id;
-        ASSERT_TRUE(row >= 0 && row < distinct && row % 97 != 0) << "token " << t << ": " << row;
+        ASSERT_TRUE(row >= 0 && row < distinct && (row % 97 != 0 || spoilt == 0))
+            << "token " << t << ": " << row;
       }
     }
   }

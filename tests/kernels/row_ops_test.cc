@@ -157,11 +157,12 @@ TEST_P(RowOp, AddBiasRoundsOnce) {
   }
 }
 
-Matrix swiglu(Backend& backend, const Matrix& gate, const Matrix& up, Padding padding) {
+Matrix swiglu(Backend& backend, const Matrix& gate, const Matrix& up, Padding padding,
+              Gating gating = {}) {
   const DType type = backend.traits().activations;
   const DeviceMatrix gate_up(backend, side_by_side(gate, up), type, padding);
   const DeviceMatrix out(backend, Matrix(gate.rows, gate.columns), type, padding);
-  backend.run(SwiGlu{gate_up.tensor(), out.tensor()});
+  backend.run(SwiGlu{gate_up.tensor(), out.tensor(), gating});
   return out.read();
 }
 
@@ -187,6 +188,31 @@ TEST_P(RowOp, SwiGluMatchesTheReferenceInAnyColumn) {
     EXPECT_TRUE(
         same_bits(swiglu(backend(), gate.slice_columns(shard), up.slice_columns(shard), kDense),
                   got.slice_columns(shard)));
+  }
+}
+
+TEST_P(RowOp, GatingClipsSharpensAndOffsets) {
+  Matrix gate = random_matrix(9, 203, type(), 1, 16);
+  Matrix up = random_matrix(9, 203, type(), 2, 16);
+  std::ranges::copy(std::array{INFINITY, 96.f, -96.f, 7.f, 10.f, NAN, 1.f}, gate[0]);
+  std::ranges::copy(std::array{-INFINITY, INFINITY, 2.f, -7.f, 10.f, 1.f, NAN}, up[0]);
+  for (const Gating gating : {Gating{7, 1.702f, 1}, Gating{10, 1, 0}}) {
+    const Matrix got = swiglu(backend(), gate, up, kStrided, gating);
+    Comparison comparison;
+    for (int t = 0; t < got.rows; ++t) {
+      for (int i = 0; i < got.columns; ++i) {
+        if (std::isnan(gate[t][i]) || std::isnan(up[t][i])) {
+          EXPECT_TRUE(std::isnan(got[t][i]));
+          continue;
+        }
+        const double g = std::min(gate[t][i], gating.limit);
+        const double u = std::clamp(up[t][i], -gating.limit, gating.limit);
+        const double expected = (u + gating.up_offset) * g / (1 + std::exp(-gating.sharpness * g));
+        comparison.add(t, i, got[t][i], expected,
+                       (roundoff(type()) + kArithmetic) * std::abs(expected) + 1e-30);
+      }
+    }
+    EXPECT_TRUE(comparison.result()) << "with a limit of " << gating.limit;
   }
 }
 

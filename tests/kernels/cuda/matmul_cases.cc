@@ -48,6 +48,7 @@ std::vector<MatmulCase> matmul_cases(DType weight) {
 
   std::vector<MatmulCase> cases{
       {{1056, inputs, kBF16, weight, kGateUp, kSwiGlu}, counts, kStrided},
+      {{1056, inputs, kBF16, weight, kGateUp, kSwiGlu}, wide, {}, {}, false, {7, 1.702f, 1}},
       {{2 * 203, inputs, kBF16, weight, kGateUp, kSwiGlu}, some},
       {{1003, inputs, kF32, weight, kHead, kNominate}, counts},
       // Rings wrap many times, and each multiprocessor takes several tiles.
@@ -66,6 +67,13 @@ std::vector<MatmulCase> matmul_cases(DType weight) {
     cases.push_back({{16, 4096, out, weight, kRouter}, {13}, kMisaligned, kMisaligned});
     if (weight == kBF16 || weight == kFP8) cases.push_back({{75, 3073, out, weight}, some});
   }
+  const auto in_groups = [&](int groups, int rows, int columns) {
+    return MatmulShape{groups * rows, columns, kBF16, weight, kAttentionOutput,
+                       kStore,        0,       {},    groups};
+  };
+  cases.push_back({in_groups(3, 384, 768), counts, kStrided, kStrided});
+  cases.push_back({in_groups(8, 1024, 1024), wide});
+  cases.push_back({in_groups(2, 24, round_up(192, block)), some});
   for (const DType other : gpu_weight_types()) {
     const int shared = round_up(inputs, std::max(block, format_of(other).values));
     cases.push_back({{512, shared, kBF16, weight, kQkv, kStore, 139, other}, counts, {0, 5}});
@@ -81,11 +89,15 @@ constexpr KernelPolicy kEverything{.admission = Admission::kExperimental,
                                    .vendor = VendorUse::kForced};
 
 // What makes one way through the code differ from another: the kernel, its instantiation, the
-// formats, the epilogue, and whether the inputs are cut into segments.
+// formats, the epilogue, and whether there are groups or segments of the inputs.
 std::string path_of(const MatmulShape& shape, const Execution& execution) {
   const bool paired = shape.paired_outputs > 0;
   const auto byte = [](auto value) { return static_cast<char>(value); };
   std::string path{byte(execution.kernel), byte(shape.epilogue), byte(paired)};
+  if (shape.groups > 1) {
+    return path + std::string{byte(shape.weight), byte(execution.vector.tokens / 8),
+                              byte(execution.vector.units), byte(execution.matrix.tokens / 8)};
+  }
   if (execution.kernel == MatmulKernel::kUnfused) return path;
   return path + std::string{byte(shape.weight),
                             byte(paired ? shape.paired_weight : shape.out),
@@ -113,6 +125,9 @@ std::vector<MatmulShape> likely_shapes(DType weight) {
       shapes.push_back({outputs, inputs, kBF16, weight, kGateUp, kSwiGlu});
       shapes.push_back({outputs, inputs, kF32, weight, kHead, kNominate});
     }
+  }
+  for (const int groups : {2, 8}) {
+    shapes.push_back({groups * 1024, 4096, kBF16, weight, kAttentionOutput, kStore, 0, {}, groups});
   }
   for (const DType other : gpu_weight_types()) {
     shapes.push_back({640, 4096, kBF16, weight, kQkv, kStore, 128, other});

@@ -22,9 +22,10 @@ struct MatmulCase {
   RowSpacing out;
   RowSpacing x;
   bool vendor = false;  // cuBLASLt too, which needs a trial first
+  Gating gating;
 
   MatmulRequest request(int count) const {
-    return {count, shape, Phase::kPrefill, x.aligns(DType::kBF16, shape.inputs),
+    return {count, shape, Phase::kPrefill, x.aligns(DType::kBF16, shape.groups * shape.inputs),
             out.aligns(shape.out, shape.outputs + shape.paired_outputs)};
   }
 

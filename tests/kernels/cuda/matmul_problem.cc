@@ -61,10 +61,13 @@ ConstTensor with_gaps(ConstTensor tensor, int first_row, int rows) {
 }  // namespace
 
 MatmulProblem::MatmulProblem(const Queue& queue, const MatmulCase& c)
-    : queue_(queue), shape_(c.shape), differs_(must(allocate_on_device(sizeof(int)))) {
+    : queue_(queue),
+      shape_(c.shape),
+      gating_(c.gating),
+      differs_(must(allocate_on_device(sizeof(int)))) {
   const int tokens = c.tokens.back();
   const int outputs = shape_.outputs + shape_.paired_outputs;
-  x_ = tensor(DType::kBF16, tokens, shape_.inputs, c.x);
+  x_ = tensor(DType::kBF16, tokens, shape_.groups * shape_.inputs, c.x);
   fill(x_, 1);
   weight_ = weight(shape_.weight, shape_.outputs, 2);
   if (shape_.paired_outputs > 0) paired_ = weight(shape_.paired_weight, shape_.paired_outputs, 3);
@@ -72,12 +75,15 @@ MatmulProblem::MatmulProblem(const Queue& queue, const MatmulCase& c)
   expected_product_ = tensor(shape_.out, tokens, outputs, c.out);
   ok(cudaStreamSynchronize(queue_.stream));  // kernels read weights early
 
-  multiply(weight_.held, 0);
-  if (paired_.held) multiply(paired_.held, shape_.outputs);
+  const int rows = shape_.outputs / shape_.groups;
+  for (int i = 0; i < shape_.groups; ++i) {
+    multiply(group_inputs(i), weight_.held.slice_rows({i * rows, (i + 1) * rows}), i * rows);
+  }
+  if (paired_.held) multiply(x_, paired_.held, shape_.outputs);
   if (shape_.epilogue == Epilogue::kSwiGlu) {
     result_ = tensor(DType::kBF16, tokens, outputs / 2, c.out);
     expected_result_ = tensor(DType::kBF16, tokens, outputs / 2, c.out);
-    ok(enqueue(queue_, SwiGlu{expected_product_, expected_result_}));
+    ok(enqueue(queue_, SwiGlu{expected_product_, expected_result_, gating_}));
   } else if (shape_.epilogue == Epilogue::kNominate) {
     result_ = tensor(DType::kF32, tokens, 2, {2, 4});
     expected_result_ = tensor(DType::kF32, tokens, 2, {2, 4});
@@ -120,9 +126,13 @@ MatmulProblem::Weight MatmulProblem::weight(DType type, int rows, uint64_t key) 
   return {stored, held};
 }
 
-void MatmulProblem::multiply(ConstTensor weight, int first_output) {
+ConstTensor MatmulProblem::group_inputs(int group) const {
+  return x_.slice_columns({group * shape_.inputs, (group + 1) * shape_.inputs});
+}
+
+void MatmulProblem::multiply(ConstTensor x, ConstTensor weight, int first_output) {
   const Tensor out = expected_product_.slice_columns({first_output, first_output + weight.rows});
-  MatmulTask plain{{.x = x_, .weight = weight, .out = out, .role = shape_.role}};
+  MatmulTask plain{{.x = x, .weight = weight, .out = out, .role = shape_.role}};
   if (!needs_matrix_kernel(weight.dtype, shape_.role, queue_.gpu)) {
     return ok(enqueue_generic(queue_, plain.product));
   }
@@ -136,10 +146,11 @@ MatmulTask MatmulProblem::task(int tokens) const {
     if (out) ok(cudaMemsetAsync(out.data, 0xff, (tokens + 1) * out.row_bytes(), queue_.stream));
   }
   return {.product = {x_.first_rows(tokens), weight_.held, product_.first_rows(tokens),
-                      paired_.held, shape_.role},
+                      paired_.held, shape_.role, shape_.groups},
           .epilogue = shape_.epilogue,
           .result = result_ ? result_.first_rows(tokens) : Tensor(),
-          .first_id = kFirstId};
+          .first_id = kFirstId,
+          .gating = gating_};
 }
 
 bool MatmulProblem::same(ConstTensor a, ConstTensor b) const {
@@ -188,9 +199,10 @@ testing::AssertionResult MatmulProblem::reference_is_accurate() const {
     rows.emplace_back(row, std::move(weights));
   }
   for (const int index : {0, x_.rows - 1}) {
-    const Token token = as_multiplied(read_row(x_, index), fp8);
     const std::vector<float> got = read_row(expected_product_, index);
     for (const auto& [row, weights] : rows) {
+      const int group = row / (shape_.outputs / shape_.groups);
+      const Token token = as_multiplied(read_row(group_inputs(group), index), fp8);
       double sum = 0;
       double tolerance = 0;
       for (int i = 0; i < shape_.inputs; ++i) {

@@ -35,11 +35,13 @@ class MatmulProblem {
   Tensor tensor(DType type, int rows, int columns, RowSpacing spacing = {});
   void fill(Tensor values, uint64_t key) const;
   Weight weight(DType type, int rows, uint64_t key);
-  void multiply(ConstTensor weight, int first_output);
+  ConstTensor group_inputs(int group) const;
+  void multiply(ConstTensor x, ConstTensor weight, int first_output);
   bool same(ConstTensor a, ConstTensor b) const;
 
   Queue queue_;
   MatmulShape shape_;
+  Gating gating_;
   std::vector<Buffer> buffers_;
   Buffer differs_;
   Tensor x_, product_, result_, expected_product_, expected_result_;

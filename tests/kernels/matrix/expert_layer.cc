@@ -177,7 +177,8 @@ void ExpertRun::queue() const {
                          .up = layer_.up.matrix(),
                          .gate = layer_.shape.gated ? layer_.gate.matrix() : ExpertMatrix{},
                          .out = up_out_.tensor().first_rows(case_.count()),
-                         .scratch = scratch_.tensor()});
+                         .scratch = scratch_.tensor(),
+                         .gating = layer_.shape.gating});
   backend_.run(ExpertsDown{batch, down_input(), layer_.down.matrix(),
                            down_out_.tensor().first_rows(case_.count())});
 }
@@ -207,7 +208,7 @@ Matrix ExpertRun::expected_up() const {
   const DeviceMatrix gate_up = blank(rows, 2 * width);
   multiply(grouped.tensor(), layer_.gate, gate_up.tensor().slice_columns({0, width}));
   multiply(grouped.tensor(), layer_.up, gate_up.tensor().slice_columns({width, 2 * width}));
-  backend_.run(SwiGlu{gate_up.tensor(), out.tensor()});
+  backend_.run(SwiGlu{gate_up.tensor(), out.tensor(), layer_.shape.gating});
   return out.read();
 }
 

@@ -20,6 +20,7 @@ struct ExpertShape {
   bool spare_rows = false;  // between matrices, beyond what the type needs
   // Down takes up's output, as in a model. Otherwise it has up's shape, and an input of its own.
   bool chained = false;
+  Gating gating;
 };
 
 // Random matrices for `held` experts. The rows between them are NaN.

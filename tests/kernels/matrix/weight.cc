@@ -33,8 +33,14 @@ void make_finite(DType type, uint8_t* block, Scales scales) {
     }
     return;
   }
-  limit_f16(block + (type == DType::kQ6_K ? format_of(type).bytes() - 2 : 0), scales);
-  if (zero_code(type) == 0) limit_f16(block + 2, scales);
+  if (type == DType::kMXFP4) {
+    block[0] = scales == Scales::kAlike ? 121 + block[0] % 4 : block[0] % 240;
+    return;
+  }
+  uint8_t* const scale =
+      block + header_offset(type, type == DType::kQ6_K || type == DType::kQ2_K ? 16 : 0);
+  limit_f16(scale, scales);
+  if (zero_code(type) == 0 && type != DType::kIQ2_XXS) limit_f16(scale + 2, scales);
 }
 
 Tensor shape_in(const Backend& backend, const HostWeight& weight) {

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "kernels/plan/vector_tiling.h"
 #include "tests/kernels/plan/cards.h"
 
 namespace lockstep {
@@ -49,6 +50,22 @@ TEST(ExpertPlan, HopperWithoutItsOwnCodeKeepsToTheVectorKernel) {
   GpuFacts gpu = kH100;
   gpu.code = GpuCode::kSm90;
   EXPECT_EQ(plan_experts(2048, 8, 128, gpu), vector_of(32));
+}
+
+TEST(ExpertPlan, TabledExpertsLoadEverySchedulerAlikeAndFitEveryCard) {
+  for (const DType weight : {DType::kQ2_K, DType::kIQ2_XXS, DType::kMXFP4}) {
+    const MatmulShape shape{.outputs = 4096, .inputs = 4096, .weight = weight};
+    EXPECT_EQ(expert_vector_tiling(shape, 1, 6, 8, kH100).warps, 12);  // one job each
+    for (const GpuFacts& gpu : kEveryCard) {
+      for (const int rows : {8, 16, 32}) {
+        const VectorTiling tiling = expert_vector_tiling(shape, 64, 200, rows, gpu);
+        EXPECT_TRUE(tiling.warps % 4 == 0 && tiling.warps <= most_expert_warps(rows, true));
+        EXPECT_GE(tiling.stages, 2);
+        EXPECT_LE(vector_shared_bytes(vector_stage(shape, 64, tiling), tiling.stages),
+                  gpu.block_shared_bytes);
+      }
+    }
+  }
 }
 
 TEST(ExpertPlan, GroupedTasksShrinkOnlyToFillTheCard) {

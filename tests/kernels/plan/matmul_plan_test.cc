@@ -24,6 +24,10 @@ constexpr MatmulShape gated(DType weight) {
   return {28672, 4096, kBF16, weight, MatmulRole::kGateUp, Epilogue::kSwiGlu};
 }
 
+constexpr MatmulShape in_groups(DType weight, int rows = 1024, int inputs = 4096) {
+  return {.outputs = 8 * rows, .inputs = inputs, .weight = weight, .groups = 8};
+}
+
 // With cuBLASLt admitted wherever it is wanted.
 MatmulPlan plan_of(const GpuFacts& gpu, const MatmulRequest& request, KernelPolicy policy = {}) {
   const MatmulWorkload workload{request.shape, request.tokens};
@@ -53,6 +57,15 @@ TEST(MatmulPlan, ChoosesByCardFormatTokensAndPolicy) {
       {kH100, {4096, 3073, kBF16, kFP8}, 1, {}, kMatrix, kHeuristic},
       {kH100, gated(kQ8_0), 1, {}, kVector, kHeuristic},
       {kH100, gated(kBF16), 2048, {}, kUnfused, kHeuristic},
+      {kH100, square(kQ2_K), 128, {}, kVector, kHeuristic},
+      {kH100, square(kMXFP4), 129, {}, kVendor, kHeuristic},
+      {kH100, in_groups(kBF16), 1, {}, kVector, kHeuristic},
+      {kH100, in_groups(kQ8_0), 16, {}, kVector, kHeuristic},
+      {kH100, in_groups(kQ8_0), 4096, {}, kMatrix, kHeuristic},
+      {kH100, in_groups(kFP8), 1, {}, kMatrix, kHeuristic},
+      {kH100, in_groups(kBF16), 4096, {}, kUnfused, kHeuristic},
+      {kH100, in_groups(kFP8, 32), 1, {}, kUnfused, kHeuristic},
+      {kH100, in_groups(kQ8_0, 128, 64), 1, {}, kUnfused, kHeuristic},
       {kH100, kRouter, 2048, kForced, kVector, kHeuristic},
       {kA100, {16, 256, kF32, kBF16, MatmulRole::kRouter}, 2048, kForced, kVector, kHeuristic},
       {kA100, square(kBF16), 33, {}, kVendor, kHeuristic},
@@ -133,9 +146,10 @@ void expect_sound(const GpuFacts& gpu, const MatmulRequest& request) {
 
 TEST(MatmulPlan, EveryCardHasAFastStableKernelForOrdinaryShapes) {
   for (const GpuFacts& gpu : kEveryCard) {
-    for (const DType weight : {kBF16, kFP8, kQ8_0, kQ4_0, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K}) {
+    for (const DType weight :
+         {kBF16, kFP8, kQ8_0, kQ4_0, kQ5_0, kQ5_1, kQ4_K, kQ5_K, kQ6_K, kQ2_K, kIQ2_XXS, kMXFP4}) {
       for (const MatmulShape& shape :
-           {MatmulShape{576, 1536, kBF16, weight}, gated(weight),
+           {MatmulShape{576, 1536, kBF16, weight}, gated(weight), in_groups(weight),
             MatmulShape{5120, 4096, kBF16, weight, MatmulRole::kQkv, Epilogue::kStore, 1024, kQ6_K},
             MatmulShape{16, 32768, kF32, weight, MatmulRole::kRouter},
             MatmulShape{128256, 4096, kF32, weight, MatmulRole::kHead},
@@ -193,6 +207,7 @@ TEST(TokenBands, CoverEachCountOnceAndAreFoundByIt) {
 TEST(Findings, SurviveTheirTextAndNothingElseDecodes) {
   Findings findings;
   findings[{gated(kQ6_K), 1}] = {.fastest = "vector 8 tokens, 2 stages", .earlier = true};
+  findings[{in_groups(kQ8_0), 8}] = {.fastest = "unfused", .earlier = true};
   findings[{kRouter, 96}] = {true, VendorAlgorithm{1, ~uint64_t{0}, 3}, "", true};
   const std::string text = encode_findings(findings);
   EXPECT_TRUE(decode_findings(text) == findings);

@@ -43,6 +43,7 @@ void expect_sound(const MatmulShape& shape, const MatrixTiling& tiling) {
 TEST(MatrixTiling, EveryWeightTypeAndGeometryHasAFewThatFit) {
   std::vector<DType> weights{kBF16};
   weights.insert(weights.end(), std::begin(kBlockedTypes), std::end(kBlockedTypes));
+  std::erase_if(weights, is_tabled);
   for (const DType weight : weights) {
     for (const MatmulShape& shape : {plain(weight, 1, 1), plain(weight, 403, 3073),
                                      plain(weight, 128256, 4096), gated(weight, 28672, 4096)}) {
@@ -64,6 +65,7 @@ TEST(MatrixTiling, HasNoneForWhatTheKernelLacks) {
   paired.paired_weight = kQ6_K;
   const MatmulShape refused[] = {paired,
                                  plain(kF16, 4096, 4096),
+                                 plain(kIQ2_XXS, 4096, 4096),
                                  gated(kFP8, 2 * 100, 4096),  // `up` starts inside a unit
                                  {16, 32768, kF32, kBF16, MatmulRole::kRouter},
                                  {4096, 256, kF32, kFP8, MatmulRole::kRouter}};

@@ -2,6 +2,8 @@
 
 #include "kernels/backend.h"
 #include "kernels/cuda/matmul_kernels.h"
+#include "kernels/matmul_groups.h"
+#include "kernels/packed_layout.h"
 
 namespace lockstep {
 namespace {
@@ -31,6 +33,12 @@ cudaError_t for_each_row(const ExpertBatch& batch, EnqueueRow enqueue_row) {
 }  // namespace
 
 cudaError_t enqueue(const Queue& queue, const Matmul& op) {
+  if (op.groups > 1) {
+    for (int group = 0; group < op.groups; ++group) {
+      if (const cudaError_t error = enqueue(queue, group_of(op, group, kUnitRows))) return error;
+    }
+    return cudaSuccess;
+  }
   const auto part = [&](ConstTensor weight, int first) {
     const Tensor out = op.out.slice_columns({first, first + weight.rows});
     return enqueue_generic(queue, {.x = op.x, .weight = weight, .out = out, .role = op.role});
@@ -48,7 +56,7 @@ cudaError_t enqueue(const Queue& queue, const ExpertsUp& op) {
     const ConstTensor gate = weight_of(op.gate, expert), up = weight_of(op.up, expert);
     if (!gate) return enqueue(queue, Matmul{x, up, row_of(op.out, row)});
     const cudaError_t error = enqueue(queue, Matmul{x, gate, gate_up, up});
-    return error ? error : enqueue(queue, SwiGlu{gate_up, row_of(op.out, row)});
+    return error ? error : enqueue(queue, SwiGlu{gate_up, row_of(op.out, row), op.gating});
   });
 }
 
