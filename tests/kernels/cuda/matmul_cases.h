@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/gating.h"
 #include "kernels/plan/matmul_plan.h"
 
 namespace lockstep {
