@@ -4,10 +4,10 @@
 #include <cmath>
 #include <map>
 
-#include "checkpoint/recurrent_shard.h"
+#include "checkpoint/mixer_scratch.h"
+#include "cli/plan/mixer_cost.h"
 #include "kernels/dispatch_ops.h"
 #include "kernels/plan/matrix_tiling.h"
-#include "worker/model/caches.h"
 #include "worker/model/workloads.h"
 
 namespace lockstep {
@@ -20,10 +20,6 @@ int64_t gathered(const std::vector<Range>& parts) {
   return parts.back().end - std::ranges::min(parts, {}, &Range::size).size();
 }
 
-double ceiling(const Card& card, double bytes, double flops) {
-  return std::max(bytes / card.read_bytes_per_second, flops / card.flops);
-}
-
 double matmul_seconds(const Card& card, const MatmulShape& shape, int rows) {
   double bytes = 0;
   double flops = 0;  // at the bf16 rate, which FP8 tensor cores double
@@ -34,80 +30,6 @@ double matmul_seconds(const Card& card, const MatmulShape& shape, int rows) {
     flops += 2.0 * outputs * shape.inputs * rows / speed;
   }
   return ceiling(card, bytes, flops);
-}
-
-// `key_bytes` are those of one position, and its values take as many.
-double attention_seconds(const Card& card, double queries, double key_bytes, int window,
-                         ModelledStep step) {
-  const double span = window ? window : step.context;
-  const double read = std::min<double>(step.context, span + step.tokens - 1);
-  const double seen = std::min(step.context - (step.tokens - 1) / 2.0, span);  // by a mean token
-  return step.sequences * ceiling(card, 2 * key_bytes * read, 4 * queries * seen * step.tokens);
-}
-
-// The positions that the tokens of one sequence attend to, if each takes at most `most`.
-double attended(ModelledStep step, int most) {
-  double sum = 0;
-  for (int i = 0; i < step.tokens; ++i) sum += std::min(step.context - i, most);
-  return sum;
-}
-
-// Scores are written once and read once.
-double indexer_seconds(const Card& card, const IndexShape& index, ModelledStep step) {
-  if (step.context <= index.selected) return 0;
-  const double scores = step.sequences * attended(step, step.context);
-  const double keys = 1.0 * step.sequences * step.context * index.head_dim * size_of(DType::kBF16);
-  const double score_bytes = scores * sizeof(float);
-  return ceiling(card, keys + score_bytes, 2 * scores * index.heads * index.head_dim) +
-         ceiling(card, score_bytes, 0);
-}
-
-// In the absorbed form, with the products before and after it, which run at the bf16 rate.
-double latent_seconds(const Card& card, const LatentShape& shape, DType up, ModelledStep step) {
-  const double up_rows = 1.0 * shape.heads * (shape.plain + shape.value);
-  const double projections =
-      ceiling(card, up_rows * static_cast<double>(bytes_of(up, shape.latent)),
-              2 * up_rows * shape.latent * step.sequences * step.tokens);
-  const double seen = attended(step, shape.index.heads > 0 ? shape.index.selected : step.context);
-  const double read = std::min<double>(seen, step.context) * shape.row() * size_of(DType::kBF16);
-  return projections +
-         step.sequences *
-             ceiling(card, read, 2 * seen * shape.heads * (shape.row() + shape.latent));
-}
-
-// Each sequence's state is read and written once. A token adds to it and reads from it at each
-// rank, and in a prompt also attends to the rows of its chunk, masked ones included.
-double recurrence_seconds(const Card& card, const RecurrentShape& shape, ModelledStep step) {
-  double products = 2.0 * shape.head_dim * shape.state;
-  if (step.tokens > 1) products += 1.0 * shape.chunk * shape.rank * (shape.state + shape.head_dim);
-  const auto bytes = static_cast<double>(bytes_of(DType::kF32, shape.slot_floats()));
-  return step.sequences *
-         ceiling(card, 2 * bytes, 2 * products * shape.heads * shape.rank * step.tokens);
-}
-
-double all_attention_seconds(const ModelSpec& spec, const Slice& slice, DType cache,
-                             const Card& card, ModelledStep step) {
-  if (spec.recurrent) {
-    const RecurrentShape shape = recurrent_shape(spec, slice.layout.heads[slice.rank]);
-    return static_cast<double>(spec.layers.size()) * recurrence_seconds(card, shape, step);
-  }
-  double seconds = 0;
-  if (spec.latent) {
-    const LatentShape shape = latent_shape(spec, slice.layout, slice.rank);
-    for (const LayerTensors& layer : manifest_of(spec).layers) {
-      const LatentTensors& latent = layer.latent.value();
-      seconds += latent_seconds(card, shape, gpu_weight_type(latent.up.weight.dtype), step);
-      if (latent.indexer) seconds += indexer_seconds(card, shape.index, step);
-    }
-    return seconds;
-  }
-  const auto queries = static_cast<double>(slice.layout.heads[slice.rank].size() * spec.head_dim);
-  const auto key_bytes = static_cast<double>(
-      bytes_of(cache, slice.layout.kv_heads[slice.rank].size() * spec.head_dim));
-  for (const LayerSpec& layer : spec.layers) {
-    seconds += attention_seconds(card, queries, key_bytes, layer.window, step);
-  }
-  return seconds;
 }
 
 // A predictor uses the head a second time.
@@ -233,7 +155,7 @@ RankTraffic traffic_into(const ModelSpec& spec, const Slice& slice, DType activa
   const int layers = static_cast<int>(spec.layers.size());
   const int routed = routed_layers(spec);
   Inflow inflow;
-  inflow.add(dense(gathered(layout.heads) * spec.head_dim, slice.split), layers);
+  inflow.add(dense(mixed_columns(spec, {0, gathered(layout.heads)}).size(), slice.split), layers);
   if (spec.intermediate_size > 0) {
     inflow.add(dense(gathered(layout.intermediate), slice.split), layers - routed);
   }
@@ -266,7 +188,7 @@ StepSeconds time_step(const ModelSpec& spec, std::span<const ModelledRank> ranks
   StepSeconds seconds;
   for (const ModelledRank& rank : ranks) {
     const double compute = matmuls_seconds(spec, kinds, rank.slice, *rank.card, step) +
-                           all_attention_seconds(spec, rank.slice, cache, *rank.card, step) +
+                           mixers_seconds(spec, rank.slice, cache, *rank.card, step) +
                            experts_seconds(spec, rank, step);
     seconds.compute = std::max(seconds.compute, compute);
   }

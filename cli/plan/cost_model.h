@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -48,6 +49,10 @@ struct StepSeconds {
 // Every rank has a GPU.
 StepSeconds time_step(const ModelSpec& spec, std::span<const ModelledRank> ranks, DType cache,
                       Interconnect link, ModelledStep step);
+
+inline double ceiling(const Card& card, double bytes, double flops) {
+  return std::max(bytes / card.read_bytes_per_second, flops / card.flops);
+}
 
 // As the CUDA backend holds weights.
 constexpr DType gpu_weight_type(DType stored) { return is_blocked(stored) ? stored : DType::kBF16; }

@@ -8,10 +8,13 @@
 #include "checkpoint/mixture_scratch.h"
 #include "cli/plan/cost_model.h"
 #include "kernels/plan/attention_choice.h"
+#include "kernels/plan/block_sparse_plan.h"
 #include "kernels/plan/expert_plan.h"
 #include "kernels/plan/index_plan.h"
 #include "kernels/plan/latent_plan.h"
+#include "kernels/plan/pooled_plan.h"
 #include "kernels/plan/scan_plan.h"
+#include "kernels/plan/stream_limits.h"
 #include "kernels/plan/tuner.h"
 #include "worker/model/caches.h"
 #include "worker/model/workloads.h"
@@ -79,6 +82,12 @@ Result<Json> attention_report(const AttentionShape& shape, DType cache, const Gp
               {"decode", name_of(decode)}};
 }
 
+Result<std::string> indexer_report(const IndexShape& index, int max_tokens, const GpuFacts& gpu) {
+  LS_ASSIGN(const IndexForm decode, choose_index(index, gpu));
+  LS_ASSIGN(const IndexForm prefill, choose_index(index, gpu, max_tokens));
+  return name_of(decode) + (prefill == decode ? "" : ", and in prefill as " + name_of(prefill));
+}
+
 // Every token is at the end of a sequence of `context`.
 Result<Json> latent_report(const LatentShape& shape, int max_tokens, int context,
                            const GpuFacts& gpu) {
@@ -88,10 +97,7 @@ Result<Json> latent_report(const LatentShape& shape, int max_tokens, int context
   Json report{
       {"heads", shape.heads}, {"rows", rows}, {"indexer", nullptr}, {"plans", Json::array()}};
   if (sparse) {
-    LS_ASSIGN(const IndexForm decode, choose_index(shape.index, gpu));
-    LS_ASSIGN(const IndexForm prefill, choose_index(shape.index, gpu, max_tokens));
-    report["indexer"] =
-        name_of(decode) + (prefill == decode ? "" : ", and in prefill as " + name_of(prefill));
+    LS_ASSIGN(report["indexer"], indexer_report(shape.index, max_tokens, gpu));
   }
   for (const auto& [phase, tokens] : reported_steps(max_tokens)) {
     const LatentRequest request{.shape = shape, .tokens = tokens, .rows = rows};
@@ -103,6 +109,56 @@ Result<Json> latent_report(const LatentShape& shape, int max_tokens, int context
          {"expand", name_of(plan_projection(LatentProjection::kExpand, shape, tokens, gpu))}});
   }
   return report;
+}
+
+// Likewise, with an entry for each kind of layer.
+Result<Json> pooled_report(std::span<const PooledShape> layers, int max_tokens, int context,
+                           const GpuFacts& gpu) {
+  Json kinds = Json::array();
+  for (const PooledShape& shape : layers) {
+    if (&*std::ranges::find(layers, shape) != &shape) continue;
+    LS_TRY(check_pooled_shape(shape, gpu));
+    const bool sparse = shape.index.heads > 0;
+    const bool listed = sparse && context / shape.rate > shape.index.selected;
+    Json report{{"layers", std::ranges::count(layers, shape)},
+                {"heads", shape.heads},
+                {"window", shape.window},
+                {"rate", shape.rate},
+                {"rows", shape.rows_at(context - 1, listed)},
+                {"indexer", nullptr},
+                {"plans", Json::array()}};
+    if (sparse) {
+      LS_ASSIGN(report["indexer"], indexer_report(shape.index, max_tokens, gpu));
+    }
+    for (const auto& [phase, tokens] : reported_steps(max_tokens)) {
+      const LatentRequest request = pooled_request(shape, tokens, context, listed);
+      report["plans"].push_back({{"phase", phase_name(phase)},
+                                 {"tokens", tokens},
+                                 {"attention", name_of(plan_latent_attention(request, gpu))}});
+    }
+    kinds.push_back(report);
+  }
+  return kinds;
+}
+
+Result<Json> key_blocks_report(const KeyBlockShape& shape, const ModelSpec& spec, int max_tokens,
+                               const GpuFacts& gpu) {
+  const auto form = [&](int tokens) {
+    const int lists = shape.kv_heads * ceil_div(shape.heads / shape.kv_heads, kSparseTileHeads);
+    const KeyBlockRequest request{.lists = tokens * lists,
+                                  .keys = shape.selected * shape.block,
+                                  .head_dim = shape.head_dim,
+                                  .scratch_bytes = LatentRequest{}.scratch_bytes};
+    const int pieces = plan_key_blocks(request, gpu).pieces;
+    return pieces == 1 ? "whole lists" : fmt::format("lists in {} pieces", pieces);
+  };
+  return Json{{"layers", std::ranges::count(spec.layers, true, &LayerSpec::indexes)},
+              {"heads", shape.heads},
+              {"kv_heads", shape.kv_heads},
+              {"block", shape.block},
+              {"selected", shape.selected},
+              {"prefill", form(max_tokens)},
+              {"decode", form(1)}};
 }
 
 Result<Json> recurrent_report(const RecurrentShape& shape) {
@@ -155,16 +211,24 @@ Result<Json> kernel_report(const ModelSpec& spec, const Slice& slice, const Engi
   }
   const DType cache = options.kv_cache_dtype.value_or(DType::kBF16);
   const CacheLayout caches = declare_caches(spec, slice.layout, slice.rank);
+  const int context = options.max_model_len.value_or(spec.max_positions);
+  if (spec.streams) LS_TRY(check_stream_shape(spec.streams->count, spec.hidden_size));
   if (caches.latent) {
     LS_ASSIGN(report["latent_attention"],
-              latent_report(*caches.latent, step_tokens(options, true),
-                            options.max_model_len.value_or(spec.max_positions), gpu));
+              latent_report(*caches.latent, step_tokens(options, true), context, gpu));
+  } else if (spec.pooled) {
+    LS_ASSIGN(report["pooled_attention"],
+              pooled_report(caches.pooled, step_tokens(options, true), context, gpu));
   } else if (caches.recurrent) {
     LS_ASSIGN(report["recurrence"], recurrent_report(*caches.recurrent));
-  } else {
-    for (const AttentionShape& shape : caches.groups) {
-      LS_ASSIGN(report["attention"].emplace_back(), attention_report(shape, cache, gpu));
-    }
+  } else if (caches.key_blocks) {
+    LS_ASSIGN(report["key_blocks"],
+              key_blocks_report(*caches.key_blocks, spec, step_tokens(options, true), gpu));
+  }
+  for (size_t group = 0; group < caches.groups.size(); ++group) {
+    if (!caches.access[group].planned) continue;
+    LS_ASSIGN(report["attention"].emplace_back(),
+              attention_report(caches.groups[group], cache, gpu));
   }
   if (spec.experts) {
     LS_ASSIGN(report["experts"], experts_report(spec, slice, step_tokens(options, true), gpu));

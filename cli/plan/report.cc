@@ -9,10 +9,12 @@
 #include <utility>
 
 #include "base/engine_sizes.h"
+#include "checkpoint/layer_caches.h"
 #include "cli/plan/cost_model.h"
 #include "cli/plan/kernel_report.h"
 #include "coordinator/core/cluster_options.h"
 #include "coordinator/core/shard_sizer.h"
+#include "worker/engine/cache_budget.h"
 #include "worker/model/part_slice.h"
 
 namespace lockstep {
@@ -61,7 +63,7 @@ class ReplicaReport {
       const RankMemory memory = estimate_.rank(layout_, rank);
       const int64_t cache = estimate_.cache_bytes(memory, usable_[rank]);
       int64_t& of_group = counts[rank / options_.parallelism.tensor];
-      of_group = std::min(of_group, cache / (spec_.recurrent ? memory.state : memory.position));
+      of_group = std::min(of_group, capacity(memory, cache));
       json["ranks"].push_back(rank_json(rank, memory, cache));
     }
     json[spec_.recurrent ? "state_slots" : "kv_cache_tokens"] =
@@ -114,6 +116,22 @@ class ReplicaReport {
     return least;
   }
 
+  // In slots or tokens. Pooled rows have only what a worker does not give to the windows.
+  int64_t capacity(const RankMemory& memory, int64_t cache) const {
+    if (spec_.recurrent) return cache / memory.state;
+    if (!spec_.pooled || !memory.pages.contains(0)) return cache / memory.position;
+    const bool has_tables = !options_.engine.kv_cache_memory_bytes;
+    CacheDemand demand{
+        .position_bytes = has_tables ? bytes_of(DType::kF32, rotation_columns(spec_)) : 0,
+        .max_step_tokens = step_tokens(options_.engine, gpu_),
+        .model_limit = context()};
+    for (const auto& [window, bytes] : memory.pages) {
+      demand.groups.push_back({window, bytes, std::numeric_limits<int>::max() / kPageTokens});
+    }
+    const Result<CacheBudget> budget = divide_cache(demand, cache);
+    return budget ? int64_t{budget->groups.front().pages} * kPageTokens : 0;
+  }
+
   Json rank_json(int rank, const RankMemory& memory, int64_t cache) const {
     const Slice part = slice(rank, options_.engine.numerics);
     Json json{{"host", worker(rank).host},
@@ -130,6 +148,8 @@ class ReplicaReport {
     if (spec_.recurrent) {
       json["kv_heads"] = 0;
       json["slot_bytes"] = memory.state;
+    } else {
+      json["token_bytes"] = memory.position;
     }
     if (!spec_.experts) return json;
     const ExpertShard& shard = part.own_experts();
@@ -174,7 +194,7 @@ class ReplicaReport {
     std::vector steps{decode(1, length), decode(kModelledBatch, length),
                       ModelledStep{1, length, length}};
     // An indexer has nothing to choose in a short context.
-    if (spec_.latent && context() > length)
+    if ((spec_.latent || spec_.pooled || spec_.key_blocks) && context() > length)
       steps.push_back(decode(1, std::min(kLongContext, context())));
     return steps;
   }

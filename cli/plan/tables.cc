@@ -11,9 +11,6 @@ namespace {
 using Json = nlohmann::ordered_json;
 using TextTable = std::vector<std::vector<std::string>>;
 
-constexpr char kExperimentalNote[] =
-    "A worker runs these kernels only with --admission experimental.";
-
 std::string format_table(const TextTable& table) {
   std::vector<size_t> widths(table[0].size());
   for (const auto& row : table) {
@@ -104,14 +101,30 @@ void print_latent_kernels(const Json& latent) {
   fmt::print("\n{}", format_table(table));
   if (!latent["indexer"].is_null())
     fmt::print("The indexer runs as {}.\n", text(latent["indexer"]));
-  fmt::print("{}\n", kExperimentalNote);
+}
+
+void print_pooled_kernels(const Json& kinds) {
+  TextTable table{{"pooled attention of rank 0", "rows", "phase", "tokens", "attention"}};
+  std::string indexer;
+  for (const Json& kind : kinds) {
+    std::string name = fmt::format("{} layers, {}", text(kind["layers"]),
+                                   kind["rate"] == 0 ? "window alone" : text(kind["rate"]) + ":1");
+    std::string rows = text(kind["rows"]);
+    for (const Json& plan : kind["plans"]) {
+      table.push_back({std::exchange(name, ""), std::exchange(rows, ""), text(plan["phase"]),
+                       text(plan["tokens"]), text(plan["attention"])});
+    }
+    if (!kind["indexer"].is_null()) indexer = text(kind["indexer"]);
+  }
+  fmt::print("\n{}", format_table(table));
+  if (!indexer.empty()) fmt::print("The indexer runs as {}.\n", indexer);
 }
 
 void print_recurrent_kernels(const Json& layer) {
   const TextTable table{{"recurrence of rank 0", "mimo_rank", "chunk", "chunk state", "chunk scan"},
                         {text(layer["heads"]) + " heads", text(layer["rank"]), text(layer["chunk"]),
                          text(layer["chunk_state"]), text(layer["chunk_scan"])}};
-  fmt::print("\n{}{}\n", format_table(table), kExperimentalNote);
+  fmt::print("\n{}", format_table(table));
 }
 
 void print_kernels(const Json& replica) {
@@ -132,12 +145,21 @@ void print_kernels(const Json& replica) {
              format_table(table));
   if (replica.contains("latent_attention"))
     return print_latent_kernels(replica["latent_attention"]);
+  if (replica.contains("pooled_attention"))
+    return print_pooled_kernels(replica["pooled_attention"]);
   if (replica.contains("recurrence")) return print_recurrent_kernels(replica["recurrence"]);
   TextTable forms{{"attention of rank 0", "heads", "KV heads", "prefill", "decode"}};
   for (const Json& group : replica["attention"]) {
     forms.push_back({group["window"] == 0 ? "full" : "window of " + text(group["window"]),
                      text(group["heads"]), text(group["kv_heads"]), text(group["prefill"]),
                      text(group["decode"])});
+  }
+  if (replica.contains("key_blocks")) {
+    const Json& blocks = replica["key_blocks"];
+    forms.push_back(
+        {fmt::format("{} blocks of {}", text(blocks["selected"]), text(blocks["block"])),
+         text(blocks["heads"]), text(blocks["kv_heads"]), text(blocks["prefill"]),
+         text(blocks["decode"])});
   }
   fmt::print("\n{}", format_table(forms));
 }

@@ -8,9 +8,11 @@
 #include "base/engine_sizes.h"
 #include "base/state_slots.h"
 #include "checkpoint/input_split.h"
-#include "checkpoint/latent_scratch.h"
+#include "checkpoint/layer_caches.h"
+#include "checkpoint/mixer_scratch.h"
 #include "checkpoint/mixture_scratch.h"
 #include "checkpoint/recurrent_shard.h"
+#include "coordinator/core/whole_tensors.h"
 #include "kernels/packed_layout.h"
 #include "kernels/plan/matmul_plan.h"
 #include "kernels/plan/scan_plan.h"
@@ -63,7 +65,8 @@ struct MemoryEstimate::Part {
     own_heads = layout.heads[rank];
     heads = own_heads.size();
     queries = heads * spec.head_dim;
-    keys = layout.kv_heads[rank].size() * spec.head_dim;
+    kv_heads = layout.kv_heads[rank].size();
+    mixed = mixed_columns(spec, own_heads).size();
     hidden = layout.hidden[rank].size();
     intermediate = layout.intermediate[rank].size();
     shared_intermediate = layout.shared_intermediate[rank].size();
@@ -77,7 +80,8 @@ struct MemoryEstimate::Part {
 
   Parallelism parallelism;
   Range own_heads;
-  int64_t heads = 0, queries = 0, keys = 0;
+  int64_t heads = 0, queries = 0, kv_heads = 0;
+  int64_t mixed = 0;  // its inputs of the output projection
   int64_t hidden = 0, intermediate = 0, shared_intermediate = 0, vocab = 0;
   ExpertShard experts;
 };
@@ -99,7 +103,8 @@ MemoryEstimate::MemoryEstimate(const ModelSpec& spec, const EngineOptions& optio
       gpu_(gpu),
       step_tokens_(step_tokens(options, gpu)),
       activation_size_(size_of(activations_on(gpu))),
-      cached_size_(options.kv_cache_dtype ? size_of(*options.kv_cache_dtype) : activation_size_) {}
+      cached_size_(options.kv_cache_dtype ? size_of(*options.kv_cache_dtype) : activation_size_),
+      whole_bytes_(whole_bytes()) {}
 
 RankMemory MemoryEstimate::rank(const ReplicaLayout& layout, int rank) const {
   const Part part(spec_, layout, rank);
@@ -108,9 +113,7 @@ RankMemory MemoryEstimate::rank(const ReplicaLayout& layout, int rank) const {
   if (spec_.recurrent) {
     memory.state = state_slot_bytes(spec_, part.own_heads);
   } else {
-    memory.token =
-        cached_size_ * (spec_.latent ? spec_.latent->latent + spec_.latent->rotary : 2 * part.keys);
-    for (const LayerSpec& layer : spec_.layers) memory.position += cached_bytes(memory, layer);
+    add_caches(part, memory);
   }
   add_weights(part, memory);
   memory.least_cache = options_.kv_cache_memory_bytes.value_or(
@@ -158,8 +161,15 @@ int64_t MemoryEstimate::linear_bytes(const LinearTensors& linear, int64_t rows) 
 // Those of attention's projections that are divided by heads.
 int64_t MemoryEstimate::projection_bytes(const LayerTensors& layer, const Part& part) const {
   if (const auto& qkv = layer.qkv) {
-    return linear_bytes(qkv->query, part.queries) + linear_bytes(qkv->key, part.keys) +
-           linear_bytes(qkv->value, part.keys);
+    const auto by_kv_heads = [&](const LinearTensors& linear) {
+      return linear_bytes(linear, linear.weight.rows() / spec_.kv_heads * part.kv_heads);
+    };
+    return linear_bytes(qkv->query, part.queries) + by_kv_heads(qkv->key) +
+           by_kv_heads(qkv->value) + (qkv->indexer ? by_kv_heads(qkv->indexer->query) : 0);
+  }
+  if (const auto& pooled = layer.pooled) {
+    return linear_bytes(pooled->query, part.queries) +
+           linear_bytes(pooled->output_down, part.mixed) + part.heads * kFloat;  // the sinks
   }
   if (const auto& mixer = layer.recurrent) {
     // The shared outputs are in the same matrix, and so in the same tiles.
@@ -180,7 +190,7 @@ int64_t MemoryEstimate::divided_bytes(const LayerTensors& layer, const Part& par
     return matrix_bytes(linear.weight, spec_.hidden_size, inputs) +
            (linear.bias ? spec_.hidden_size * kFloat : 0);
   };
-  int64_t bytes = projection_bytes(layer, part) + closing(layer.output, part.queries);
+  int64_t bytes = projection_bytes(layer, part) + closing(layer.output, part.mixed);
   if (layer.predictor) bytes += linear_bytes(layer.predictor->projection, part.hidden);
   if (!layer.mlp) return bytes;
   const int64_t inner = layer.mixture ? part.shared_intermediate : part.intermediate;
@@ -189,42 +199,21 @@ int64_t MemoryEstimate::divided_bytes(const LayerTensors& layer, const Part& par
                         : closing(layer.mlp->down, inner));
 }
 
-// The projections down, their norms, and the indexer.
-int64_t MemoryEstimate::whole_latent_bytes(const LatentTensors& latent) const {
-  const auto whole = [&](const LinearTensors& linear) {
-    return linear_bytes(linear, linear.weight.rows());
-  };
-  int64_t bytes = whole(latent.down) + latent.latent_norm.rows() * kFloat;
-  if (latent.query_down) bytes += whole(*latent.query_down);
-  if (latent.query_norm) bytes += latent.query_norm->rows() * kFloat;
-  if (const auto& indexer = latent.indexer) {
-    bytes += whole(indexer->query) + whole(indexer->key) + whole(indexer->weights) +
-             2 * indexer->key_norm.rows() * kFloat;
+// Vectors are float32.
+int64_t MemoryEstimate::whole_bytes() const {
+  int64_t bytes = 0;
+  for (const TensorSpec& tensor : whole_tensors(tensors_)) {
+    bytes += tensor.is_matrix() ? rows_bytes(tensor, tensor.rows()) : tensor.rows() * kFloat;
   }
   return bytes;
-}
-
-// The norms, which are float32, the router, and what all heads of latent attention share.
-int64_t MemoryEstimate::whole_bytes(const LayerTensors& layer) const {
-  int64_t bytes = 2 * kFloat * (spec_.hidden_size + (spec_.qk_norm ? spec_.head_dim : 0));
-  if (!layer.mlp_norm) bytes -= kFloat * spec_.hidden_size;
-  if (layer.recurrent) bytes += 2 * kFloat * layer.recurrent->b_norm.rows();
-  if (layer.predictor) bytes += 3 * kFloat * spec_.hidden_size;
-  if (layer.latent) bytes += whole_latent_bytes(*layer.latent);
-  if (!layer.mixture) return bytes;
-  const TensorSpec& router = layer.mixture->router;
-  return bytes + rows_bytes(router, router.rows()) +
-         (layer.mixture->correction_bias ? router.rows() * kFloat : 0);
 }
 
 void MemoryEstimate::add_weights(const Part& part, RankMemory& memory) const {
   const RowBytesRule rule = std::bind_front(&MemoryEstimate::rows_bytes, this);
   int64_t divided = tensors_.head ? rows_bytes(*tensors_.head, part.vocab) : 0;
-  memory.whole_weights =
-      rows_bytes(tensors_.embedding, spec_.vocab_size) + spec_.hidden_size * kFloat;
+  memory.whole_weights = whole_bytes_;
   for (const LayerTensors& layer : tensors_.layers) {
     divided += divided_bytes(layer, part);
-    memory.whole_weights += whole_bytes(layer);
     if (layer.mixture) memory.expert_weights += layer.mixture->shard_bytes(part.experts, rule);
   }
   memory.weights = memory.whole_weights + divided + memory.expert_weights;
@@ -241,10 +230,12 @@ int64_t MemoryEstimate::recurrent_scratch_bytes(const Part& part) const {
 
 int64_t MemoryEstimate::attention_scratch_bytes(const Part& part) const {
   if (spec_.recurrent) return recurrent_scratch_bytes(part);
-  if (!spec_.latent) return step_tokens_ * (part.queries + 2 * part.keys) * activation_size_;
-  const int context = std::min(wanted_context(), spec_.max_positions);
-  return latent_scratch(spec_, static_cast<int>(part.heads), step_tokens_, context, gpu_)
-      .bytes(step_tokens_, activations_on(gpu_));
+  const MixerDemand demand{.heads = static_cast<int>(part.heads),
+                           .kv_heads = static_cast<int>(part.kv_heads),
+                           .tokens = step_tokens_,
+                           .context = std::min(wanted_context(), spec_.max_positions),
+                           .gpu = gpu_};
+  return mixer_scratch(spec_, demand).bytes(step_tokens_, activations_on(gpu_));
 }
 
 int64_t MemoryEstimate::scratch_bytes(const Part& part) const {
@@ -252,11 +243,12 @@ int64_t MemoryEstimate::scratch_bytes(const Part& part) const {
   const int inner = std::max(spec_.intermediate_size,
                              spec_.experts ? spec_.experts->shared_intermediate_size : 0);
   const int64_t columns =
-      2 * hidden + int64_t{spec_.heads} * spec_.head_dim + inner + 2 * part.widest_mlp();
+      2 * hidden + mixed_columns(spec_, {0, spec_.heads}).size() + inner + 2 * part.widest_mlp();
   const int rows = logit_rows(options_, gpu_);
   const int64_t tallies = kFloat * std::min(rows, kMaxTallySeats) * spec_.vocab_size;
   int64_t bytes = step_tokens_ * columns * activation_size_ + attention_scratch_bytes(part) +
                   rows * (hidden * activation_size_ + spec_.vocab_size * kFloat) + tallies;
+  bytes += step_tokens_ * stream_bytes(spec_, activations_on(gpu_));
   if (predicts(spec_))
     bytes += 2 * hidden * step_tokens_ * activation_size_ + rows * kDrawScoreBytes;
   if (!spec_.experts) return bytes;
@@ -267,12 +259,13 @@ int64_t MemoryEstimate::scratch_bytes(const Part& part) const {
 
 // An allowance, since tuning settles the real figure. The vendor library takes blocked weights only
 // as a bf16 copy, of which the gate and up projections need the largest, unless latent attention's
-// output projection or a recurrent layer's input projection does.
+// output projection, pooled attention's queries or a recurrent layer's input projection do.
 int64_t MemoryEstimate::workspace_bytes(const Part& part) const {
   if (!gpu_) return 0;
   if (!blocked_ || options_.vendor == VendorUse::kOff) return kVendorWorkspaceBytes;
   int64_t copied = 2 * part.widest_mlp() * spec_.hidden_size;
   if (spec_.latent) copied = std::max(copied, part.hidden * spec_.heads * spec_.head_dim);
+  if (spec_.pooled) copied = std::max(copied, part.queries * spec_.pooled->query_rank);
   if (spec_.recurrent) {
     copied = std::max(copied,
                       (part.head_outputs() + shared_outputs(*spec_.recurrent)) * spec_.hidden_size);
@@ -280,23 +273,27 @@ int64_t MemoryEstimate::workspace_bytes(const Part& part) const {
   return kVendorWorkspaceBytes + std::min(bytes_of(DType::kBF16, copied), kMostExpandedBytes);
 }
 
-// Of one position.
-int64_t MemoryEstimate::cached_bytes(const RankMemory& memory, const LayerSpec& layer) const {
-  if (!layer.indexes) return memory.token;
-  return memory.token + int64_t{spec_.latent.value().indexer.value().head_dim} * cached_size_;
+void MemoryEstimate::add_caches(const Part& part, RankMemory& memory) const {
+  int64_t page = 0;
+  for (const LayerSpec& layer : spec_.layers) {
+    for (const PagedCache& cache : paged_caches(spec_, layer, static_cast<int>(part.kv_heads))) {
+      memory.pages[cache.window] += cache.page_values() * cached_size_;
+      page += cache.page_values() * cached_size_;
+    }
+  }
+  if (spec_.pooled && memory.pages.contains(0)) page = memory.pages.at(0);
+  memory.position = page / kPageTokens;
 }
 
 int64_t MemoryEstimate::sequence_bytes(const RankMemory& memory, int length) const {
   if (spec_.recurrent) return memory.state;
   int64_t bytes = 0;
-  for (const LayerSpec& layer : spec_.layers) {
-    const int64_t seen = int64_t{layer.window} + step_tokens_ + kPageTokens;
-    bytes += round_up(layer.window ? std::min<int64_t>(length, seen) : length, kPageTokens) *
-             cached_bytes(memory, layer);
+  for (const auto& [window, page] : memory.pages) {
+    const int64_t seen = int64_t{window} + step_tokens_ + kPageTokens;
+    bytes += ceil_div(window ? std::min<int64_t>(length, seen) : length, kPageTokens) * page;
   }
   // Unless the cache's size is given, it also pays for rotations and page tables.
-  const int rotated = spec_.latent ? spec_.latent->rotary : spec_.head_dim;
-  const int64_t tables = kFloat * (rotated + options_.max_num_seqs / kPageTokens);
+  const int64_t tables = kFloat * (rotation_columns(spec_) + options_.max_num_seqs / kPageTokens);
   return bytes + (options_.kv_cache_memory_bytes ? 0 : length * tables);
 }
 

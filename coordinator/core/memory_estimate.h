@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 
 #include "base/engine.h"
 #include "checkpoint/model_spec.h"
@@ -17,14 +18,14 @@ int64_t usable_bytes(const DeviceInfo& device, int sharers, const EngineOptions&
 // What a rank holds, in bytes, worked out from the model's shape and number formats alone.
 struct RankMemory {
   int64_t weights = 0;
-  int64_t whole_weights = 0;   // of those, the part that every rank holds
-  int64_t expert_weights = 0;  // and the part that is routed experts
-  int64_t scratch = 0;         // a step's activations, and the kernels' workspace
-  int64_t reserve = 0;         // the GPU runtime's own
-  int64_t least_cache = 0;     // the room that the cache needs to be of use
-  int64_t token = 0;           // keys and values, or the latent row, of one position in one layer
-  int64_t position = 0;        // all that the layers cache of it, with any index keys
-  int64_t state = 0;           // in place of those two, a sequence's slot in a recurrent model
+  int64_t whole_weights = 0;     // of those, the part that every rank holds
+  int64_t expert_weights = 0;    // and the part that is routed experts
+  int64_t scratch = 0;           // a step's activations, and the kernels' workspace
+  int64_t reserve = 0;           // the GPU runtime's own
+  int64_t least_cache = 0;       // the room that the cache needs to be of use
+  std::map<int, int64_t> pages;  // by the window of each cache group: one of its pages
+  int64_t position = 0;  // what the layers cache of one; where any pool, only what outlasts windows
+  int64_t state = 0;     // in place of those two, a sequence's slot in a recurrent model
 
   int64_t fixed() const { return weights + scratch + reserve; }
   int64_t needed() const { return fixed() + least_cache; }
@@ -55,15 +56,14 @@ class MemoryEstimate {
   int64_t rows_bytes(const TensorSpec& matrix, int64_t rows) const;
   int64_t linear_bytes(const LinearTensors& linear, int64_t rows) const;
   int64_t projection_bytes(const LayerTensors& layer, const Part& part) const;
-  int64_t whole_latent_bytes(const LatentTensors& latent) const;
   int64_t divided_bytes(const LayerTensors& layer, const Part& part) const;
-  int64_t whole_bytes(const LayerTensors& layer) const;
+  int64_t whole_bytes() const;
   int64_t recurrent_scratch_bytes(const Part& part) const;
   void add_weights(const Part& part, RankMemory& memory) const;
   int64_t attention_scratch_bytes(const Part& part) const;
   int64_t scratch_bytes(const Part& part) const;
   int64_t workspace_bytes(const Part& part) const;
-  int64_t cached_bytes(const RankMemory& memory, const LayerSpec& layer) const;
+  void add_caches(const Part& part, RankMemory& memory) const;
   int64_t sequence_bytes(const RankMemory& memory, int length) const;
 
   const ModelSpec spec_;
@@ -75,6 +75,7 @@ class MemoryEstimate {
   const int step_tokens_;
   const int activation_size_;
   const int cached_size_;
+  const int64_t whole_bytes_;
 };
 
 }  // namespace lockstep

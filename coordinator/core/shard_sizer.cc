@@ -56,7 +56,7 @@ std::optional<int> ShardSizer::context(Parallelism parallelism, std::span<const 
 ShardSizer::Shares ShardSizer::proportional(std::span<const int64_t> usable) const {
   const RankMemory memory = estimate_.rank(*split_replica(spec_, parallelism_), 0);
   // An attention group needs its weights and its cache however few experts it takes.
-  const int64_t whole_cache = spec_.latent ? memory.least_cache : 0;
+  const int64_t whole_cache = spec_.latent || spec_.pooled ? memory.least_cache : 0;
   const int64_t taken = parallelism_.attention_groups() > 1
                             ? memory.needed() - memory.expert_weights
                             : memory.whole_weights + memory.scratch + memory.reserve + whole_cache;

@@ -3,7 +3,7 @@
 
 def manifest_tensors(model):
     buffers = {
-        name: value.float()
+        name: value if value.is_floating_point() else value.float()
         for name, value in model.named_buffers()
         if name.endswith(("correction_bias", "tid2eid"))
     }

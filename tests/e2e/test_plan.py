@@ -182,7 +182,7 @@ def test_a_long_context_costs_sparse_attention_only_its_indexer():
 def test_tables_show_latent_attention_and_drafts():
     result = run_plan(GLM_5, "--hardware 2x8xH100 --tensor-parallel-size 16 --speculative mtp")
     assert result.returncode == 0, result.stderr
-    for words in ["4 heads over 2048 rows", "--admission experimental", "tokens, with 1 drafted"]:
+    for words in ["4 heads over 2048 rows", "tokens, with 1 drafted"]:
         assert words in result.stdout
     # Four gathers in each of 79 layers, two for each shared expert, and the predictor's input.
     assert re.search(rf"^exact +{79 * 4 + 76 * 2 + 1 + 2} ", result.stdout, re.MULTILINE)

@@ -91,7 +91,7 @@ TEST(MemoryEstimate, CountsThePublishedParameters) {
       MemoryEstimate(k8B, options, true).rank(must(split_replica(k8B, {})), 0);
   const int64_t norms = 65 * 4096;
   EXPECT_EQ(memory.weights, 2 * (8'030'261'248 - norms) + 4 * norms);
-  EXPECT_EQ(memory.token * 32, 128 << 10);
+  EXPECT_EQ(memory.position, 128 << 10);
 }
 
 RankMemory on_one_device(const ModelSpec& spec, const EngineOptions& options, bool gpu = true) {
