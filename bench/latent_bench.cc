@@ -1,12 +1,9 @@
 #include "bench/latent_bench.h"
 
-#include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
-#include <random>
 
-#include "bench/op_bench.h"
+#include "bench/paged_bench.h"
 
 namespace lockstep {
 namespace {
@@ -20,24 +17,10 @@ struct LatentSizes {
 constexpr std::array kSizes{LatentSizes{"glm-5", {64, 512, 64, 192, 256, {32, 128, 2048}}},
                             LatentSizes{"tiny", {4, 128, 32, 32, 32, {4, 64, 32}}, 64}};
 
-// Equal sequences, whose tokens are the last of their context.
-struct LatentLoad {
-  int sequences = 1;
-  int run = 1;
-  int context = 1;
-
-  int tokens() const { return sequences * run; }
-  int position(int token) const { return context - run + token % run; }
-  int slots() const { return sequences * round_up(context, kPageTokens); }
-  // Of a token and a position that it may see.
-  double pairs() const { return tokens() * (context - (run - 1) / 2.0); }
-};
-
-// Random data of one row, on pages that lie in no order.
-class LatentBench : public OpBench {
+class LatentBench : public PagedBench {
  public:
-  LatentBench(benchmark::State& state, const LatentShape& shape, const LatentLoad& load)
-      : OpBench(state), load_(load) {
+  LatentBench(benchmark::State& state, const LatentShape& shape, const PagedLoad& load)
+      : PagedBench(state, load) {
     must(backend().supports_latent(shape));
     for (const auto& [name, size] : {std::pair("sequences", load.sequences),
                                      {"run", load.run},
@@ -53,48 +36,9 @@ class LatentBench : public OpBench {
       state.counters[name] = size;
     }
   }
-
-  const int32_t* positions() {
-    std::vector<int32_t> all(load_.tokens());
-    for (int token = 0; token < load_.tokens(); ++token) all[token] = load_.position(token);
-    return upload(all);
-  }
-
-  TokenPages pages() {
-    std::vector<PageId> ids(load_.slots() / kPageTokens);
-    std::iota(ids.begin(), ids.end(), 0);
-    std::ranges::shuffle(ids, generator_);
-    std::vector<int32_t> tables(load_.tokens());
-    for (int token = 0; token < load_.tokens(); ++token) {
-      tables[token] = token / load_.run * ceil_div(load_.context, kPageTokens);
-    }
-    return {positions(), upload(tables), upload(ids), load_.context, load_.run};
-  }
-
-  // One position from each of `count` equal stretches, and another for each token.
-  const int32_t* selections(int count) {
-    std::vector<int32_t> all;
-    for (int token = 0; token < load_.tokens(); ++token) {
-      const int stretch = (load_.position(token) + 1) / count;
-      std::uniform_int_distribution<int> offset(0, stretch - 1);
-      for (int i = 0; i < count; ++i) all.push_back(i * stretch + offset(generator_));
-    }
-    return upload(all);
-  }
-
-  OpScratch scratch() {
-    const int64_t bytes = backend().traits().attention_partial_bytes;
-    return bytes > 0 ? OpScratch{upload(std::vector<std::byte>(bytes)), bytes} : OpScratch{};
-  }
-
- private:
-  LatentLoad load_;
-  std::mt19937 generator_{1};
 };
 
-double activation_bytes(double values) { return values * size_of(backend().traits().activations); }
-
-void choose(benchmark::State& state, LatentShape shape, LatentLoad load, TopOrder order) {
+void choose(benchmark::State& state, LatentShape shape, PagedLoad load, TopOrder order) {
   LatentBench bench(state, shape, load);
   const int k = shape.index.selected;
   const double bytes = 4.0 * load.tokens() * load.context;
@@ -108,7 +52,7 @@ void choose(benchmark::State& state, LatentShape shape, LatentLoad load, TopOrde
   bench.time(ops, bytes, 0);
 }
 
-void score(benchmark::State& state, LatentShape shape, LatentLoad load) {
+void score(benchmark::State& state, LatentShape shape, PagedLoad load) {
   LatentBench bench(state, shape, load);
   const int width = shape.index.heads * shape.index.head_dim;
   const double key_bytes = activation_bytes(1.0 * load.slots() * shape.index.head_dim);
@@ -123,7 +67,7 @@ void score(benchmark::State& state, LatentShape shape, LatentLoad load) {
 }
 
 // Without an indexer it attends to every position. A row that several tokens read counts once.
-void attend(benchmark::State& state, LatentShape shape, LatentLoad load, LatentForm form) {
+void attend(benchmark::State& state, LatentShape shape, PagedLoad load, LatentForm form) {
   LatentBench bench(state, shape, load);
   const int selected = shape.index.selected;
   const double pairs = selected > 0 ? 1.0 * load.tokens() * selected : load.pairs();
@@ -158,7 +102,7 @@ void project(LatentBench& bench, const LatentShape& shape, DType stored, int row
              2.0 * op.out.rows * shape.heads * rows * shape.latent);
 }
 
-void absorb(benchmark::State& state, LatentShape shape, LatentLoad load, DType stored) {
+void absorb(benchmark::State& state, LatentShape shape, PagedLoad load, DType stored) {
   LatentBench bench(state, shape, load);
   project(
       bench, shape, stored, shape.plain,
@@ -168,7 +112,7 @@ void absorb(benchmark::State& state, LatentShape shape, LatentLoad load, DType s
                     .out = bench.random(load.tokens(), shape.heads * shape.row())});
 }
 
-void expand(benchmark::State& state, LatentShape shape, LatentLoad load, DType stored) {
+void expand(benchmark::State& state, LatentShape shape, PagedLoad load, DType stored) {
   LatentBench bench(state, shape, load);
   project(bench, shape, stored, shape.value,
           ExpandValues{.x = bench.random(load.tokens(), shape.heads * shape.latent),
@@ -177,10 +121,10 @@ void expand(benchmark::State& state, LatentShape shape, LatentLoad load, DType s
 
 void add_rows(const LatentSizes& sizes) {
   const auto add = [&](const std::string& name, auto function, const LatentShape& shape,
-                       LatentLoad load, auto... rest) {
+                       PagedLoad load, auto... rest) {
     const auto cut = [&](int count) { return count > 2 ? ceil_div(count, sizes.divisor) : count; };
     add_benchmark(fmt::format("latent/{}/{}", sizes.name, name), function, shape,
-                  LatentLoad{cut(load.sequences), cut(load.run), cut(load.context)}, rest...);
+                  PagedLoad{cut(load.sequences), cut(load.run), cut(load.context)}, rest...);
   };
   const LatentShape& shape = sizes.shape;
   add("select/sorted", choose, shape, {64, 1, 131072}, TopOrder::kByScore);
@@ -213,7 +157,7 @@ void add_rows(const LatentSizes& sizes) {
   add("attention/dense", attend, dense, {128, 1, 4096}, kPlanned);
 
   for (const auto& [format, stored] : {std::pair("bf16", DType::kBF16), {"fp8", DType::kFP8}}) {
-    for (const auto& [name, load] : {std::pair("single", LatentLoad{1, 1, 4096}),
+    for (const auto& [name, load] : {std::pair("single", PagedLoad{1, 1, 4096}),
                                      {"decode", {128, 2, 4096}},
                                      {"prefill", {1, 2048, 4096}}}) {
       add(fmt::format("absorb/{}-{}", name, format), absorb, shape, load, stored);

@@ -1,6 +1,8 @@
 // ScoreIndex on mma.sync, for any card and any run. A warp keeps its team's queries in registers,
 // and the block's tiles of keys pass through a ring in shared memory.
 
+#include <bit>
+
 #include "kernels/cuda/index_kernels.h"
 #include "kernels/cuda/index_tile.cuh"
 #include "kernels/cuda/launch.cuh"
@@ -112,9 +114,9 @@ __device__ void score_share(const ScoreIndex& op, const IndexShare& share, uint3
   const IndexFetcher<kHeads, kWidth> fetcher{op, share};
   const int team = fetcher.warp() & (share.teams - 1);
   const TeamQuarter<kHeads> quarter(team, threadIdx.x % 4);
-  const int last_key = quarter.last_key(share);
+  const int own_keys = PoolRate::of(op.rate).rows_at(quarter.last_position(share));
   float* const out =
-      ptx::settled(op.out.row<float>(share.token + (last_key < 0 ? 0 : quarter.token)));
+      ptx::settled(op.out.row<float>(share.token + (own_keys == 0 ? 0 : quarter.token)));
 
   TileStream<kHeads, kWidth> stream(fetcher, shared);
   ptx::await_earlier_kernels();
@@ -133,11 +135,11 @@ __device__ void score_share(const ScoreIndex& op, const IndexShare& share, uint3
   for (int tile = share.first_tile; tile < share.end_tile; ++tile) {
     uint32_t own = stream.next().at(first_row + threadIdx.x % 16, threadIdx.x % kWarp / 16);
     const int first_key = tile * kIndexTileRows + first_row;
-    const int end_key = min(first_key + rows, share.last_position() + 1);
+    const int end_key = min(first_key + rows, share.keys(op));
 #pragma unroll 1
     for (int start = first_key; start < end_key; start += kPageTokens) {
       const float score = queries.score(own) * op.scale;
-      if (const int key = start + scored_key(); key <= last_key) out[key] = score;
+      if (const int key = start + scored_key(); key < own_keys) out[key] = score;
       own += kPageTokens / 8 * Rows::kGroupBytes;
     }
   }
@@ -157,8 +159,9 @@ __global__ void __launch_bounds__(kMaskThreads) mask_scores(const __grid_constan
   begin_kernel();
   if (op.pages.is_padding(token)) return;
   float* const out = op.out.row<float>(token);
-  for (int64_t column = op.pages.positions[token] + 1 + blockIdx.y * kMaskThreads + threadIdx.x;
-       column < op.out.columns; column += gridDim.y * kMaskThreads) {
+  const int keys = pooled_rows_at(op.pages.positions[token], op.rate);
+  for (int64_t column = keys + blockIdx.y * kMaskThreads + threadIdx.x; column < op.out.columns;
+       column += gridDim.y * kMaskThreads) {
     out[column] = -INFINITY;
   }
 }
@@ -176,6 +179,7 @@ cudaError_t enqueue(const Queue& queue, const ScoreIndex& op) {
       nearest_index_form(op.weights.columns, op.keys.columns, op.pages.longest_run, queue.gpu);
   LS_CHECK(op.weights.columns <= form.heads && op.keys.columns <= form.width);
   LS_CHECK(rows_aligned(op.q, 16) && rows_aligned(op.keys, 16));
+  LS_CHECK(std::has_single_bit(static_cast<unsigned>(op.rate)));
   const IndexKernel kernel = kernel_of(form);
   // Here and not when the device opens, so that it cannot fail a model without an indexer.
   if (const cudaError_t error = cudaFuncSetAttribute(
@@ -183,7 +187,7 @@ cudaError_t enqueue(const Queue& queue, const ScoreIndex& op) {
     return error;
   }
   const int tokens = op.out.rows;
-  const dim3 blocks(index_blocks(tokens, op.pages.context, queue.gpu));
+  const dim3 blocks(index_blocks(tokens, ceil_div(op.pages.context, op.rate), queue.gpu));
   const cudaError_t error = launch(queue, kernel, {blocks, kIndexThreads, form.shared_bytes()}, op);
   if (error || !op.mask) return error;
   const int slices =

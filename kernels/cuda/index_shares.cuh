@@ -3,6 +3,7 @@
 // How the blocks of ScoreIndex divide a call. Each lines up the runs' tiles by their cost and takes
 // an equal stretch, so one launch suits any positions, and any mix of prompts and single tokens.
 
+#include "kernels/cuda/pool_rate.cuh"
 #include "kernels/cuda/ptx/overlap.cuh"
 #include "kernels/cuda/scan.cuh"
 #include "kernels/latent_ops.h"
@@ -22,12 +23,16 @@ struct IndexShare {
   int first_tile;
   int end_tile;
 
-  __device__ int last_position() const { return position + tokens - 1; }
+  // Those of its last token.
+  __device__ int keys(const ScoreIndex& op) const {
+    return PoolRate::of(op.rate).rows_at(position + tokens - 1);
+  }
 };
 
 // The whole of the run that starts at `token`, or no tiles. A warp passes 32 neighbours.
-__device__ inline IndexShare run_from(const TokenPages& pages, int tokens, int token,
-                                      IndexForm form) {
+__device__ inline IndexShare run_from(const ScoreIndex& op, int token, IndexForm form) {
+  const TokenPages& pages = op.pages;
+  const int tokens = op.out.rows;
   const int table = token < tokens ? pages.tables[token] : -1;
   const int position = token < tokens ? pages.positions[token] : 0;
   const int table_before = __shfl_up_sync(kAllLanes, table, 1);
@@ -37,7 +42,8 @@ __device__ inline IndexShare run_from(const TokenPages& pages, int tokens, int t
   const unsigned followers = __ballot_sync(kAllLanes, follows) >> token % kWarp >> 1;
   if (follows || table < 0) return {};
   const int length = __ffs(static_cast<int>(~followers));
-  const IndexRun run = IndexRun::of(form, length, position + length - 1);
+  const int keys = PoolRate::of(op.rate).rows_at(position + length - 1);
+  const IndexRun run = IndexRun::of(form, length, max(keys - 1, 0));
   return {token, length, position, table, run.teams, 0, run.tiles};
 }
 
@@ -51,7 +57,7 @@ __device__ inline void for_each_share(const ScoreIndex& op, IndexForm form, Work
   ptx::admit_next_kernel();
   int cost = 0;
   for (int first = 0; first < tokens; first += kIndexThreads) {
-    const IndexShare whole = run_from(op.pages, tokens, first + thread, form);
+    const IndexShare whole = run_from(op, first + thread, form);
     cost += IndexRun{whole.teams, whole.end_tile}.cost();
   }
 
@@ -59,7 +65,7 @@ __device__ inline void for_each_share(const ScoreIndex& op, IndexForm form, Work
   int begin = stretch * static_cast<int>(blockIdx.x);  // from the first run not yet passed
 
   for (int first = 0; first < tokens && begin + stretch > 0; first += kIndexThreads) {
-    IndexShare own = run_from(op.pages, tokens, first + thread, form);
+    IndexShare own = run_from(op, first + thread, form);
     const IndexRun run{own.teams, own.end_tile};
     const RunningSum costs = scan_block(run.cost());
     own.first_tile = run.tiles_before(begin - costs.before);

@@ -36,8 +36,8 @@ struct TeamQuarter {
     return token < share.tokens ? op.weights.columns - head : 0;
   }
 
-  // The last key whose score its lanes store, or -1.
-  __device__ int last_key(const IndexShare& share) const {
+  // Its lanes store the scores of keys up to this position. It is -1 if they store none.
+  __device__ int last_position(const IndexShare& share) const {
     return token < share.tokens && head < 2 * kLaneHeads ? share.position + token : -1;
   }
 };
@@ -76,16 +76,32 @@ struct IndexFetcher {
 
   __device__ int query_tiles() const { return ceil_div(share.tokens * kHeads, kIndexTileRows); }
 
-  // The warp's page of a tile of keys, or -1.
+  // A warp has 16 keys of each tile. Pooled ones lie in several pages, and a lane looks for one.
+  __device__ static int own_key(int tile) {
+    return tile * kIndexTileRows + warp() * kPageTokens +
+           static_cast<int>(threadIdx.x % kPageTokens);
+  }
+
+  // The page of the lane's key in a tile, or -1 for the whole warp.
   __device__ PageId page_of(int tile) const {
-    const int page = tile * kIndexWarps + warp();
-    const bool needed = tile < share.end_tile && page * kPageTokens <= share.last_position();
-    return needed ? op.pages.pages[share.table + page] : -1;
+    const int keys = share.keys(op);
+    const bool needed = tile < share.end_tile && (tile * kIndexWarps + warp()) * kPageTokens < keys;
+    const unsigned position = PoolRate::of(op.rate).last_position(min(own_key(tile), keys - 1));
+    return needed ? op.pages.pages[share.table + position / kPageTokens] : -1;
   }
 
   __device__ void fetch_keys(Rows target, PageId page) const {
-    fetch_rows<2>(target, warp() * kPageTokens, op.keys.row<bf16>(int64_t{page} * kPageTokens),
-                  kPageTokens);
+    const int first = warp() * kPageTokens;
+    if (op.rate == 1) {
+      return fetch_neighbours<2>(target, first, op.keys.row<bf16>(int64_t{page} * kPageTokens),
+                                 kPageTokens);
+    }
+    // Where a key lies within its page is the same in every tile.
+    const int slot = PoolRate::of(op.rate).slot(page, own_key(0));
+    const bf16* const pieces = op.keys.row<bf16>(0) + own_piece() * 8;
+    fetch_rows<2>(target, first, kPageTokens, [&](int row) {
+      return pieces + int64_t{__shfl_sync(kAllLanes, slot, own_row() + row)} * op.keys.columns;
+    });
   }
 
   // The warp fetches one quarter of one team.
@@ -94,24 +110,37 @@ struct IndexFetcher {
     const TeamQuarter<kHeads> quarter(tile * kTileTeams + team, number);
     const bf16* const source =
         op.q.row<bf16>(share.token + quarter.token) + quarter.head * op.keys.columns;
-    fetch_rows<8>(target, team * kIndexWarpHeads + number * 2, source, quarter.heads_in(op, share));
+    fetch_neighbours<8>(target, team * kIndexWarpHeads + number * 2, source,
+                        quarter.heads_in(op, share));
   }
 
+  static constexpr int kRowsAtOnce = kWarp / Rows::kPieces;
+  __device__ static int own_piece() { return static_cast<int>(threadIdx.x % Rows::kPieces); }
+  __device__ static int own_row() { return static_cast<int>(threadIdx.x % kWarp / Rows::kPieces); }
+
   // Copies 16 rows, of which those from `count` on are zeros. Each two go to neighbouring rows of
-  // the target: the first two to `first`, and each next two kPairStep further.
-  template <int kPairStep>
-  __device__ void fetch_rows(Rows target, int first, const bf16* source, int count) const {
-    constexpr int kRowsAtOnce = kWarp / Rows::kPieces;
-    const int piece = static_cast<int>(threadIdx.x % Rows::kPieces);
-    const int own = static_cast<int>(threadIdx.x % kWarp / Rows::kPieces);
-    const uint32_t start = target.at(first + own / 2 * kPairStep + own % 2, piece);
-    if (piece * 8 >= op.keys.columns) count = 0;
-    source = ptx::settled(source + (own * op.keys.columns + piece * 8));
+  // the target: the first two to `first`, and each next two kPairStep further. source_of(row) is
+  // the lane's piece of row own_row() + row.
+  template <int kPairStep, class Source>
+  __device__ void fetch_rows(Rows target, int first, int count, Source source_of) const {
+    const int own = own_row();
+    const uint32_t start = target.at(first + own / 2 * kPairStep + own % 2, own_piece());
+    if (own_piece() * 8 >= op.keys.columns) count = 0;
 #pragma unroll
     for (int row = 0; row < kPageTokens; row += kRowsAtOnce) {
-      ptx::copy_or_zero(Rows::moved(start, row / 2 * kPairStep, 0), source, own + row < count);
-      source += kRowsAtOnce * op.keys.columns;
+      ptx::copy_or_zero(Rows::moved(start, row / 2 * kPairStep, 0), source_of(row),
+                        own + row < count);
     }
+  }
+
+  template <int kPairStep>
+  __device__ void fetch_neighbours(Rows target, int first, const bf16* source, int count) const {
+    source = ptx::settled(source + (own_row() * op.keys.columns + own_piece() * 8));
+    fetch_rows<kPairStep>(target, first, count, [&](int) {
+      const bf16* const piece = source;
+      source += kRowsAtOnce * op.keys.columns;
+      return piece;
+    });
   }
 };
 

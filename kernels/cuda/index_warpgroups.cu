@@ -64,11 +64,12 @@ class Turns {
   int group_ = static_cast<int>(threadIdx.x / (kIndexThreads / 2));
 };
 
-// Scores the warp's page, in which the lane has `key`, for the two teams of a tile of queries.
+// Scores the warp's page, in which the lane has `key`, for the two teams of a tile of queries. A
+// token sees that key from `position` on.
 template <int kHeads>
 __device__ void score_page(const ScoreIndex& op, const IndexShare& share, const Turns& turns,
-                           const uint32_t (&keys)[kSteps][4], int key, KeyRows queries,
-                           const TeamWeights* teams, int first_team) {
+                           const uint32_t (&keys)[kSteps][4], int key, int position,
+                           KeyRows queries, const TeamWeights* teams, int first_team) {
   const uint64_t columns = ptx::wgmma_descriptor(queries.start, KeyRows::kGroupBytes);
   float products[kTileTeams * kTeamBlocks][4];
   turns.begin();
@@ -94,7 +95,7 @@ __device__ void score_page(const ScoreIndex& op, const IndexShare& share, const 
 #pragma unroll
   for (int i = 0; i < kTileTeams; ++i) {
     const TeamQuarter<kHeads> quarter(first_team + i, threadIdx.x % 4);
-    if (key <= quarter.last_key(share)) {
+    if (position <= quarter.last_position(share)) {
       op.out.row<float>(share.token + quarter.token)[key] = scores[i];
     }
   }
@@ -145,9 +146,10 @@ __device__ void score_share(const ScoreIndex& op, const IndexShare& share, uint3
     __syncwarp();
     fetch(tile + kIndexWarpgroupStages);
     const int key = tile * kIndexTileRows + first_row + scored_key();
+    const int position = PoolRate::of(op.rate).last_position(key);
 #pragma unroll 1
     for (int i = 0; i < fetcher.query_tiles(); ++i) {
-      score_page<kHeads>(op, share, turns, keys, key, queries(i), teams, i * kTileTeams);
+      score_page<kHeads>(op, share, turns, keys, key, position, queries(i), teams, i * kTileTeams);
     }
   }
   turns.finish();

@@ -1,6 +1,6 @@
-// Latent attention. A block gathers a token's rows into shared memory, a tile at a time, where they
-// are both keys and values for a tile of heads. If a token has several parts, a second kernel
-// merges their states.
+// LatentAttention and PooledAttention. A block gathers a token's rows into shared memory, a tile at
+// a time, where they are both keys and values for a tile of heads. If a token has several parts, a
+// second kernel merges their states.
 
 #include <numbers>
 
@@ -8,20 +8,22 @@
 #include "kernels/cuda/latent_planned.h"
 #include "kernels/cuda/latent_products.cuh"
 #include "kernels/cuda/latent_results.cuh"
+#include "kernels/cuda/latent_sources.cuh"
 #include "kernels/cuda/latent_task.cuh"
 #include "kernels/cuda/ptx/async_copy.cuh"
 #include "kernels/cuda/ptx/barrier.cuh"
+#include "kernels/cuda/ptx/early_reads.cuh"
 #include "kernels/cuda/ptx/settle.cuh"
 
 namespace lockstep {
 namespace {
 
-template <class Products>
+template <class Products, class Source>
 class Attend {
  public:
   using T = Products::Tiling;
 
-  __device__ Attend(const LatentJob& job, std::byte* shared)
+  __device__ Attend(const LatentJob<Source>& job, std::byte* shared)
       : job_(job),
         op_(job.op),
         queries_{ptx::shared_address(shared)},
@@ -33,13 +35,14 @@ class Attend {
     LatentTotal<T::kBlocks, Products::kHeldBlocks> total;
     __syncthreads();  // the last task may still be reading
     fetch_queries(task);
+    if constexpr (Source::kShortTasks) expect_queries(task);
     for (int row = task.begin;;) {
       const bool is_first = row == task.begin;
       typename T::State state;
       do {
         add_tile(state, task, row);
         row += kLatentTile;
-      } while (row < task.end && !opens_latent_segment(row));
+      } while (row < task.end && !opens_latent_segment(row, Source::kHalvings));
       // With one merge for both paths, the compiler spills in every segment.
       if (row >= task.end) {
         total.merge_into(state, is_first ? nullptr : parked());
@@ -70,15 +73,15 @@ class Attend {
             (tile & (job_.stages - 1)) * memory(0).tile_bytes()};
   }
 
-  // A warp starts copying the eight rows from `first`. Each is row number index_of(row) of
-  // `source`, or zeros if that is negative.
-  template <class Index>
-  __device__ static void fetch_rows(T::Rows target, int first, const bf16* source, Index index_of) {
+  // A warp starts copying the eight rows from `first`. Each is at address_of(index_of(row)),
+  // or is zeros if that index is negative.
+  template <class Index, class Address>
+  __device__ static void fetch_rows(T::Rows target, int first, Index index_of, Address address_of) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = first + half * 4 + lane() / 8, own = lane() % 8;
       const int index = index_of(row);
-      const bf16* const from = source + int64_t{max(index, 0)} * T::kRow + own * 8;
+      const bf16* const from = address_of(max(index, 0)) + own * 8;
       const uint32_t to = ptx::settled(target.at(row, own));
 #pragma unroll
       for (int piece = 0; piece < T::kRow / 8; piece += 8) {
@@ -90,37 +93,41 @@ class Attend {
 
   __device__ void fetch_queries(const LatentTask& task) const {
     if (warp() * 8 >= T::kHeads) return;
-    fetch_rows(queries_, warp() * 8, op_.q.row<bf16>(task.token), [&](int row) {
-      return task.first_head + row < op_.shape.heads ? task.first_head + row : -1;
-    });
+    const bf16* const heads = op_.q.template row<bf16>(task.token);
+    fetch_rows(
+        queries_, warp() * 8,
+        [&](int row) {
+          return task.first_head + row < op_.shape.heads ? task.first_head + row : -1;
+        },
+        [&](int head) { return heads + int64_t{head} * T::kRow; });
+  }
+
+  // Where tasks are short, a prompt's queries are much of what it reads, and nothing would hide
+  // their way from device memory. This brings those of a task of the next round into L2.
+  __device__ void expect_queries(const LatentTask& task) const {
+    const int token = task.token + ceil_div(gridDim.x, ceil_div(op_.shape.heads, T::kHeads));
+    const int head = task.first_head + threadIdx.x;
+    if (threadIdx.x >= T::kHeads || token >= op_.q.rows || head >= op_.shape.heads) return;
+    ptx::prefetch_bytes(op_.q.template row<bf16>(token) + head * T::kRow, T::kRow * sizeof(bf16));
   }
 
   __device__ void fetch_tile(int tile, int eighth) const {
-    fetch_rows(stage(tile), eighth * 8, op_.cache.row<bf16>(0),
-               [&](int row) { return slots_[tile * kLatentTile + row]; });
+    fetch_rows(
+        stage(tile), eighth * 8, [&](int row) { return slots_[tile * kLatentTile + row]; },
+        [&](int slot) { return op_.template row<T::kRow>(slot); });
   }
 
   // Finds the slots of a window's rows, from `first`. Those of masked rows are negative.
   __device__ void look_up(const LatentTask& task, int first) const {
     constexpr int kEach = kWindow / kLatentThreads;
-    const int last = op_.pages.positions[task.token];
-    const PageId* const pages = op_.pages.pages + op_.pages.tables[task.token];
-    const int64_t list = int64_t{task.token} * op_.shape.index.selected;
     const int own = ptx::settled(threadIdx.x);
-    int positions[kEach];
+    int rows[kEach], slots[kEach];
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       const int row = first + i * kLatentThreads + own;
-      positions[i] = row >= task.end ? -1 : op_.selected ? op_.selected[list + row] : row;
+      rows[i] = row < task.end ? row : -1;
     }
-    int slots[kEach];
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-      const unsigned position = positions[i];
-      const int page =
-          positions[i] >= 0 && positions[i] <= last ? pages[position / kPageTokens] : -1;
-      slots[i] = page * kPageTokens + static_cast<int>(position % kPageTokens);
-    }
+    op_.find(task.token, rows, slots);
     if (first > task.begin) __syncthreads();  // the last window's last tile may still be reading
 #pragma unroll
     for (int i = 0; i < kEach; ++i) slots_[i * kLatentThreads + own] = slots[i];
@@ -165,12 +172,12 @@ class Attend {
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       const int head = head_of(task, which);
-      const SoftmaxOutput output = latent_output(total.l[which]);
+      const SoftmaxOutput output = op_.ending(head)(total.m[which], total.l[which]);
       const auto pair = [&](int block) {
         return pack(output(total.o[block][2 * which]), output(total.o[block][2 * which + 1]));
       };
       bf16* const out =
-          op_.out.row<bf16>(task.token) + head * T::kDims + T::share() * T::kBlocks * 8;
+          op_.out.template row<bf16>(task.token) + head * T::kDims + T::share() * T::kBlocks * 8;
 #pragma unroll
       for (int block = 0; block < T::kBlocks; block += 2) {
         store_sixteen(out + block * 8, pair(block), pair(block + 1), head < op_.shape.heads);
@@ -193,17 +200,17 @@ class Attend {
     }
   }
 
-  const LatentJob& job_;
-  const LatentAttention& op_;
+  const LatentJob<Source>& job_;
+  const Source& op_;
   T::Rows queries_;
   int32_t* slots_;  // of the window's rows
   Products products_;
 };
 
-template <class Products>
-__device__ void attend(const LatentJob& job, std::byte* shared) {
+template <class Products, class Source>
+__device__ void attend(const LatentJob<Source>& job, std::byte* shared) {
   ptx::admit_next_kernel();
-  const Attend<Products> block(job, shared);
+  const Attend<Products, Source> block(job, shared);
   // Tasks follow from step inputs alone, and the first block always has one.
   for_each_latent_task(job, Products::Tiling::kHeads, [&](const LatentTask& task) {
     ptx::await_earlier_kernels();
@@ -211,29 +218,34 @@ __device__ void attend(const LatentJob& job, std::byte* shared) {
   });
 }
 
-template <int kLatent, int kRotary, int kHeads>
+template <class Source, int kLatent, int kHeads>
 __global__ void __launch_bounds__(kLatentThreads, 1)
-    attend_by_warps(const __grid_constant__ LatentJob job) {
+    attend_by_warps(const __grid_constant__ LatentJob<Source> job) {
+  constexpr int kRotary = kLatent == 512 ? Source::kRealRotary : Source::kTinyRotary;
   extern __shared__ __align__(1024) std::byte shared[];
   attend<LatentWarpProducts<LatentTiling<kLatent, kRotary, kHeads>>>(job, shared);
 }
 
+template <class Source>
 __global__ void __launch_bounds__(kLatentThreads, 1)
-    attend_by_groups([[maybe_unused]] const __grid_constant__ LatentJob job) {
+    attend_by_groups([[maybe_unused]] const __grid_constant__ LatentJob<Source> job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) std::byte shared[];
-  attend<LatentGroupProducts<LatentTiling<512, 64, kLatentGroupHeads>>>(job, shared);
+  attend<LatentGroupProducts<LatentTiling<512, Source::kRealRotary, kLatentGroupHeads>>>(job,
+                                                                                         shared);
 #endif
 }
 
 // A block merges the parts of one head of one token, in order. A thread has four dimensions.
+template <class Source>
 __global__ void __launch_bounds__(128, 4)
-    merge_latent_parts(const __grid_constant__ LatentJob job) {
+    merge_latent_parts(const __grid_constant__ LatentJob<Source> job) {
   constexpr int kAhead = 8;  // states loaded before the first is needed
-  const LatentShape& shape = job.op.shape;
-  const int token = blockIdx.x / shape.heads, head = blockIdx.x % shape.heads;
+  const int heads = job.op.shape.heads, dims = job.op.dims();
+  const int token = blockIdx.x / heads, head = blockIdx.x % heads;
   ptx::admit_next_kernel();
   const int parts = job.parts_of(token).count();
+  const auto ending = job.op.ending(head);
   ptx::await_earlier_kernels();
   if (parts == 1) return;
   float m = -INFINITY, l = 0;
@@ -244,7 +256,7 @@ __global__ void __launch_bounds__(128, 4)
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
       const float* const state = job.state(token, min(first + i, parts - 1), head);
-      part_ml[i] = __ldcg(reinterpret_cast<const float2*>(state + shape.latent));
+      part_ml[i] = __ldcg(reinterpret_cast<const float2*>(state + dims));
       part_o[i] = __ldcg(reinterpret_cast<const float4*>(state) + threadIdx.x);
     }
 #pragma unroll
@@ -257,33 +269,48 @@ __global__ void __launch_bounds__(128, 4)
            merge(o.w, part_o[i].w)};
     }
   }
-  const SoftmaxOutput output = latent_output(l);
-  reinterpret_cast<uint2*>(job.op.out.row<bf16>(token) + head * shape.latent)[threadIdx.x] = {
+  const SoftmaxOutput output = ending(m, l);
+  reinterpret_cast<uint2*>(job.op.out.template row<bf16>(token) + head * dims)[threadIdx.x] = {
       pack(output(o.x), output(o.y)), pack(output(o.z), output(o.w))};
 }
 
-auto kernel_of(const LatentShape& shape, const LatentPlan& plan) -> void (*)(LatentJob) {
-  if (shape.latent == 128) return attend_by_warps<128, 32, 16>;
-  if (plan.tile_heads == kLatentGroupHeads) return attend_by_groups;
-  return plan.tile_heads == 32 ? attend_by_warps<512, 64, 32> : attend_by_warps<512, 64, 16>;
+template <class Source>
+auto kernel_of(const Source& op, const LatentPlan& plan) -> void (*)(LatentJob<Source>) {
+  if (op.dims() == 128) return attend_by_warps<Source, 128, 16>;
+  if (plan.tile_heads == kLatentGroupHeads) return attend_by_groups<Source>;
+  if (plan.tile_heads == 32) return attend_by_warps<Source, 512, 32>;
+  return attend_by_warps<Source, 512, 16>;
+}
+
+template <class Source>
+cudaError_t enqueue_source(const Queue& queue, const Source& op, const LatentPlan& plan) {
+  LS_CHECK(rows_aligned(op.q, 16) && rows_aligned(op.out, 16));
+  const LatentJob<Source> job{op,
+                              static_cast<float>(op.scale * std::numbers::log2e),
+                              plan.stages,
+                              plan.parts,
+                              reinterpret_cast<float4*>(op.scratch.data),
+                              reinterpret_cast<float*>(op.scratch.data + first_state_byte(plan))};
+  const LatentBlockMemory memory{op.width(), plan.tile_heads, plan.stages};
+  const cudaError_t error = launch_with_room(
+      queue, kernel_of(op, plan), {dim3(plan.blocks), kLatentThreads, memory.bytes()}, job);
+  if (error || plan.parts == 1) return error;
+  return launch(queue, merge_latent_parts<Source>,
+                {dim3(op.q.rows * op.shape.heads), op.dims() / 4}, job);
 }
 
 }  // namespace
 
 cudaError_t enqueue(const Queue& queue, const LatentAttention& op, const LatentPlan& plan) {
-  LS_CHECK(rows_aligned(op.q, 16) && rows_aligned(op.cache, 16) && rows_aligned(op.out, 16));
-  const LatentJob job{op,
-                      static_cast<float>(op.scale * std::numbers::log2e),
-                      plan.stages,
-                      plan.parts,
-                      reinterpret_cast<float4*>(op.scratch.data),
-                      reinterpret_cast<float*>(op.scratch.data + first_state_byte(plan))};
-  const LatentBlockMemory memory{op.shape.row(), plan.tile_heads, plan.stages};
-  const cudaError_t error = launch_with_room(
-      queue, kernel_of(op.shape, plan), {dim3(plan.blocks), kLatentThreads, memory.bytes()}, job);
-  if (error || plan.parts == 1) return error;
-  return launch(queue, merge_latent_parts, {dim3(op.q.rows * op.shape.heads), op.shape.latent / 4},
-                job);
+  LS_CHECK(rows_aligned(op.cache, 16));
+  return enqueue_source(queue, LatentSource{op}, plan);
+}
+
+cudaError_t enqueue(const Queue& queue, const PooledAttention& op, const LatentPlan& plan) {
+  LS_CHECK(rows_aligned(op.window, 16) && rows_aligned(op.pooled, 16));
+  LS_CHECK(std::max(op.window.rows, op.pooled.rows) <= PooledSource::kPooledSlot);
+  LS_CHECK((op.shape.rate & (op.shape.rate - 1)) == 0);
+  return enqueue_source(queue, PooledSource{op}, plan);
 }
 
 }  // namespace lockstep

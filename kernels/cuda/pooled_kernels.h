@@ -1,15 +1,11 @@
 #pragma once
 
-#include "base/error.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/pooled_ops.h"
 
 // The launchers for attention over a window and pooled rows.
 
 namespace lockstep {
-
-// Refuses, by name, a geometry that they do not take on this card.
-Status has_kernels(const PooledShape& shape, const GpuFacts& gpu);
 
 cudaError_t enqueue(const Queue& queue, const CacheWindow& op);
 cudaError_t enqueue(const Queue& queue, const PoolRows& op);

@@ -21,8 +21,13 @@ struct SelectRow {
   __device__ SelectRow(const SelectTop& op, int row_floats)
       : scores(op.scores.row<float>(blockIdx.x)),
         scratch(reinterpret_cast<float*>(op.scratch.data) + int64_t{row_floats} * blockIdx.x),
-        bottom{op.last ? max(min(op.last[blockIdx.x], op.scores.columns - 1), -1) + 1
-                       : op.scores.columns} {}
+        bottom{counted(op)} {}
+
+  __device__ static int counted(const SelectTop& op) {
+    if (!op.last) return op.scores.columns;
+    const unsigned seen = static_cast<unsigned>(max(op.last[blockIdx.x], -1)) + 1;
+    return static_cast<int>(min(seen / op.rate, static_cast<unsigned>(op.scores.columns)));
+  }
 
   __device__ SelectLevel level(int height) const {
     SelectLevel found = bottom;

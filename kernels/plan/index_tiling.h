@@ -54,10 +54,10 @@ struct IndexRun {
   int teams = 0;  // a power of two
   int tiles = 0;
 
-  static constexpr IndexRun of(const IndexForm& form, int tokens, int last_position) {
+  static constexpr IndexRun of(const IndexForm& form, int tokens, int last_key) {
     int teams = 1;
     while (teams * form.warp_tokens() < tokens) teams *= 2;
-    return {teams, last_position / kIndexTileRows + 1};
+    return {teams, last_key / kIndexTileRows + 1};
   }
 
   constexpr int tile_cost() const { return teams > kLeastTileCost ? teams : kLeastTileCost; }

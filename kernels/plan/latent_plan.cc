@@ -18,9 +18,6 @@ constexpr int kTaskCycles = 4000;  // to look up slots, await a first tile and s
 constexpr int kMergeCycles = 3500;
 constexpr int kStateBytesPerCycle = 1250;  // for the whole card, written and read back
 
-// A graph's bound is the model's whole context, which few sequences reach.
-constexpr int kLikelyRows = 8192;
-
 bool is_full_size(const LatentShape& shape) { return shape.latent == 512 && shape.rotary == 64; }
 bool is_tiny(const LatentShape& shape) { return shape.latent == 128 && shape.rotary == 32; }
 
@@ -35,7 +32,7 @@ int stages_of(const LatentShape& shape, int tile_heads, const GpuFacts& gpu) {
 
 bool has_kernel(const LatentShape& shape, int tile_heads, const GpuFacts& gpu) {
   if (tile_heads == kLatentHeadGroup) return true;
-  if (!is_full_size(shape) || shape.heads <= tile_heads / 2) return false;
+  if (shape.latent != 512 || shape.heads <= tile_heads / 2) return false;
   return tile_heads < kLatentGroupHeads || gpu.code == GpuCode::kSm90a;
 }
 
@@ -51,7 +48,8 @@ int64_t tasks_of_each_part(const LatentRequest& request, int tile_heads) {
 
 // The time of the first block, which has the most work.
 int64_t cycles_of(const LatentPlan& plan, const LatentRequest& request) {
-  const LatentParts parts(std::min(request.rows, kLikelyRows), plan.parts);
+  const LatentParts parts(std::min(request.rows, request.likely_rows), plan.parts,
+                          request.halvings);
   const auto part_cycles = [&](int part) {
     const int tiles = ceil_div(parts.end(part) - parts.begin(part), kLatentTile);
     // With one stage, a tile's copy takes about as long again.
@@ -101,7 +99,7 @@ Status check_latent_shape(const LatentShape& shape, const GpuFacts& gpu) {
 }
 
 std::vector<LatentPlan> latent_plans(const LatentRequest& request, const GpuFacts& gpu) {
-  LS_CHECK(is_full_size(request.shape) || is_tiny(request.shape));
+  LS_CHECK(request.shape.latent == 512 || request.shape.latent == 128);
   std::vector<LatentPlan> plans;
   for (const int tile_heads : {kLatentGroupHeads, 2 * kLatentHeadGroup, kLatentHeadGroup}) {
     const int stages = stages_of(request.shape, tile_heads, gpu);
@@ -114,8 +112,8 @@ std::vector<LatentPlan> latent_plans(const LatentRequest& request, const GpuFact
       plans.push_back({tile_heads, stages, static_cast<int>(parts),
                        static_cast<int>(std::min<int64_t>(tasks, gpu.multiprocessors))});
     };
-    const int64_t parts =
-        std::min<int64_t>(room / state_bytes(request), count_latent_segments(request.rows));
+    const int64_t parts = std::min<int64_t>(room / state_bytes(request),
+                                            count_latent_segments(request.rows, request.halvings));
     if (request.form != LatentForm::kStaged || parts < 2) add(1);
     if (request.form != LatentForm::kFused && parts >= 2) add(parts);
   }

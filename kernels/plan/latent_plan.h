@@ -23,6 +23,9 @@ struct LatentRequest {
   int rows = 0;  // the most that a token may attend to
   LatentForm form = LatentForm::kPlanned;
   int64_t scratch_bytes = 64 << 20;
+  int likely_rows =
+      8192;          // a graph's bound is the model's whole context, which few sequences reach
+  int halvings = 0;  // of latent_segments.h
 };
 
 // Every plan that can run the request, the one expected to be fastest first. The staged form has

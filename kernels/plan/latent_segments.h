@@ -27,14 +27,17 @@ inline constexpr int kFirstLongSegment =
     kFirstMiddleSegment +
     (kLongSegments.first_row - kMiddleSegments.first_row) / kMiddleSegments.length;
 
+// An op may halve every length and border above, `halvings` times.
+
 // Whether a segment starts at `row`.
-constexpr bool opens_latent_segment(int row) {
+constexpr bool opens_latent_segment(int row, int halvings = 0) {
+  row <<= halvings;
   if (row < kMiddleSegments.first_row) return row % kShortSegments.length == 0;
   if (row < kLongSegments.first_row) return row % kMiddleSegments.length == 0;
   return row % kLongSegments.length == 0;
 }
 
-// The first row of segment number `index`.
+// The first row of segment number `index`, before any halving.
 constexpr int latent_segment_start(int index) {
   if (index < kFirstMiddleSegment) return index * kShortSegments.length;
   if (index < kFirstLongSegment) {
@@ -43,7 +46,8 @@ constexpr int latent_segment_start(int index) {
   return kLongSegments.first_row + (index - kFirstLongSegment) * kLongSegments.length;
 }
 
-constexpr int count_latent_segments(int rows) {
+constexpr int count_latent_segments(int rows, int halvings = 0) {
+  rows <<= halvings;
   if (rows <= kMiddleSegments.first_row) return ceil_div(rows, kShortSegments.length);
   if (rows <= kLongSegments.first_row) {
     return kFirstMiddleSegment + ceil_div(rows - kMiddleSegments.first_row, kMiddleSegments.length);
@@ -56,20 +60,22 @@ constexpr int count_latent_segments(int rows) {
 // state of a prefix is of any use. Even a token without rows has one part.
 class LatentParts {
  public:
-  constexpr LatentParts(int rows, int most_parts) : rows_(rows) {
-    const int segments = rows > 0 ? count_latent_segments(rows) : 1;
+  constexpr LatentParts(int rows, int most_parts, int halvings = 0)
+      : rows_(rows), halvings_(halvings) {
+    const int segments = rows > 0 ? count_latent_segments(rows, halvings) : 1;
     count_ = segments < most_parts ? segments : most_parts;
     left_over_ = segments - count_;
   }
 
   constexpr int count() const { return count_; }
   constexpr int begin(int part) const {
-    return part == 0 ? 0 : latent_segment_start(left_over_ + part);
+    return part == 0 ? 0 : latent_segment_start(left_over_ + part) >> halvings_;
   }
   constexpr int end(int part) const { return part + 1 < count_ ? begin(part + 1) : rows_; }
 
  private:
   int rows_;
+  int halvings_;
   int count_ = 0;
   int left_over_ = 0;
 };

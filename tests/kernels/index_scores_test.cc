@@ -2,8 +2,7 @@
 
 #include "kernels/random.h"
 #include "tests/kernels/devices/devices.h"
-#include "tests/kernels/matrix/latent_parts.h"
-#include "tests/kernels/matrix/paged_batch.h"
+#include "tests/kernels/matrix/pooled_problem.h"
 
 namespace lockstep {
 namespace {
@@ -18,10 +17,10 @@ struct ScoreSetup {
 
 // Random keys, queries and weights for every token of some sequences.
 struct ScoreProblem {
-  ScoreProblem(int heads, int head_dim, DType type, const std::vector<int>& lengths)
-      : heads(heads), head_dim(head_dim), type(type) {
+  ScoreProblem(int heads, int head_dim, DType type, const std::vector<int>& lengths, int rate = 1)
+      : heads(heads), head_dim(head_dim), rate(rate), type(type) {
     for (const int length : lengths)
-      keys.push_back(random_matrix(length, head_dim, type, keys.size()));
+      keys.push_back(random_matrix(length / rate, head_dim, type, keys.size()));
   }
 
   Matrix query(BatchToken token) const {
@@ -29,10 +28,12 @@ struct ScoreProblem {
   }
   Matrix weights(BatchToken token) const { return random_matrix(1, heads, type, ~token.seed()); }
 
-  // A token's result ends at its position. With a mask, expects -inf after that.
+  // A token's result ends with its last key. With a mask, expects -inf after that.
   TokenResults run(Backend& backend, const TokenRuns& runs, const ScoreSetup& setup = {}) const {
-    const PagedBatch batch(backend, keys, runs, setup.pages);
-    const int columns = batch.pages().context + setup.spare_columns;
+    PagesSetup pages = setup.pages;
+    pages.rate = rate;
+    const PagedBatch batch(backend, keys, runs, pages);
+    const int columns = batch.pages().context / rate + setup.spare_columns;
     const DeviceMatrix q(backend, batch.stack(heads * head_dim, [&](auto t) { return query(t); }),
                          type, kStrided);
     const DeviceMatrix w(backend, batch.stack(heads, [&](auto t) { return weights(t); }), type,
@@ -40,13 +41,13 @@ struct ScoreProblem {
     const DeviceMatrix out(backend, Matrix(batch.size(), columns), DType::kF32,
                            {4, round_up(columns, 4) - columns + 4});
     backend.run(ScoreIndex{q.tensor(), w.tensor(), batch.cache().tensor(), batch.pages(), kScale,
-                           out.tensor(), setup.mask});
+                           out.tensor(), setup.mask, rate});
     const Matrix got = out.read();
     TokenResults results;
     for (int t = 0; t < batch.size(); ++t) {
       const BatchToken token = batch.tokens()[t];
       if (token.is_padding()) continue;
-      const int seen = token.position + 1;
+      const int seen = (token.position + 1) / rate;
       const Matrix row = got.slice_rows({t, t + 1}).slice_columns({0, seen});
       EXPECT_TRUE(same_bits(row, results.try_emplace(token, row).first->second));
       if (!setup.mask) continue;
@@ -63,7 +64,7 @@ struct ScoreProblem {
     for (const auto& [token, got] : results) {
       if (index++ % step != 0) continue;
       const Matrix q = query(token), w = weights(token);
-      for (int s = 0; s <= token.position; ++s) {
+      for (int s = 0; s < (token.position + 1) / rate; ++s) {
         double sum = 0, error = 0;
         for (int h = 0; h < heads; ++h) {
           const Estimate product = dot_product(q[h], keys[token.sequence][s], head_dim);
@@ -80,6 +81,7 @@ struct ScoreProblem {
 
   int heads;
   int head_dim;
+  int rate;
   DType type;
   std::vector<Matrix> keys;
 };
@@ -171,6 +173,27 @@ TEST_P(IndexScores, NaNInALaterKeyOfItsRunDoesNotReachAToken) {
   const TokenResults known = problem.run(backend(), {{0, 60, 7}});
   std::fill(problem.keys[0][67], problem.keys[0][80], NAN);
   EXPECT_TRUE(agree(known, problem.run(backend(), {{0, 60, 20}})));
+}
+
+TEST_P(IndexScores, PooledKeysMatchTheReferenceWithTheSameBitsInAnyBatch) {
+  const struct {
+    int heads, head_dim, rate;
+  } cases[] = {{64, 128, 4}, {5, 128, 2}, {40, 64, 8}, {4, 64, 32}, {3, 24, 3}, {3, 24, 20}};
+  for (const auto& [heads, head_dim, rate] : cases) {
+    const PooledShape shape{1, 128, 8, 16, rate, {heads, head_dim, 8}};
+    if (!has_kernels(backend(), shape)) continue;
+    SCOPED_TRACE(name_of(shape));
+    const int tile = 128 * rate;  // the positions whose keys a GPU takes at once
+    const TokenRuns runs = {{0, 0, 19},         {1, tile - 5, 11},     {kNoSequence, 0},
+                            {1, 2 * tile + 40}, {0, 17 * rate - 2, 2}, {1, rate - 2}};
+    const ScoreProblem problem(heads, head_dim, type(), {tile, 3 * tile}, rate);
+    const TokenResults known = problem.run(backend(), runs);
+    EXPECT_TRUE(problem.matches(known));
+    EXPECT_TRUE(
+        agree(problem.run(backend(), cut_and_reversed(runs, 1), {{.shared = true}}), known));
+    EXPECT_TRUE(agree(problem.run(backend(), runs, {{9001, 1}, false}), known));
+    EXPECT_TRUE(agree(problem.run(backend(), {{0, 0}}, {.spare_columns = 3}), known));
+  }
 }
 
 TEST_P(IndexScores, LongContextsMatchTheReference) {

@@ -242,21 +242,22 @@ TEST_P(LatentAttentionOp, ManyWavesAtARealModelsSizeKeepEveryBit) {
   if (GetParam() != "cuda") GTEST_SKIP() << "too large for anything but a GPU";
   constexpr int kLength = 9000;
   constexpr PagesSetup kShared{.shared = true};
-  TokenRuns runs = {{0, 1900, 700}};
-  for (int i = 0; i < 128; ++i) {
+  // Over two tasks for each multiprocessor, and single steps enough to fill the card by themselves.
+  TokenRuns runs = {{0, 1980, 140}};
+  for (int i = 0; i < 70; ++i) {
     runs.push_back({1 + i % 3, static_cast<int>(random_bits(1, i) % (kLength - 1)), 2});
   }
   for (const int heads : {16, 64, 128}) {
+    LatentProblem problem(real_latents(heads), type(), std::vector(4, kLength));
     for (const bool sparse : {false, true}) {
-      LatentProblem problem(real_latents(heads), type(), std::vector(4, kLength));
       if (sparse) problem.select(kMaxSelected, [](BatchToken) { return kMaxSelected; });
       SCOPED_TRACE(name_of(problem.shape));
-      const TokenResults known = in_every_form(problem, runs, kShared, 310);
+      const TokenResults known = in_every_form(problem, runs, kShared, 93);
       const TokenRuns decode(runs.begin() + 1, runs.end());
       EXPECT_TRUE(agree(problem.run(backend(), decode, LatentForm::kPlanned, kShared), known));
       const TokenRuns few(decode.begin(), decode.begin() + 8);
       EXPECT_TRUE(agree(problem.run(backend(), few, LatentForm::kStaged, kShared), known));
-      expect_alone(problem, {runs[1], {0, 2599}}, known);
+      expect_alone(problem, {runs[1], {0, 2119}}, known);
     }
   }
 }

@@ -95,14 +95,14 @@ TEST_P(LatentProjectionOps, ARanksHeadsHaveTheBitsOfTheWhole) {
 
 TEST_P(LatentProjectionOps, AWholeLayerOfARealModelMatchesTheReference) {
   if (GetParam() != "cuda") GTEST_SKIP() << "too large for anything but a GPU";
-  constexpr int kTokens = 1030;
+  constexpr int kTokens = 262;  // a block goes round its ring twice, and ends in a short tile
   for (const LatentShape& shape : {real_latents(64, 192, 256), real_latents(128)}) {
     for (const DType stored : {DType::kBF16, DType::kFP8}) {
       SCOPED_TRACE(name_of(shape) + ", " + name_of(stored));
       const ProjectionProblem problem(shape, type(), stored, kTokens);
       const Matrix all = problem.run(backend(), {0, kTokens});
-      EXPECT_TRUE(problem.matches(all, 147));
-      for (const Range tokens : {Range{0, 1}, Range{100, 356}, Range{500, kTokens}}) {
+      EXPECT_TRUE(problem.matches(all, 87));
+      for (const Range tokens : {Range{0, 1}, Range{100, 228}, Range{190, kTokens}}) {
         EXPECT_TRUE(same_bits(problem.run(backend(), tokens), all.slice_rows(tokens)));
       }
     }

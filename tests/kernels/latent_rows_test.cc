@@ -32,29 +32,6 @@ constexpr Case kCases[] = {
 };
 
 constexpr int kSlots = 21 * kPageTokens;
-constexpr float kEpsilon = 1e-2f;  // large enough to show
-// Of a norm in float32: its sum, a reciprocal square root and a few products.
-constexpr double kNormError = 0x1p-20;
-
-// With a `bias` it is a layer norm, and otherwise an RMS norm.
-std::vector<Estimate> normalised(const float* x, int size, const float* weight,
-                                 const float* bias = nullptr) {
-  double mean = 0, magnitude = 0, squares = 0;
-  for (int i = 0; i < size && bias; ++i) {
-    mean += static_cast<double>(x[i]) / size;
-    magnitude += std::abs(static_cast<double>(x[i])) / size;
-  }
-  for (int i = 0; i < size; ++i) squares += (x[i] - mean) * (x[i] - mean);
-  std::vector<Estimate> out(size);
-  for (int i = 0; i < size; ++i) {
-    const double factor = weight[i] / std::sqrt(squares / size + kEpsilon);
-    const double value = (x[i] - mean) * factor;
-    const double shift = bias ? bias[i] : 0;
-    out[i] = {value + shift,
-              kNormError * (std::abs(value) + magnitude * std::abs(factor) + std::abs(shift))};
-  }
-  return out;
-}
 
 // A token's inputs are neighbours in one row, as in a model: the latent's, the query's, the key's.
 class CacheProblem {
@@ -93,7 +70,7 @@ class CacheProblem {
                             type_);
     CacheLatents op{.latent = {x.tensor().slice_columns(latent_), norms.data(),
                                latent_rotary.view(), latents.tensor()},
-                    .epsilon = kEpsilon,
+                    .epsilon = kNormEpsilon,
                     .slots = device_slots.data()};
     if (query_.size() > 0)
       op.query = {x.tensor().slice_columns(query_), norms.data() + query_.begin};
@@ -106,8 +83,8 @@ class CacheProblem {
     for (const Range input : {latent_, key_}) {
       EXPECT_TRUE(same_bits(rows.slice_columns(input), x_.slice_rows(tokens).slice_columns(input)));
     }
-    take(latents.read(), slots, latent_, rows);
-    take(keys.read(), slots, key_, rows);
+    take_cached(latents.read(), slots, latent_, rows);
+    take_cached(keys.read(), slots, key_, rows);
     return rows;
   }
 
@@ -133,16 +110,6 @@ class CacheProblem {
   }
 
  private:
-  // Moves each token's row out of the cache, which is then all NaN unless more was written.
-  static void take(Matrix cache, const std::vector<int32_t>& slots, Range columns, Matrix& rows) {
-    for (int t = 0; t < rows.rows; ++t) {
-      if (slots[t] < 0) continue;
-      std::copy_n(cache[slots[t]], columns.size(), rows[t] + columns.begin);
-      std::fill_n(cache[slots[t]], columns.size(), NAN);
-    }
-    EXPECT_TRUE(same_bits(cache, Matrix(cache.rows, cache.columns))) << "in an unused slot";
-  }
-
   Case case_;
   DType type_;
   Range latent_, query_, key_;  // columns

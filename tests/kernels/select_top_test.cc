@@ -54,15 +54,16 @@ constexpr int kPatternCount = std::size(kPatterns);
 // Rows of scores that take the patterns in turn, and their best columns by a plain stable sort.
 class SelectProblem {
  public:
-  SelectProblem(int rows, int columns, std::vector<int32_t> last = {})
-      : scores_(rows, columns), last_(std::move(last)), rankings_(rows) {
+  SelectProblem(int rows, int columns, std::vector<int32_t> last = {}, int rate = 1)
+      : scores_(rows, columns), last_(std::move(last)), rate_(rate), rankings_(rows) {
     for (int r = 0; r < rows; ++r) {
       float* const row = scores_[r];
       std::vector<int32_t>& ranking = rankings_[r];
       for (int c = 0; c < columns; ++c) {
         const auto bits = static_cast<uint32_t>(random_bits(random_bits(columns, r), c));
         row[c] = kPatterns[r % kPatternCount].score({c, columns, bits});
-        if (!std::isnan(row[c]) && (last_.empty() || c <= last_[r])) ranking.push_back(c);
+        if (!std::isnan(row[c]) && (last_.empty() || c * rate + rate - 1 <= last_[r]))
+          ranking.push_back(c);
       }
       std::stable_sort(ranking.begin(), ranking.end(),
                        [row](int32_t a, int32_t b) { return row[a] > row[b]; });
@@ -92,7 +93,8 @@ class SelectProblem {
                             .k = k,
                             .order = order,
                             .out = out.data(),
-                            .scratch = spoiled_scratch(backend, scratch_bytes)});
+                            .scratch = spoiled_scratch(backend, scratch_bytes),
+                            .rate = rate_});
       const std::vector<int32_t> got = out.read();
       for (int r = 0; r < count; ++r) {
         const std::string fault = fault_in(&got[r * k], static_cast<int>(rows.begin) + r, k, order);
@@ -118,6 +120,7 @@ class SelectProblem {
 
   Matrix scores_;
   std::vector<int32_t> last_;
+  int rate_;
   std::vector<std::vector<int32_t>> rankings_;
 };
 
@@ -180,6 +183,15 @@ TEST_P(SelectTopOp, ColumnsAfterTheLastDoNotCount) {
     for (const Range rows : {Range{0, 1}, Range{1, 4}, Range{9, 10}}) {
       EXPECT_TRUE(problem.is_exact(backend(), rows, k, kDense));
     }
+  }
+}
+
+TEST_P(SelectTopOp, WithARateOnlyCompletePoolsCount) {
+  for (const int rate : {3, 4}) {
+    const std::vector<int32_t> last = {rate - 2, rate - 1,     100 * rate - 2, 101 * rate - 1,
+                                       -1,       17000 * rate, 16384 * rate,   900'000};
+    const SelectProblem problem(static_cast<int>(last.size()), 18000, last, rate);
+    EXPECT_TRUE(problem.is_exact(backend(), problem.all(), 100));
   }
 }
 

@@ -1,1 +1,1 @@
-lockstep_library(test_matrix PUBLIC kernels test_support)
+lockstep_library(test_matrix PUBLIC kernels test_support PRIVATE Threads::Threads)

@@ -75,6 +75,26 @@ Estimate dot_product(const float* a, const float* b, int count, int64_t b_step) 
   return {sum, kDotError * size};
 }
 
+std::vector<Estimate> normalised(const float* x, int size, const float* weight, const float* bias) {
+  // Of a norm in float32: its sum, a reciprocal square root and a few products.
+  constexpr double kNormError = 0x1p-20;
+  double mean = 0, magnitude = 0, squares = 0;
+  for (int i = 0; i < size && bias; ++i) {
+    mean += static_cast<double>(x[i]) / size;
+    magnitude += std::abs(static_cast<double>(x[i])) / size;
+  }
+  for (int i = 0; i < size; ++i) squares += (x[i] - mean) * (x[i] - mean);
+  std::vector<Estimate> out(size);
+  for (int i = 0; i < size; ++i) {
+    const double factor = weight[i] / std::sqrt(squares / size + kNormEpsilon);
+    const double value = (x[i] - mean) * factor;
+    const double shift = bias ? bias[i] : 0;
+    out[i] = {value + shift,
+              kNormError * (std::abs(value) + magnitude * std::abs(factor) + std::abs(shift))};
+  }
+  return out;
+}
+
 void compare_rounded(const Matrix& got, int row, int column, std::span<const Estimate> expected,
                      DType type, Comparison& comparison) {
   for (const auto& [value, error] : expected) {
@@ -82,6 +102,15 @@ void compare_rounded(const Matrix& got, int row, int column, std::span<const Est
                    error + roundoff(type) * (std::abs(value) + error));
     ++column;
   }
+}
+
+void take_cached(Matrix cache, const std::vector<int32_t>& slots, Range columns, Matrix& rows) {
+  for (int t = 0; t < rows.rows; ++t) {
+    if (slots[t] < 0) continue;
+    std::copy_n(cache[slots[t]], columns.size(), rows[t] + columns.begin);
+    std::fill_n(cache[slots[t]], columns.size(), NAN);
+  }
+  EXPECT_TRUE(same_bits(cache, Matrix(cache.rows, cache.columns))) << "in an unused slot";
 }
 
 HostRotary::HostRotary(int size, Pairing pairing, int tokens, uint64_t seed)

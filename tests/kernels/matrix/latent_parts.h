@@ -45,9 +45,18 @@ struct Estimate {
 std::vector<Estimate> exactly(const float* values, int count);
 Estimate dot_product(const float* a, const float* b, int count, int64_t b_step = 1);
 
+inline constexpr float kNormEpsilon = 1e-2f;  // large enough to show
+
+// With a `bias` it is a layer norm, and otherwise an RMS norm.
+std::vector<Estimate> normalised(const float* x, int size, const float* weight,
+                                 const float* bias = nullptr);
+
 // Holds got[row] from `column` to one rounding of each estimate.
 void compare_rounded(const Matrix& got, int row, int column, std::span<const Estimate> expected,
                      DType type, Comparison& comparison);
+
+// Moves each token's row out of the cache, which is then all NaN unless more was written.
+void take_cached(Matrix cache, const std::vector<int32_t>& slots, Range columns, Matrix& rows);
 
 // A random table, in which any mix-up of angles shows, and a position in it for each token.
 struct HostRotary {

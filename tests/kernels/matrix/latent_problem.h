@@ -3,17 +3,9 @@
 #include <functional>
 #include <vector>
 
-#include "tests/kernels/matrix/latent_parts.h"
-#include "tests/kernels/matrix/paged_batch.h"
+#include "tests/kernels/matrix/attended_rows.h"
 
 namespace lockstep {
-
-enum class Latents {
-  kDense,
-  // Each has one element that is not zero. An output then comes from few rows, so that one row
-  // too many or too few among thousands is still far more than rounding.
-  kOneHot,
-};
 
 // The inputs of LatentAttention for every token of some sequences.
 struct LatentProblem {

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "kernels/random.h"
+#include "tests/kernels/matrix/parallel.h"
 
 namespace lockstep {
 
@@ -27,9 +28,11 @@ Matrix Matrix::slice_columns(Range range) const {
 Matrix random_matrix(int rows, int columns, DType type, uint64_t seed, float spread, float centre) {
   Matrix matrix(rows, columns);
   const uint64_t key = random_bits(seed, 0);
-  for (int64_t i = 0; i < std::ssize(matrix.values); ++i) {
-    matrix.values[i] = rounded(type, dummy_value(key, i, centre, spread));
-  }
+  in_parallel(std::ssize(matrix.values), 1, [&](Range part) {
+    for (int64_t i = part.begin; i < part.end; ++i) {
+      matrix.values[i] = rounded(type, dummy_value(key, i, centre, spread));
+    }
+  });
   return matrix;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tests/kernels/matrix/parallel.h"
+
 namespace lockstep {
 namespace {
 
@@ -12,10 +14,12 @@ std::vector<uint8_t> lay_out(const Matrix& values, DType type, Padding padding) 
   const int64_t stride = values.columns + padding.gap;
   std::vector<uint8_t> bytes((padding.lead + values.rows * stride - padding.gap) * size_of(type),
                              kPoison);
-  for (int r = 0; r < values.rows; ++r) {
-    convert(DType::kF32, values[r], type, &bytes[(padding.lead + r * stride) * size_of(type)],
-            values.columns);
-  }
+  in_parallel(values.rows, values.columns, [&](Range rows) {
+    for (int64_t r = rows.begin; r < rows.end; ++r) {
+      convert(DType::kF32, values[r], type, &bytes[(padding.lead + r * stride) * size_of(type)],
+              values.columns);
+    }
+  });
   return bytes;
 }
 
@@ -31,13 +35,17 @@ Matrix DeviceMatrix::read() const {
   const std::vector<uint8_t> bytes = bytes_.read();
   const int64_t size = size_of(tensor_.dtype);
   Matrix values(tensor_.rows, tensor_.columns);
+  const auto row_of = [&](int64_t r) { return bytes.data() + lead_ + r * tensor_.stride * size; };
+  in_parallel(values.rows, values.columns, [&](Range rows) {
+    for (int64_t r = rows.begin; r < rows.end; ++r) {
+      convert(tensor_.dtype, row_of(r), DType::kF32, values[r], values.columns);
+    }
+  });
   const uint8_t* padding = bytes.data();
   int spoiled = 0;
   for (int r = 0; r < values.rows; ++r) {
-    const uint8_t* row = bytes.data() + lead_ + r * tensor_.stride * size;
-    spoiled += std::any_of(padding, row, [](uint8_t byte) { return byte != kPoison; });
-    convert(tensor_.dtype, row, DType::kF32, values[r], values.columns);
-    padding = row + values.columns * size;
+    spoiled += std::any_of(padding, row_of(r), [](uint8_t byte) { return byte != kPoison; });
+    padding = row_of(r) + values.columns * size;
   }
   EXPECT_EQ(spoiled, 0) << "rows had the padding before them written";
   return values;

@@ -41,6 +41,11 @@ struct PagesSetup {
   int longest_run = 0;
   // The runs of a sequence share all its pages. Otherwise each has its own, with NaN past its end.
   bool shared = false;
+  // Above 1, the cache is a pooled one, and the sequences have a row for each so many positions.
+  int rate = 1;
+  // Above 0, a run's table lacks the pages before its first token's window, and so may start at a
+  // negative entry.
+  int window = 0;
 };
 
 // A batch, and a cache that has its sequences on shuffled pages among pages of NaN.
@@ -57,7 +62,7 @@ class PagedBatch {
   // Where each token's own row is. It is negative for a padding token.
   std::vector<int32_t> slots() const;
 
-  // Stacks the row that `make` gives for each token. A padding token's is NaN.
+  // Stacks the row that `make` gives for each token, on any thread. A padding token's is NaN.
   Matrix stack(int columns, const std::function<Matrix(BatchToken)>& make) const;
 
  private:
