@@ -19,18 +19,25 @@ __device__ inline void add_batch(ExpertLoad& load, int tokens) {
   atomicAdd(reinterpret_cast<unsigned long long*>(&load.reads), 1);
 }
 
-template <int kEach>
+constexpr bool has_plain_rule(const ChooseExperts& op) {
+  return op.rule.scoring != Scoring::kSqrtSoftplus && !op.table.experts;
+}
+
+// kPlain promises has_plain_rule(), for a kernel that has no registers to spare.
+template <int kEach, bool kPlain = false>
 class WarpChooser {
  public:
   // Reads only weights, so it may come before the wait for earlier kernels.
   __device__ explicit WarpChooser(const ChooseExperts& op)
-      : rule_(op.rule), by_logit_(ranks_by_logit(op.rule, op.bias)) {
+      : rule_(op.rule),
+        by_logit_(ranks_by_logit(op.rule, op.bias)),
+        by_ratio_(by_logit_ && op.rule.normalize && (kPlain || !op.table.experts)) {
 #pragma unroll
     for (int i = 0; i < kEach; ++i) bias_[i] = op.bias && exists(i) ? op.bias[expert(i)] : 0;
   }
 
   // Lane i gets choice i, up to rule.chosen.
-  __device__ ExpertChoice choose(const float* logits) const {
+  __device__ ExpertChoice choose(const float* logits, const ExpertTable& table, int token) const {
     float own[kEach];
 #pragma unroll
     for (int i = 0; i < kEach; ++i) own[i] = exists(i) ? logits[expert(i)] : -INFINITY;
@@ -38,19 +45,11 @@ class WarpChooser {
 #pragma unroll
     for (int i = 0; i < kEach; ++i) keys[i] = exists(i) ? merit_key(own[i]) : 0;
     const Scorer score = scorer(own, keys);
-    if (!by_logit_) {
-#pragma unroll
-      for (int i = 0; i < kEach; ++i) keys[i] = exists(i) ? merit_key(score(own[i]) + bias_[i]) : 0;
-      if (rule_.groups > 1) keep_best_groups(keys);
+    const int chosen = !kPlain && table.experts ? listed(table, token) : ranked(own, score, keys);
+    float own_score = 0;
+    if (lane() < rule_.chosen) {
+      own_score = by_softplus() ? sqrt_softplus(logits[chosen]) : score(logits[chosen]);
     }
-
-    int chosen = 0;
-#pragma unroll 2
-    for (int i = 0; i < rule_.chosen; ++i) {
-      const int best = take_best(keys).expert;
-      if (i == lane()) chosen = best;
-    }
-    const float own_score = lane() < rule_.chosen ? score(logits[chosen]) : 0;
     float sum = 0;
 #pragma unroll
     for (int i = 0; i < kMaxChosenExperts; ++i) sum += __shfl_sync(kAllLanes, own_score, i);
@@ -89,11 +88,43 @@ class WarpChooser {
     return best;
   }
 
+  __device__ bool by_softplus() const { return !kPlain && rule_.scoring == Scoring::kSqrtSoftplus; }
+
+  __device__ static float sqrt_softplus(float logit) {
+    return sqrtf(logit > kLinearSoftplus ? logit : log1pf(expf(logit)));
+  }
+
+  __device__ int listed(const ExpertTable& table, int token) const {
+    if (lane() >= rule_.chosen) return 0;
+    return listed_expert(rule_, table.expert(token, rule_.chosen, lane()));
+  }
+
+  // `keys` start as the logits'.
+  __device__ int ranked(const float (&logits)[kEach], const Scorer& score, Keys& keys) const {
+    if (!by_logit_) {
+      const auto rank_by = [&](const auto& scoring) {
+#pragma unroll
+        for (int i = 0; i < kEach; ++i) {
+          keys[i] = exists(i) ? merit_key(scoring(logits[i]) + bias_[i]) : 0;
+        }
+      };
+      by_softplus() ? rank_by([](float logit) { return sqrt_softplus(logit); }) : rank_by(score);
+      if (rule_.groups > 1) keep_best_groups(keys);
+    }
+    int chosen = 0;
+#pragma unroll 2
+    for (int i = 0; i < rule_.chosen; ++i) {
+      const int best = take_best(keys).expert;
+      if (i == lane()) chosen = best;
+    }
+    return chosen;
+  }
+
   // `keys` are the logits'. Where only the ratios of the scores matter, the softmax needs no sum.
   __device__ Scorer scorer(const float (&logits)[kEach], const Keys& keys) const {
     if (rule_.scoring != Scoring::kSoftmax) return {};
     const float largest = merit_of(__reduce_max_sync(kAllLanes, own_best(keys)));
-    if (by_logit_ && rule_.normalize) return {true, largest, 1};
+    if (by_ratio_) return {true, largest, 1};
     float total = 0;
 #pragma unroll
     for (const float logit : logits) total += expf(logit - largest);
@@ -142,6 +173,7 @@ class WarpChooser {
 
   RoutingRule rule_;
   bool by_logit_;
+  bool by_ratio_;
   float bias_[kEach];
 };
 

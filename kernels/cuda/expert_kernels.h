@@ -26,6 +26,9 @@ cudaError_t enqueue_grouping(const Queue& queue, const GroupChoices& op, int til
 // Whether one kernel can do all of the op.
 bool fuses(const Queue& queue, const RouteTokens& op);
 cudaError_t enqueue(const Queue& queue, const RouteTokens& op);
+// Whether two can, for a router that is too large for one.
+bool fuses_wide(const Queue& queue, const RouteTokens& op);
+cudaError_t enqueue_wide(const Queue& queue, const RouteTokens& op);
 
 // The batch was grouped into tiles of `tile_rows`.
 cudaError_t enqueue_vector(const Queue& queue, const ExpertsUp& op, int tile_rows);

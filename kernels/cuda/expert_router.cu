@@ -203,7 +203,7 @@ __global__ void __launch_bounds__(kMaxSegments* kWarp)
   SegmentWeights weights;
   load_weights(op.router.weight, weights);
   const Octet norm_weight = load_octet(op.norm.weight + column, op.norm.out.columns - column);
-  const WarpChooser<experts_of_lane(kMostExperts)> chooser(op.choose);
+  const WarpChooser<experts_of_lane(kMostExperts), true> chooser(op.choose);
   const uint32_t padding =
       __ballot_sync(kAllLanes, op.choose.slots && lane < tokens && op.choose.slots[lane] < 0);
   if (threadIdx.x < kWarp) takers[lane] = 0;
@@ -238,7 +238,7 @@ __global__ void __launch_bounds__(kMaxSegments* kWarp)
     float* const logits = sums + token * kMostExperts;
     warps <= kMaxSegments / 2 ? add_segments<kMaxSegments / 2>(logits, tokens)
                               : add_segments<kMaxSegments>(logits, tokens);
-    ExpertChoice choice = chooser.choose(logits);
+    ExpertChoice choice = chooser.choose(logits, op.choose.table, token);
     if (lane >= op.choose.rule.chosen || padding >> token & 1) choice = {};
     if (lane < op.choose.rule.chosen) op.choose.out.of(token)[lane] = choice;
     const bool is_held = choice.expert >= held.begin && choice.expert < held.end;
@@ -270,9 +270,9 @@ cudaError_t configure_router(const GpuFacts& gpu) {
 bool fuses(const Queue& queue, const RouteTokens& op) {
   const AddNorm& norm = op.norm;
   const ConstTensor& router = op.router.weight;
-  return queue.overlap && norm.out.rows <= kMaxTokens && router.dtype == DType::kBF16 &&
-         router.rows <= kMostExperts && router.columns <= kMaxSegments * kSegment &&
-         router.columns % Octet::kSize == 0 &&
+  return queue.overlap && has_plain_rule(op.choose) && norm.out.rows <= kMaxTokens &&
+         router.dtype == DType::kBF16 && router.rows <= kMostExperts &&
+         router.columns <= kMaxSegments * kSegment && router.columns % Octet::kSize == 0 &&
          input_segment_length(shape_of(op.router)) == kSegment &&
          shared_bytes(norm.out.rows, router.columns) <= most_shared_bytes(queue.gpu) &&
          rows_aligned(router, 4) && rows_aligned(norm.x, 16) && rows_aligned(norm.residual, 16) &&

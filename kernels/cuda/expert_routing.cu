@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(kChoosingWarps* kWarp) choose_experts(ChooseEx
   const int lane = threadIdx.x % kWarp;
   if (token >= op.out.tokens) return;
   const bool padding = op.slots && op.slots[token] < 0;
-  const ExpertChoice choice = chooser.choose(op.logits.row<float>(token));
+  const ExpertChoice choice = chooser.choose(op.logits.row<float>(token), op.table, token);
   if (lane < op.rule.chosen) op.out.of(token)[lane] = padding ? ExpertChoice{} : choice;
 }
 

@@ -23,12 +23,14 @@ enum class Bias { kNone, kRandom, kEqual };
 struct Router {
   RoutingRule rule;
   Bias bias = Bias::kNone;
+  bool by_table = false;
 
   std::string name() const {
-    return fmt::format("{} of {}, {}, normalize {}, scale {}, {} of {} groups, bias {}",
-                       rule.chosen, rule.experts,
-                       rule.scoring == Scoring::kSoftmax ? "softmax" : "sigmoid", rule.normalize,
-                       rule.scale, rule.chosen_groups, rule.groups, static_cast<int>(bias));
+    constexpr const char* kScorings[] = {"softmax", "sigmoid", "sqrt-softplus"};
+    return fmt::format("{} of {}, {}, normalize {}, scale {}, {} of {} groups, bias {}, table {}",
+                       rule.chosen, rule.experts, kScorings[static_cast<int>(rule.scoring)],
+                       rule.normalize, rule.scale, rule.chosen_groups, rule.groups,
+                       static_cast<int>(bias), by_table);
   }
 
   std::vector<float> biases() const {
@@ -36,6 +38,53 @@ struct Router {
                          bias == Bias::kEqual ? 0.25f : 0)
         .values;
   }
+};
+
+// Each id's experts, and the ids of some tokens: of every three, one is fed from an earlier step.
+class DeviceTable {
+ public:
+  DeviceTable(Backend& backend, const RoutingRule& rule, int tokens)
+      : chosen_(rule.chosen),
+        entries_(entries_of(rule)),
+        experts_(backend, entries_),
+        ids_(backend, each_token(tokens, [](int t) { return t % 3 == 1 ? -1 - t : id_of(t); })),
+        fed_(backend, each_token(tokens, id_of)) {}
+
+  ExpertTable view() const { return {experts_.data(), kVocab, ids_.data(), fed_.data()}; }
+
+  std::vector<int> experts_of(int token) const {
+    const TokenId id = id_of(token) < kVocab ? id_of(token) : 0;
+    const auto first = entries_.begin() + int64_t{id} * chosen_;
+    return {first, first + chosen_};
+  }
+
+  void fill(float entry) { experts_.write(std::vector(entries_.size(), entry)); }
+
+ private:
+  static constexpr int kVocab = 10;
+
+  // Some are past the vocabulary, as after an aborted step.
+  static TokenId id_of(int token) { return (token * 7 + 3) % (kVocab + 1); }
+
+  static std::vector<TokenId> each_token(int tokens, TokenId (*id)(int)) {
+    std::vector<TokenId> ids(tokens);
+    for (int t = 0; t < tokens; ++t) ids[t] = id(t);
+    return ids;
+  }
+
+  static std::vector<float> entries_of(const RoutingRule& rule) {
+    std::vector<float> entries;
+    for (const ExpertChoice& choice : random_choices({kVocab, rule.chosen, rule.experts})) {
+      entries.push_back(static_cast<float>(choice.expert));
+    }
+    return entries;
+  }
+
+  int chosen_;
+  std::vector<float> entries_;
+  DeviceArray<float> experts_;
+  DeviceArray<TokenId> ids_;
+  DeviceArray<TokenId> fed_;
 };
 
 std::vector<Router> every_router() {
@@ -51,7 +100,7 @@ std::vector<Router> every_router() {
   for (int chosen = 1; chosen <= kMaxChosenExperts; ++chosen) sizes.push_back({128, chosen});
   std::vector<Router> routers;
   for (const Size& size : sizes) {
-    for (const Scoring scoring : {Scoring::kSoftmax, Scoring::kSigmoid}) {
+    for (const Scoring scoring : {Scoring::kSoftmax, Scoring::kSigmoid, Scoring::kSqrtSoftplus}) {
       for (const Bias bias : {Bias::kNone, Bias::kRandom, Bias::kEqual}) {
         const uint64_t bits = random_bits(1, routers.size());
         routers.push_back({{size.experts, size.chosen, scoring, bits % 2 == 0,
@@ -98,7 +147,7 @@ class Reference {
     if (router.bias != Bias::kNone || rule_.groups > 1) {
       margin_ = 2e-6;
       // A softmax with no finite sum has no agreed scores.
-      decided_ = rule_.scoring == Scoring::kSigmoid || !std::isnan(scores_[0]);
+      decided_ = rule_.scoring != Scoring::kSoftmax || !std::isnan(scores_[0]);
       for (int e = 0; e < rule_.experts; ++e) merits[e] = scores_[e] + bias[e];
     }
     for (double& merit : merits) merit = std::isnan(merit) ? -INFINITY : merit;
@@ -107,6 +156,11 @@ class Reference {
 
   // False if float32 may rank otherwise.
   bool decided() const { return decided_; }
+
+  void list(std::vector<int> experts) {
+    experts_ = std::move(experts);
+    decided_ = true;
+  }
 
   testing::AssertionResult matches(std::span<const ExpertChoice> got) const {
     std::vector<int> experts;
@@ -122,7 +176,8 @@ class Reference {
     for (const int expert : experts) sum += scores_[expert];
     for (size_t i = 0; i < got.size(); ++i) {
       const double weight = scores_[experts[i]] / (rule_.normalize ? sum + 1e-20 : 1) * rule_.scale;
-      if (std::isnan(weight) || std::abs(got[i].weight - weight) <= 2e-5 * weight + 1e-9) continue;
+      const double error = got[i].weight == weight ? 0 : std::abs(got[i].weight - weight);
+      if (std::isnan(weight) || error <= 2e-5 * std::min(weight, 1e30) + 1e-9) continue;
       return testing::AssertionFailure()
              << fmt::format("choice {} has weight {}, not {}", i, got[i].weight, weight);
     }
@@ -133,6 +188,10 @@ class Reference {
   void score() {
     if (rule_.scoring == Scoring::kSigmoid) {
       for (double& score : scores_) score = 1 / (1 + std::exp(-score));
+      return;
+    }
+    if (rule_.scoring == Scoring::kSqrtSoftplus) {
+      for (double& score : scores_) score = std::sqrt(std::log1p(std::exp(score)));
       return;
     }
     const double highest = std::ranges::max(scores_);
@@ -206,7 +265,7 @@ testing::AssertionResult same_loads(const std::vector<ExpertLoad>& got,
 class Routing : public OnEachDevice {
  protected:
   Choices choose(const Router& router, const Matrix& logits, Padding padding = kDense,
-                 const int32_t* slots = nullptr) const {
+                 const int32_t* slots = nullptr, const ExpertTable& table = {}) const {
     const int chosen = router.rule.chosen;
     const DeviceMatrix device_logits(backend(), logits, DType::kF32, padding);
     const DeviceArray<float> bias(backend(), router.biases());
@@ -214,7 +273,7 @@ class Routing : public OnEachDevice {
     const DeviceChoices out(backend(), blank, chosen, padding.gap);
     backend().run(ChooseExperts{router.rule, device_logits.tensor(),
                                 router.bias == Bias::kNone ? nullptr : bias.data(), slots,
-                                out.view()});
+                                out.view(), table});
     return out.read();
   }
 };
@@ -241,11 +300,44 @@ TEST_P(Routing, ChoicesFollowTheRule) {
   }
 }
 
+TEST_P(Routing, ATableNamesTheExpertsAndTheirScoresWeighThem) {
+  constexpr int kTokens = 13;
+  for (const Router& router : every_router()) {
+    const int chosen = router.rule.chosen;
+    if (chosen != 2 && chosen != 6 && chosen != kMaxChosenExperts) continue;
+    // Wide enough that the listed experts of a softmax may have almost none of its sum.
+    const Matrix logits = random_matrix(kTokens, router.rule.experts, DType::kF32, 1, 30);
+    const DeviceTable table(backend(), router.rule, kTokens);
+    const Choices got = choose(router, logits, kDense, nullptr, table.view());
+    for (int t = 0; t < kTokens; ++t) {
+      Reference reference(router, logits[t], router.biases());
+      reference.list(table.experts_of(t));
+      ASSERT_TRUE(reference.matches(std::span(got).subspan(int64_t{t} * chosen, chosen)))
+          << router.name() << ": token " << t;
+    }
+  }
+}
+
+TEST_P(Routing, AnEntryThatIsNoExpertCountsAsTheFirst) {
+  const Router router{{8, 2, Scoring::kSqrtSoftplus}};
+  DeviceTable table(backend(), router.rule, 1);
+  for (const float entry : {-1.0f, 8.0f, 1e9f}) {
+    table.fill(entry);
+    const Choices got = choose(router, random_logits(1, 8), kDense, nullptr, table.view());
+    EXPECT_TRUE(same_choices(got, {{0, 0.5f}, {0, 0.5f}}, 2)) << entry;
+  }
+}
+
+constexpr Router kDeepSeekV4{{256, 6, Scoring::kSqrtSoftplus, true, 1.5f}, Bias::kRandom};
+constexpr Router kDeepSeekV4Table{kDeepSeekV4.rule, Bias::kNone, true};
+constexpr Router kMiniMaxM3{{128, 4, Scoring::kSigmoid, true, 2}, Bias::kRandom};
+
 constexpr Router kModelRouters[] = {
     {{8, 2}},
     {{.experts = 60, .chosen = 4, .normalize = false}},
     {{128, 8}},
     {{256, 8, Scoring::kSigmoid, true, 2.5f, 8, 4}, Bias::kRandom},
+    {{8, 2, Scoring::kSqrtSoftplus}, Bias::kRandom},
 };
 
 TEST_P(Routing, ATokensChoicesDependOnNeitherTheBatchNorTheLayout) {
@@ -281,7 +373,8 @@ TEST_P(Routing, ATokenWithANegativeSlotChoosesNone) {
   }
 }
 
-std::vector<ChoiceCase> grouping_cases(Spread spread) {
+std::vector<ChoiceCase> grouping_cases(Spread spread, bool few) {
+  if (few) return {{33, 2, 8, spread}, {9, 3, 60, spread, {17, 44}}};
   std::vector<ChoiceCase> cases;
   for (const int tokens : {1, 2, 8, 9, 33, 64, 257, 2048, 8200}) {
     cases.push_back({tokens, 2, 8, spread});
@@ -295,7 +388,7 @@ std::vector<ChoiceCase> grouping_cases(Spread spread) {
 }
 
 TEST_P(Routing, GroupingOrdersTheHeldChoicesAndAddsUpTheirLoads) {
-  for (ChoiceCase c : grouping_cases(Spread::kEven)) {
+  for (ChoiceCase c : grouping_cases(Spread::kEven, simulated())) {
     // Each grouping finds the one before in its memory.
     DeviceBatch batch(backend(), c, Choices(c.count()), c.tokens % 2 * 3);
     std::vector<ExpertLoad> expected = first_loads(c.held);
@@ -317,7 +410,7 @@ TEST_P(Routing, GroupingOrdersTheHeldChoicesAndAddsUpTheirLoads) {
 }
 
 TEST_P(Routing, GroupingStaysInBoundsWhenATokenRepeatsAnExpert) {
-  for (const ChoiceCase& c : grouping_cases(Spread::kRepeated)) {
+  for (const ChoiceCase& c : grouping_cases(Spread::kRepeated, simulated())) {
     SCOPED_TRACE(c.name());
     const DeviceBatch batch(backend(), c, random_choices(c));
     backend().run(GroupChoices{batch.view()});
@@ -363,12 +456,14 @@ Routed route(Backend& backend, const RouteCase& c, const Matrix& values, ConstTe
   const DeviceArray<int32_t> device_slots(backend, slots);
   DeviceBatch batch(backend, c.batch, Choices(c.batch.count(), {INT32_MAX, NAN}), c.padded);
   const DeviceArray<ExpertLoad> loads(backend, first_loads(c.batch.held));
+  const DeviceTable table(backend, c.router.rule, tokens);
 
   const RouteTokens op{
       {c.with_x ? x.tensor() : Tensor{}, residual.tensor(), norm.data(), 1e-6f, x.tensor()},
       {.x = x.tensor(), .weight = weight, .out = logits.tensor(), .role = MatmulRole::kRouter},
       {c.router.rule, logits.tensor(), c.router.bias == Bias::kNone ? nullptr : bias.data(),
-       c.padded ? device_slots.data() : nullptr, batch.view().choices},
+       c.padded ? device_slots.data() : nullptr, batch.view().choices,
+       c.router.by_table ? table.view() : ExpertTable{}},
       {batch.view(), loads.data()}};
   for (int pass = 0; pass < 2; ++pass) {
     if (fused) {
@@ -398,26 +493,50 @@ void expect_fusing_changes_no_bit(Backend& backend, const RouteCase& c, const Ma
   ASSERT_TRUE(same_loads(fused.loads, parts.loads));
 }
 
-TEST_P(Routing, RouteTokensHasTheBitsOfItsParts) {
-  for (const int width : {64, 192, 2048, 4096, 7168, 8200}) {
-    const Matrix values = random_matrix(66, width, backend().traits().activations, 1);
-    for (const Router& router : kModelRouters) {
-      const int experts = router.rule.experts;
-      const float spread = 4 / std::sqrt(static_cast<float>(width));
-      const DeviceWeight weight(
-          backend(), {DType::kBF16, random_matrix(experts, width, DType::kBF16, 2, spread)});
-      for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 8, 9, 64}) {
-        // One token is the usual case, so it gets every variant.
-        for (int variant = 0; variant < 4; ++variant) {
-          if (tokens > 1 && variant != (tokens + experts / 4) % 4) continue;
-          const Range held = tokens % 3 == 0 ? Range{experts / 3, experts - 1} : Range{0, experts};
-          const ChoiceCase batch{tokens, router.rule.chosen, experts, Spread::kEven, held};
-          expect_fusing_changes_no_bit(backend(), {router, batch, variant % 2 == 0, variant >= 2},
-                                       values, weight.tensor());
-        }
-      }
+// `alike` tokens are all the same, so that a few experts have several tiles.
+void expect_fusing_changes_no_bit(Backend& backend, const Router& router, int width,
+                                  const std::vector<int>& counts, bool alike = false) {
+  SCOPED_TRACE(router.name());
+  Matrix values = random_matrix(counts.back() + 2, width, backend.traits().activations, 1);
+  for (int row = 2; alike && row < values.rows; ++row) std::copy_n(values[1], width, values[row]);
+  const int experts = router.rule.experts;
+  const float spread = 4 / std::sqrt(static_cast<float>(width));
+  const DeviceWeight weight(backend,
+                            {DType::kBF16, random_matrix(experts, width, DType::kBF16, 2, spread)});
+  for (const int tokens : counts) {
+    // One token is the usual case, so it gets every variant.
+    for (int variant = 0; variant < 4; ++variant) {
+      if (tokens > 1 && variant != (tokens + experts / 4) % 4) continue;
+      const Range held = tokens % 3 == 0 ? Range{experts / 3, experts - 1} : Range{0, experts};
+      const ChoiceCase batch{tokens, router.rule.chosen, experts, Spread::kEven, held};
+      expect_fusing_changes_no_bit(backend, {router, batch, variant % 2 == 0, variant >= 2}, values,
+                                   weight.tensor());
     }
   }
+}
+
+TEST_P(Routing, RouteTokensHasTheBitsOfItsParts) {
+  if (simulated()) GTEST_SKIP() << "the kernel for small routers needs a cluster";
+  for (const int width : {64, 192, 2048, 4096, 7168, 8200}) {
+    for (const Router& router : kModelRouters) {
+      expect_fusing_changes_no_bit(backend(), router, width, {1, 2, 3, 4, 5, 6, 7, 8, 9, 64});
+    }
+  }
+  expect_fusing_changes_no_bit(backend(), {{8, 2, Scoring::kSqrtSoftplus}, Bias::kNone, true}, 256,
+                               {1, 2, 7, 9});
+}
+
+TEST_P(Routing, WideRoutersHaveTheBitsOfTheirParts) {
+  // The narrowest whose segments are long. Its last block, segment and warp are all partial.
+  constexpr Router kRagged{{250, 6, Scoring::kSqrtSoftplus}, Bias::kRandom};
+  expect_fusing_changes_no_bit(backend(), kRagged, 2056, {3, 16}, true);
+  expect_fusing_changes_no_bit(backend(), kDeepSeekV4Table, 2304, {5});
+  expect_fusing_changes_no_bit(backend(), kMiniMaxM3, 4104, {2});
+  if (simulated()) return;
+  const std::vector counts = {1, 2, 3, 4, 5, 7, 8, 10, 13, 15, 16, 17};
+  expect_fusing_changes_no_bit(backend(), kDeepSeekV4, 4096, counts);
+  expect_fusing_changes_no_bit(backend(), kDeepSeekV4Table, 4096, counts);
+  expect_fusing_changes_no_bit(backend(), kMiniMaxM3, 6144, counts);
 }
 
 }  // namespace

@@ -6,7 +6,8 @@ file(GLOB sources CONFIGURE_DEPENDS
   ${cuda}/scan_*.c[cu] ${cuda}/step_*.c[cu] ${cuda}/block_sparse_*.c[cu]
   ${cuda}/key_block_*.c[cu] ${cuda}/pooled_*.c[cu] ${cuda}/stream_*.c[cu])
 foreach(name attention.cc attention_decode.cu attention_prefill.cu attention_warpgroups.cu
-    elementwise.cu expert_combine.cu generic_matmul.cu norm.cu packed_weights.cu rope.cu)
+    elementwise.cu expert_combine.cu expert_routing.cu expert_wide_router.cu
+    generic_matmul.cu norm.cu packed_weights.cu rope.cu)
   list(APPEND sources ${cuda}/${name})
 endforeach()
 target_sources(simulated_gpu PRIVATE ${sources})

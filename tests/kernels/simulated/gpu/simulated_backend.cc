@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/cpu_backend.h"
 #include "kernels/cuda/block_sparse_kernels.h"
+#include "kernels/cuda/block_sparse_limits.h"
 #include "kernels/cuda/expert_kernels.h"
 #include "kernels/cuda/key_block_kernels.h"
 #include "kernels/cuda/latent_kernels.h"
@@ -13,6 +14,7 @@
 #include "kernels/plan/attention_choice.h"
 #include "kernels/plan/index_plan.h"
 #include "kernels/plan/latent_plan.h"
+#include "kernels/plan/pooled_plan.h"
 #include "kernels/plan/scan_plan.h"
 #include "tests/kernels/simulated/gpu/generic_products.h"
 
@@ -20,6 +22,18 @@ namespace lockstep {
 namespace {
 
 std::map<std::string_view, simulated::WorkCounts> work_of_ops;
+
+struct WideRoute {
+  RouteTokens op;
+};
+
+cudaError_t enqueue(const Queue& queue, const WideRoute& route) {
+  return enqueue_wide(queue, route.op);
+}
+
+cudaError_t enqueue(const Queue& queue, const GroupChoices& op) {
+  return enqueue_grouping(queue, op, plan_of(op.batch, queue.gpu).tile_rows);
+}
 
 class SimulatedBackend final : public Backend {
  public:
@@ -83,7 +97,7 @@ class SimulatedBackend final : public Backend {
   }
 
   Status supports_pooled(const PooledShape& shape) const override {
-    return has_kernels(shape, queue_.gpu);
+    return check_pooled_shape(shape, queue_.gpu);
   }
 
   Status supports_streams(const StreamShape& shape) const override {
@@ -176,8 +190,11 @@ class SimulatedBackend final : public Backend {
   void launch(const Sample& op) override { on_cpu(op); }
   void launch(const Nominate& op) override { on_cpu(op); }
   void launch(const Elect& op) override { on_cpu(op); }
-  void launch(const ChooseExperts& op) override { on_cpu(op); }
-  void launch(const GroupChoices& op) override { on_cpu(op); }
+  void launch(const ChooseExperts& op) override { on_gpu(op, "ChooseExperts"); }
+  void launch(const GroupChoices& op) override { on_gpu(op, "GroupChoices"); }
+  void launch(const RouteTokens& op) override {
+    fuses_wide(queue_, op) ? on_gpu(WideRoute{op}, "RouteTokens") : Backend::launch(op);
+  }
   void launch(const CountRecords&) override { unsupported(); }
   void launch(const PackRecords&) override { unsupported(); }
   void launch(const AdmitRecords&) override { unsupported(); }
