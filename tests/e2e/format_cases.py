@@ -53,6 +53,12 @@ def q4_k_m(name):
     return Type.Q6_K if finer else Type.Q4_K
 
 
+def smallest_types(name):
+    kinds = {"token_embd": Type.Q2_K, "ffn_down": Type.Q2_K, "ffn_gate": Type.IQ2_XXS}
+    kinds |= {"ffn_up": Type.IQ2_XXS, "output": Type.IQ2_XXS}
+    return kinds.get(name.split(".")[-2], Type.MXFP4)
+
+
 def as_gguf(folder, kind, tensors_a_file=0):
     type_of = kind if callable(kind) else lambda _: kind
     apart = folder / "gguf"  # from the config and the tokenizer, which it must do without
@@ -107,6 +113,7 @@ CASES = {
     "gguf-q5_k": (LLAMA, as_gguf, Type.Q5_K),
     "gguf-q6_k": (QWEN3 | {"tie_word_embeddings": True}, as_gguf, Type.Q6_K),
     "gguf-q4_k_m-split": (LLAMA3, as_gguf, q4_k_m, 8),
+    "gguf-q2_k-iq2_xxs-mxfp4": (LLAMA, as_gguf, smallest_types),
     "fp8-tensor": (LLAMA, as_fp8, "tensor"),
     "fp8-channel": (QWEN2, as_fp8, "channel"),
     "fp8-block": (QWEN3 | RAGGED, as_fp8, "block"),
