@@ -27,6 +27,21 @@ unsigned intended_types(const Clause& clause) {
   return kAnyType;
 }
 
+std::string as_elements(const Json& value, const std::string& prefix) {
+  if (value.is_string()) return value.get<std::string>();
+  if (!value.is_structured()) return value.dump();
+  std::string text;
+  for (auto entry = value.begin(); entry != value.end(); ++entry) {
+    text += fmt::format("{0}<{1}>{2}{0}</{1}>", prefix, value.is_array() ? "item" : entry.key(),
+                        as_elements(*entry, prefix));
+  }
+  return text;
+}
+
+Result<Json> parse_parameters(std::string_view schema) {
+  return parse_schema(schema.empty() ? R"({"properties":{}})" : schema);
+}
+
 struct Member {
   std::string name;
   bool required = false;
@@ -34,8 +49,10 @@ struct Member {
 
 class SchemaWriter {
  public:
-  SchemaWriter(Rules& rules, Scalars& scalars, const Json& root)
-      : rules_(rules), scalars_(scalars), reader_(root) {
+  // With `tag_prefix`, values are written as XML elements, and not as JSON.
+  SchemaWriter(Rules& rules, Scalars& scalars, const Json& root, std::string_view tag_prefix = {})
+      : rules_(rules), scalars_(scalars), reader_(root), tag_prefix_(tag_prefix) {
+    if (in_elements()) return;
     space_ = rules.one_of(
         {{},
          exactly(" "),
@@ -64,7 +81,7 @@ class SchemaWriter {
       if (clause.has("enum") || clause.has("const")) {
         return invalid("'enum' and 'const' are not supported for the arguments as a whole");
       }
-      LS_ASSIGN(Term way, tags ? tagged_object(clause, *tags) : object(clause));
+      LS_ASSIGN(Term way, tags ? tagged_object(clause, tags) : object(clause));
       ways.push_back(std::move(way));
       LS_TRY(rules_.check_size());
     }
@@ -89,11 +106,18 @@ class SchemaWriter {
     std::string property;
   };
 
+  bool in_elements() const { return !tag_prefix_.empty(); }
+
   Status define(const Pending& pending) {
     std::vector<Term> ways;
     for (const Clause& clause : pending.clauses) {
       property_ = pending.property;
       LS_TRY(add_ways(clause, intended_types(clause), ways));
+    }
+    if (in_elements()) {
+      // What follows an element's value is part of its rule, so that equal values share one.
+      const Term closed = rules_.one_of(std::move(ways)) + exactly(tag_prefix_);
+      ways = {rules_.one_of({closed, rules_.one_of({})})};
     }
     rules_.define(pending.rule, std::move(ways));
     return rules_.check_size();
@@ -102,7 +126,9 @@ class SchemaWriter {
   Status add_ways(const Clause& clause, unsigned types, std::vector<Term>& ways) {
     LS_ASSIGN(const std::optional<Schemas> values, clause.values());
     if (values) {
-      for (const Json* each : *values) ways.push_back(exactly(each->dump()));
+      for (const Json* each : *values) {
+        ways.push_back(exactly(in_elements() ? as_elements(*each, tag_prefix_) : each->dump()));
+      }
       return {};
     }
     const auto add = [&](Result<Term> way) {
@@ -113,7 +139,8 @@ class SchemaWriter {
     if (types & kInteger) LS_TRY(add(scalars_.number(clause.number_limits())));
     if (types & kString) {
       LS_ASSIGN(const StringLimits limits, clause.string_limits());
-      LS_TRY(add(scalars_.string(limits)));
+      LS_TRY(
+          add(in_elements() ? scalars_.bare_string(limits, tag_prefix_) : scalars_.string(limits)));
     }
     if (types & kArray) LS_TRY(add(array(clause)));
     if (types & kObject) LS_TRY(add(object(clause)));
@@ -134,25 +161,36 @@ class SchemaWriter {
            (may_be_empty ? rules_.one_of({filled, exactly(close)}) : filled);
   }
 
+  Result<Term> element(const Term& key, const Schemas& schemas) {
+    LS_ASSIGN(const Term content, value(schemas));
+    return exactly(tag_prefix_ + "<") + key + exactly(">") + content + exactly("</") + key +
+           exactly(">");
+  }
+
+  Result<Term> item(const Clause& clause, int index) {
+    return in_elements() ? element(exactly("item"), clause.item(index)) : value(clause.item(index));
+  }
+
   Result<Term> array(const Clause& clause) {
     const auto [least, most] = clause.count("minItems", "maxItems");
     for (const Json* unique : clause.all("uniqueItems")) {
       if (*unique == true && most.value_or(2) > 1) return invalid("'uniqueItems' is not supported");
     }
     if (most && least > *most) return rules_.one_of({});
-    if (most == 0) return exactly("[]");
+    if (most == 0) return exactly(in_elements() ? "" : "[]");
     const int listed = std::min(static_cast<int>(clause.tuple_size()), most.value_or(kMaxValues));
     // The items from one index on, of which there is at least one.
     Term rest = rules_.one_of({});
     if (most != listed) {
-      LS_ASSIGN(const Term each, value(clause.item(listed)));
+      LS_ASSIGN(const Term each, item(clause, listed));
       rest = several(each, {least - listed, most ? std::optional(*most - listed) : std::nullopt});
     }
     for (int index = listed - 1; index >= 0; --index) {
-      LS_ASSIGN(const Term item, value(clause.item(index)));
+      LS_ASSIGN(const Term first, item(clause, index));
       const Term stop = index + 1 >= least ? Term{} : rules_.one_of({});
-      rest = item + rules_.one_of({stop, comma_ + rest});
+      rest = first + rules_.one_of({stop, comma_ + rest});
     }
+    if (in_elements()) return least == 0 ? rules_.one_of({{}, rest}) : rest;
     return enclosed("[", rest, "]", least == 0);
   }
 
@@ -225,6 +263,7 @@ class SchemaWriter {
   }
 
   Result<Term> object(const Clause& clause) {
+    if (in_elements()) return tagged_object(clause, nullptr);
     LS_ASSIGN(const std::vector<Member> members, members_of(clause));
     if (is_map(clause, members)) return map(clause);
     LS_TRY(check_members(clause, members));
@@ -290,20 +329,27 @@ class SchemaWriter {
     return rules_.one_of({any + exactly(tags.after_value), rules_.one_of({})});
   }
 
-  Result<Term> tagged_object(const Clause& clause, const ArgumentTags& tags) {
+  // As an element, if there are no `tags`.
+  Result<Term> tagged_member(const Term& key, const Schemas& schemas, const ArgumentTags* tags) {
+    if (!tags) return element(key, schemas);
+    LS_ASSIGN(const Term its_value, tagged_value(schemas, *tags));
+    return exactly(tags->before_key) + key + its_value;
+  }
+
+  Result<Term> tagged_object(const Clause& clause, const ArgumentTags* tags) {
     LS_ASSIGN(const std::vector<Member> members, members_of(clause));
     LS_TRY(check_members(clause, members));
     std::vector<Term> written;
     for (const Member& member : members) {
       property_ = member.name;
-      LS_ASSIGN(const Term its_value, tagged_value(clause.property(member.name), tags));
-      written.push_back(exactly(tags.before_key + member.name) + its_value);
+      LS_ASSIGN(Term whole,
+                tagged_member(exactly(member.name), clause.property(member.name), tags));
+      written.push_back(std::move(whole));
     }
     Term some = in_order(members, written, {});
     if (is_map(clause, members) && !clause.has("propertyNames")) {
-      LS_ASSIGN(const Term any, tagged_value(clause.all("additionalProperties"), tags));
       const Term key = rules_.repeat(CharSet{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}}, {1});
-      const Term member = exactly(tags.before_key) + key + any;
+      LS_ASSIGN(const Term member, tagged_member(key, clause.all("additionalProperties"), tags));
       return rules_.repeat(member, clause.count("minProperties", "maxProperties"));
     }
     return may_be_empty(clause) ? rules_.one_of({{}, some}) : some;
@@ -312,7 +358,8 @@ class SchemaWriter {
   Rules& rules_;
   Scalars& scalars_;
   SchemaReader reader_;
-  Term space_;
+  std::string tag_prefix_;
+  Term space_;  // this and the comma are empty between elements
   Term comma_;
   const Json string_type_ = {{"type", "string"}};
   std::deque<Json> made_;  // schemas of our own, to which clauses point
@@ -331,9 +378,16 @@ Result<Term> write_schema(Rules& rules, Scalars& scalars, std::string_view schem
 
 Result<Term> write_arguments(Rules& rules, Scalars& scalars, std::string_view schema,
                              const ArgumentTags* tags) {
-  LS_ASSIGN(const Json root, parse_schema(schema.empty() ? R"({"properties":{}})" : schema));
+  LS_ASSIGN(const Json root, parse_parameters(schema));
   SchemaWriter writer(rules, scalars, root);
   return writer.finish(writer.arguments(root, tags));
+}
+
+Result<Term> write_elements(Rules& rules, Scalars& scalars, std::string_view schema,
+                            std::string_view prefix) {
+  LS_ASSIGN(const Json root, parse_parameters(schema));
+  SchemaWriter writer(rules, scalars, root, prefix);
+  return writer.finish(writer.arguments(root, nullptr));
 }
 
 }  // namespace lockstep::grammar

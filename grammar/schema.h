@@ -17,5 +17,8 @@ Result<Term> write_schema(Rules& rules, Scalars& scalars, std::string_view schem
 // Only objects. With `tags`, their members are written between those instead.
 Result<Term> write_arguments(Rules& rules, Scalars& scalars, std::string_view schema,
                              const ArgumentTags* tags);
+// As element_arguments describes them.
+Result<Term> write_elements(Rules& rules, Scalars& scalars, std::string_view schema,
+                            std::string_view prefix);
 
 }  // namespace lockstep::grammar

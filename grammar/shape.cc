@@ -21,6 +21,8 @@ Result<Term> about(std::string_view subject, Result<Term> term) {
   return term ? std::move(term) : within(subject, term.error());
 }
 
+bool is_blank(std::string_view marker) { return marker.find_first_not_of(" \n") == marker.npos; }
+
 class ShapeWriter {
  public:
   Result<std::string> print(const Shape& shape) {
@@ -53,6 +55,7 @@ class ShapeWriter {
         return about("the JSON schema", write_schema(rules_, scalars_, shape.source));
       case Kind::kArguments:
       case Kind::kTaggedArguments:
+      case Kind::kElementArguments:
         return about("a tool's parameters", write_parameters(shape));
       case Kind::kRegex:
         return about("the regular expression",
@@ -82,10 +85,12 @@ class ShapeWriter {
   Result<Term> write_parameters(const Shape& shape) {
     if (shape.kind == Kind::kArguments)
       return write_arguments(rules_, scalars_, shape.source, nullptr);
-    const ArgumentTags tags{shape.markers[0], shape.markers[1], shape.markers[2], shape.markers[3]};
-    if (tags.after_value.find_first_not_of(" \n") == std::string::npos) {
-      return invalid("a marker must end each value");
+    if (shape.kind == Kind::kElementArguments) {
+      if (is_blank(shape.markers[0])) return invalid("a marker must begin each tag");
+      return write_elements(rules_, scalars_, shape.source, shape.markers[0]);
     }
+    const ArgumentTags tags{shape.markers[0], shape.markers[1], shape.markers[2], shape.markers[3]};
+    if (is_blank(tags.after_value)) return invalid("a marker must end each value");
     return write_arguments(rules_, scalars_, shape.source, &tags);
   }
 
@@ -135,6 +140,10 @@ Shape tagged_arguments(std::string parameters, ArgumentTags tags) {
           std::move(parameters),
           {std::move(tags.before_key), std::move(tags.before_value), std::move(tags.after_value),
            std::move(tags.before_json)}};
+}
+
+Shape element_arguments(std::string parameters, std::string prefix) {
+  return {Kind::kElementArguments, std::move(parameters), {std::move(prefix)}};
 }
 
 Shape regex(std::string pattern) { return {Kind::kRegex, std::move(pattern)}; }

@@ -28,6 +28,7 @@ struct Shape {
     kJson,
     kArguments,
     kTaggedArguments,
+    kElementArguments,
     kRegex,
     kEbnf,
     kSequence,
@@ -37,7 +38,7 @@ struct Shape {
 
   Kind kind = Kind::kLiteral;
   std::string source;                // a literal, schema, regular expression or EBNF grammar
-  std::vector<std::string> markers;  // what kText may not hold, or the four ArgumentTags
+  std::vector<std::string> markers;  // what kText may not hold, the four ArgumentTags, or a prefix
   std::vector<Shape> parts;
   int least = 0;
   std::optional<int> most;
@@ -57,6 +58,10 @@ Shape json_object();
 // An object that fits a tool's `parameters`, which may be empty text, or leave out "type".
 Shape arguments(std::string parameters);
 Shape tagged_arguments(std::string parameters, ArgumentTags tags);
+// Nested XML, with `prefix` before every tag: <KEY>VALUE</KEY> for a member, <item>VALUE</item> for
+// an array's item, and bare strings. A key that the schema leaves free need not be closed by
+// itself.
+Shape element_arguments(std::string parameters, std::string prefix);
 
 // The whole text matches.
 Shape regex(std::string pattern);

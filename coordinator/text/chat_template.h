@@ -46,10 +46,12 @@ struct ChatText {
 // to copy, and may be used by many threads at once.
 class ChatTemplate {
  public:
-  // The template that `flag` gives (the value of --chat-template: a file, or the template's text),
-  // or that of `model`, a folder or a GGUF file, when `flag` is empty. nullopt: the model has none.
+  // The template that `flag` gives (the value of --chat-template: a file, a name, or the template's
+  // text). When that is empty, the one in `model`, a folder or a GGUF file, or else the built-in
+  // one of ModelSpec::model_type. nullopt: there is none.
   static Result<std::optional<ChatTemplate>> load(const std::filesystem::path& model,
-                                                  std::string_view flag = {});
+                                                  std::string_view flag = {},
+                                                  std::string_view model_type = {});
 
   // A syntax error names its line.
   static Result<ChatTemplate> parse(std::string_view source);

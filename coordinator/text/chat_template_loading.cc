@@ -2,6 +2,7 @@
 
 #include "checkpoint/gguf/metadata.h"
 #include "checkpoint/locate.h"
+#include "coordinator/text/built_in_templates.h"
 #include "coordinator/text/chat_template.h"
 #include "coordinator/text/jinja/template.h"
 #include "system/text_file.h"
@@ -114,7 +115,18 @@ Result<Sources> read_model(const fs::path& model) {
   return is_gguf(model) ? read_gguf(model) : read_folder(model);
 }
 
+// Empty if there is none of that name.
+Sources built_in(std::string_view name) {
+  std::optional<std::string> text = built_in_template(name);
+  if (!text) return {};
+  return {{"default", {fmt::format("the built-in template {}", name), std::move(*text)}}};
+}
+
 Result<Sources> read_flag(const fs::path& model, const std::string& flag) {
+  // A model's folder may well have such a name.
+  std::error_code error;
+  if (Sources ours = built_in(flag); !ours.empty() && !fs::is_regular_file(flag, error))
+    return ours;
   if (is_present(flag)) {
     if (fs::path(flag).extension() != ".json") {
       LS_ASSIGN(Source source, read_source(flag));
@@ -142,10 +154,11 @@ Result<std::shared_ptr<const jinja::Template>> compile(const Sources& sources,
 
 }  // namespace
 
-Result<std::optional<ChatTemplate>> ChatTemplate::load(const fs::path& model,
-                                                       std::string_view flag) {
-  LS_ASSIGN(const Sources sources,
+Result<std::optional<ChatTemplate>> ChatTemplate::load(const fs::path& model, std::string_view flag,
+                                                       std::string_view model_type) {
+  LS_ASSIGN(Sources sources,
             flag.empty() ? read_model(model) : read_flag(model, std::string(flag)));
+  if (sources.empty()) sources = built_in(model_type);
   ChatTemplate result;
   LS_ASSIGN(result.default_, compile(sources, "default"));
   LS_ASSIGN(result.tool_use_, compile(sources, "tool_use"));

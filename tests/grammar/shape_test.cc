@@ -130,6 +130,25 @@ TEST(Shape, FollowsTextsAndCompositions) {
   });
 }
 
+TEST(Shape, WritesArgumentsAsElements) {
+  check({
+      {element_arguments(R"({"properties":{"s":{"type":"string"},"l":{"type":"array","maxItems":2,
+                            "items":{"properties":{"n":{"type":"integer"}}}}},"required":["s"]})",
+                         "#"),
+       {"#<s><a>\"\n#</s>", "#<s>#</s>#<l>#</l>",
+        "#<s>a#</s>#<l>#<item>#<n>1#</n>#</item>#<item>#</item>#</l>"},
+       {"", "#<s>a#</l>", "#<s>##</s>", "#<s>#</s>#<l>[]#</l>",
+        "#<s>#</s>#<l>#<item>#<n>a#</n>#</item>#</l>",
+        "#<s>#</s>#<l>#<item>#</item>#<item>#</item>#<item>#</item>#</l>"}},
+      {element_arguments(R"({"properties":{"c":{"const":{"k":["a",true]}}},"required":["c"]})",
+                         "#"),
+       {"#<c>#<k>#<item>a#</item>#<item>true#</item>#</k>#</c>"},
+       {"#<c>#</c>"}},
+      {element_arguments("{}", "#"), {"", "#<a>#<b>c#</b>#</a>"}, {"a", "#<a>#<b>c#</b>"}},
+      {element_arguments("", "#"), {""}, {"#<a>#</a>"}},
+  });
+}
+
 TEST(Shape, EqualTaggedParametersShareTheirRule) {
   const ArgumentTags tags{"<k>", "</k><v>", "</v>"};
   const std::string made =

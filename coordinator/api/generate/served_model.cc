@@ -51,7 +51,8 @@ Result<ServedModel> ServedModel::load(const ModelSpec& spec,
   std::optional<ChatTemplate> chat_template;
   if (tokenizer_path) {
     LS_ASSIGN(tokenizer, Tokenizer::load(*tokenizer_path));
-    LS_ASSIGN(chat_template, ChatTemplate::load(*tokenizer_path, chat_template_flag));
+    LS_ASSIGN(chat_template,
+              ChatTemplate::load(*tokenizer_path, chat_template_flag, spec.model_type));
   }
   ServedModel model(spec, std::move(tokenizer), std::move(chat_template));
   model.settings_ = settings;
@@ -142,7 +143,8 @@ Result<TokenizedPrompt> ServedModel::tokenize_chat(const Conversation& conversat
   if (!chat_template_) {
     return invalid("this model has no chat template: start the server with --chat-template");
   }
-  LS_ASSIGN(const TemplateInput input, TemplateInput::of(conversation, null_beside_calls_));
+  LS_ASSIGN(TemplateInput input, TemplateInput::of(conversation, null_beside_calls_));
+  if (syntax_.reasoning == reply::ReasoningSyntax::kMiniMax) input.add_thinking_mode();
   TokenizedPrompt prompt;
   if (input.tools) {
     LS_ASSIGN(auto tools, reply::Tools::read(*input.tools));

@@ -111,4 +111,13 @@ Result<TemplateInput> TemplateInput::of(const Conversation& conversation, bool n
       .variables = variables_json(conversation)};
 }
 
+void TemplateInput::add_thinking_mode() {
+  if (!variables || !variables->is_object() || variables->contains("thinking_mode")) return;
+  const auto usual = variables->find("enable_thinking");
+  if (usual == variables->end() || !usual->is_boolean()) return;
+  Json extended = *variables;
+  extended["thinking_mode"] = usual->get<bool>() ? "enabled" : "disabled";
+  variables = std::make_shared<const Json>(std::move(extended));
+}
+
 }  // namespace lockstep

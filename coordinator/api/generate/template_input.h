@@ -13,6 +13,10 @@ struct TemplateInput {
 
   // With `null_beside_calls`, a message that has calls and no text has null content, and not "".
   static Result<TemplateInput> of(const Conversation& conversation, bool null_beside_calls = false);
+
+  // MiniMax-M3's template has a switch of its own, `thinking_mode`. Sets it by the usual ones,
+  // unless the request has.
+  void add_thinking_mode();
 };
 
 }  // namespace lockstep

@@ -140,6 +140,21 @@ Status read_tool_use(const Fields& fields, ToolUse& use) {
   return {};
 }
 
+// DeepSeek's own API switches reasoning with {"thinking": {"type": "disabled"}}.
+Status read_thinking(const Fields& request, Conversation& conversation) {
+  const Json* thinking = request.find("thinking");
+  if (!thinking || !thinking->is_object()) return {};
+  const Fields fields(*thinking, "thinking.");
+  std::string type;
+  LS_TRY(fields.read("type", type));
+  if (type == "enabled" || type == "disabled") {
+    conversation.enable_thinking = type == "enabled";
+  } else if (type != "adaptive") {
+    return fields.mismatch("type", "enabled, disabled or adaptive");
+  }
+  return {};
+}
+
 Status read_template_options(const SharedJson& body, Conversation& conversation) {
   const Fields fields(*body);
   if (const Json* variables = fields.find("chat_template_kwargs")) {
@@ -148,6 +163,7 @@ Status read_template_options(const SharedJson& body, Conversation& conversation)
   }
   LS_TRY(fields.read("reasoning_effort", conversation.reasoning_effort));
   if (conversation.reasoning_effort == "none") conversation.enable_thinking = false;
+  LS_TRY(read_thinking(fields, conversation));
   LS_TRY(fields.read("continue_final_message", conversation.continue_final_message));
   conversation.add_generation_prompt = !conversation.continue_final_message;
   return fields.read("add_generation_prompt", conversation.add_generation_prompt);

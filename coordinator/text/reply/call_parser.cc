@@ -51,6 +51,8 @@ bool CallParser::step() {
       return read_key();
     case State::kValue:
       return read_value();
+    case State::kElements:
+      return read_elements();
     case State::kMalformed:
       return read_malformed();
     case State::kEnd: {
@@ -85,7 +87,7 @@ bool CallParser::read_content() {
 Match CallParser::match_head(const Match& from, const Spelling& spelling) const {
   const Match head = from.then(spelling.head);
   if (spelling.body == Body::kJson) return head.before("{");
-  if (spelling.body == Body::kTagged) return before_key_or_end(head, spelling);
+  if (spelling.body != Body::kEnvelope) return before_key_or_end(head, spelling);
   const Match object = head.then("{").maybe("~\"type\"~:~\"function\"~,");
   const Match name = object.then(kNameMember);
   const Match found = arguments_member(name.then("~,")).or_else(arguments_member(object));
@@ -115,6 +117,9 @@ void CallParser::enter_call(const Match& head, const Spelling& spelling) {
   if (spelling.body == Body::kTagged) {
     arguments() += '{';
     state_ = State::kKey;
+  } else if (spelling.body == Body::kElements) {
+    elements_.begin(spelling, tool_, arguments());
+    state_ = State::kElements;
   } else if (text_[at_] == '}') {
     arguments() += "{}";
     state_ = State::kEnd;
@@ -211,6 +216,15 @@ bool CallParser::read_value() {
   return true;
 }
 
+bool CallParser::read_elements() {
+  std::string_view rest = std::string_view(text_).substr(at_);
+  const ElementReader::Outcome outcome = elements_.read(rest, ended_, arguments());
+  at_ = text_.size() - rest.size();
+  if (outcome == ElementReader::Outcome::kMalformed) return give_up();
+  if (outcome == ElementReader::Outcome::kWhole) state_ = State::kEnd;
+  return outcome != ElementReader::Outcome::kWaits;
+}
+
 // The call has been reported, so the rest of it goes to the client as it is.
 bool CallParser::give_up() {
   unfinished_ = true;
@@ -253,7 +267,9 @@ bool CallParser::read_next() {
 void CallParser::end_text() {
   if (state_ == State::kEarlyArguments || state_ == State::kLateName) release_held();
   if (state_ == State::kValue) value_.cut(arguments());
-  if (state_ == State::kJson || state_ == State::kKey || state_ == State::kValue) {
+  if (state_ == State::kElements) elements_.cut(arguments());
+  if (state_ == State::kJson || state_ == State::kKey || state_ == State::kValue ||
+      state_ == State::kElements) {
     unfinished_ = true;
   }
   if (!after_call_) delta_->content += space_;

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "coordinator/text/reply/element_reader.h"
 #include "coordinator/text/reply/json_scanner.h"
 #include "coordinator/text/reply/parser.h"
 #include "coordinator/text/reply/pattern.h"
@@ -32,6 +33,7 @@ class CallParser {
     kJson,
     kKey,
     kValue,
+    kElements,
     kMalformed,
     kEnd,
     kTail,
@@ -46,6 +48,7 @@ class CallParser {
   bool read_json();
   bool read_key();
   bool read_value();
+  bool read_elements();
   bool read_malformed();
   bool read_next();
   bool skip(const Match& optional, State next);
@@ -85,6 +88,7 @@ class CallParser {
   const Tool* tool_ = nullptr;  // null if it was not offered
   JsonScanner scanner_;
   TaggedValue value_;
+  ElementReader elements_;
   bool has_arguments_ = false;
   std::string held_;  // its text, while it has no name
   std::string held_arguments_;

@@ -12,7 +12,9 @@ namespace lockstep::reply {
 class Parser::Stages {
  public:
   explicit Stages(const Format& format)
-      : markers_(markers_of(format.syntax.reasoning)), calls_(format) {
+      : markers_(markers_of(format.syntax.reasoning)),
+        may_decline_(declines_by_closing(format.syntax.reasoning)),
+        calls_(format) {
     if (markers_.open.empty() || format.start == Start::kContent) {
       state_ = State::kRest;
     } else if (format.start == Start::kReasoning) {
@@ -41,12 +43,15 @@ class Parser::Stages {
 
   void read_opening(std::string_view& rest, bool ended, Delta& delta) {
     for (; !rest.empty() && is_space(rest.front()); rest.remove_prefix(1)) space_ += rest.front();
-    const Match open = Match(rest, ended).then(markers_.open);
-    if (open.waits()) return;
-    state_ = open.yes() ? State::kReasoning : State::kRest;
-    if (open.yes()) {
-      rest.remove_prefix(open.size());
+    const Match start(rest, ended);
+    const Match open = start.then(markers_.open);
+    const Match marker = may_decline_ ? open.or_else(start.then(markers_.close)) : open;
+    if (marker.waits()) return;
+    if (marker.yes()) {
+      state_ = open.yes() ? State::kReasoning : State::kClosing;
+      rest.remove_prefix(marker.size());
     } else {
+      state_ = State::kRest;
       calls_.push(space_, false, delta);
     }
     space_.clear();
@@ -73,6 +78,7 @@ class Parser::Stages {
   }
 
   ReasoningMarkers markers_;
+  bool may_decline_;
   CallParser calls_;
   State state_ = State::kOpening;
   std::string space_;  // dropped if a marker follows

@@ -17,7 +17,11 @@ Shape reasoning_of(const Format& format) {
   if (open.empty() || format.start == Start::kContent) return literal("");
   Shape rest = sequence({grammar::text_until(std::string(close)), line_breaks()});
   if (format.start == Start::kReasoning) return rest;
-  return grammar::maybe(sequence({line_breaks(), literal(std::string(open)), std::move(rest)}));
+  Shape marked = sequence({literal(std::string(open)), std::move(rest)});
+  if (declines_by_closing(format.syntax.reasoning)) {
+    marked = grammar::one_of({std::move(marked), literal(std::string(close))});
+  }
+  return grammar::maybe(sequence({line_breaks(), std::move(marked)}));
 }
 
 Shape body_of(const Spelling& spelling, const Tool& tool) {
@@ -26,6 +30,10 @@ Shape body_of(const Spelling& spelling, const Tool& tool) {
     return sequence(
         {literal(fmt::format(R"({{"name": "{}", "{}": )", tool.name, spelling.arguments_key)),
          grammar::arguments(tool.schema)});
+  }
+  if (spelling.body == Body::kElements) {
+    return grammar::element_arguments(tool.schema,
+                                      spell(spelling.key.substr(0, spelling.key.find('~'))));
   }
   const size_t key = spelling.key.find('@');
   grammar::ArgumentTags tags{.before_key = spell(spelling.key.substr(0, key)),

@@ -71,18 +71,22 @@ constexpr Spelling kDeepSeekV31[] = {{
     .recovery = "<｜tool▁call▁end｜>",
 }};
 
-constexpr Spelling kDeepSeekV32[] = {{
-    .body = Body::kTagged,
-    .open = "<｜DSML｜function_calls>\n",
-    .head = "<｜DSML｜invoke name=\"$\">\n",
-    .end = "</｜DSML｜invoke>",
-    .between = "\n",
-    .close = "\n</｜DSML｜function_calls>",
-    .recovery = "</｜DSML｜invoke>",
-    .key = "<｜DSML｜parameter name=\"@\" string=\"true\">",
-    .json_key = "<｜DSML｜parameter name=\"@\" string=\"false\">",
-    .value_end = "</｜DSML｜parameter>\n",
-}};
+constexpr Spelling dsml(std::string_view open, std::string_view close) {
+  return {.body = Body::kTagged,
+          .open = open,
+          .head = "<｜DSML｜invoke name=\"$\">\n",
+          .end = "</｜DSML｜invoke>",
+          .between = "\n",
+          .close = close,
+          .recovery = "</｜DSML｜invoke>",
+          .key = "<｜DSML｜parameter name=\"@\" string=\"true\">",
+          .json_key = "<｜DSML｜parameter name=\"@\" string=\"false\">",
+          .value_end = "</｜DSML｜parameter>\n"};
+}
+
+constexpr Spelling kDeepSeekV32[] = {
+    dsml("<｜DSML｜function_calls>\n", "\n</｜DSML｜function_calls>")};
+constexpr Spelling kDeepSeekV4[] = {dsml("<｜DSML｜tool_calls>\n", "\n</｜DSML｜tool_calls>")};
 
 constexpr Spelling kGlm45[] = {{
     .body = Body::kTagged,
@@ -102,6 +106,18 @@ constexpr Spelling kGlm47[] = {{
     .recovery = "</tool_call>",
     .key = "<arg_key>@</arg_key>~<arg_value>",
     .value_end = "</arg_value>~",
+}};
+
+constexpr Spelling kMiniMaxM3[] = {{
+    .body = Body::kElements,
+    .open = "]<]minimax[>[~<tool_call>\n",
+    .head = "]<]minimax[>[~<invoke name=\"$\">~",
+    .end = "]<]minimax[>[~</invoke>",
+    .between = "\n",
+    .close = "\n]<]minimax[>[~</tool_call>",
+    .recovery = "]<]minimax[>[~</invoke>",
+    .key = "]<]minimax[>[~<@>",
+    .value_end = "]<]minimax[>[~</@>",
 }};
 
 }  // namespace
@@ -130,6 +146,10 @@ std::span<const Spelling> spellings_of(CallSyntax syntax) {
       return kGlm45;
     case CallSyntax::kGlm47:
       return kGlm47;
+    case CallSyntax::kDeepSeekV4:
+      return kDeepSeekV4;
+    case CallSyntax::kMiniMaxM3:
+      return kMiniMaxM3;
   }
   return {};
 }
@@ -137,6 +157,7 @@ std::span<const Spelling> spellings_of(CallSyntax syntax) {
 ReasoningMarkers markers_of(ReasoningSyntax syntax) {
   if (syntax == ReasoningSyntax::kThink) return {"<think>", "</think>"};
   if (syntax == ReasoningSyntax::kMistral) return {"[THINK]", "[/THINK]"};
+  if (syntax == ReasoningSyntax::kMiniMax) return {"<mm:think>", "</mm:think>"};
   return {};
 }
 

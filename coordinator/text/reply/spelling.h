@@ -11,6 +11,7 @@ enum class Body {
   kEnvelope,  // {"name": NAME, "arguments": {...} and then `end`
   kJson,      // {...}
   kTagged,    // for each argument: key VALUE value_end
+  kElements,  // the same, and so are the members and items inside a VALUE
 };
 
 // One way to write calls, in the patterns of pattern.h:
@@ -45,5 +46,10 @@ struct ReasoningMarkers {
 
 // Empty for kNone.
 ReasoningMarkers markers_of(ReasoningSyntax syntax);
+
+// Whether a model that chooses not to reason says so with the closing marker alone.
+inline bool declines_by_closing(ReasoningSyntax syntax) {
+  return syntax == ReasoningSyntax::kMiniMax;
+}
 
 }  // namespace lockstep::reply

@@ -30,15 +30,18 @@ constexpr Named<CallSyntax> kCallNames[] = {
     {"deepseek_v3", CallSyntax::kDeepSeekV3},
     {"deepseek_v31", CallSyntax::kDeepSeekV31},
     {"deepseek_v32", CallSyntax::kDeepSeekV32},
+    {"deepseek_v4", CallSyntax::kDeepSeekV4},
     {"glm45", CallSyntax::kGlm45},
     {"glm47", CallSyntax::kGlm47},
+    {"minimax_m3", CallSyntax::kMiniMaxM3},
 };
 
 constexpr Named<ReasoningSyntax> kReasoningNames[] = {
-    {"none", ReasoningSyntax::kNone},         {"qwen3", ReasoningSyntax::kThink},
-    {"deepseek_r1", ReasoningSyntax::kThink}, {"deepseek_v3", ReasoningSyntax::kThink},
-    {"glm45", ReasoningSyntax::kThink},       {"glm47", ReasoningSyntax::kThink},
-    {"mistral", ReasoningSyntax::kMistral},
+    {"none", ReasoningSyntax::kNone},          {"qwen3", ReasoningSyntax::kThink},
+    {"deepseek_r1", ReasoningSyntax::kThink},  {"deepseek_v3", ReasoningSyntax::kThink},
+    {"glm45", ReasoningSyntax::kThink},        {"glm47", ReasoningSyntax::kThink},
+    {"mistral", ReasoningSyntax::kMistral},    {"deepseek_v4", ReasoningSyntax::kThink},
+    {"minimax_m3", ReasoningSyntax::kMiniMax},
 };
 
 template <class T>
@@ -56,6 +59,8 @@ Result<T> choose(std::string_view flag, std::string_view value, std::span<const 
 CallSyntax detect_calls(std::string_view source) {
   const auto has = [&](std::string_view text) { return source.find(text) != kNowhere; };
   if (has("｜DSML｜") && has("function_calls>")) return CallSyntax::kDeepSeekV32;
+  if (has("｜DSML｜") && has("tool_calls>")) return CallSyntax::kDeepSeekV4;
+  if (has("]<]minimax[>[")) return CallSyntax::kMiniMaxM3;
   if (has("<｜tool▁calls▁begin｜>")) {
     return has("```json") ? CallSyntax::kDeepSeekV3 : CallSyntax::kDeepSeekV31;
   }
@@ -74,6 +79,7 @@ CallSyntax detect_calls(std::string_view source) {
 ReasoningSyntax detect_reasoning(std::string_view source) {
   const auto has = [&](std::string_view text) { return source.find(text) != kNowhere; };
   if (has("[THINK]")) return ReasoningSyntax::kMistral;
+  if (has("<mm:think>")) return ReasoningSyntax::kMiniMax;
   return has("<think>") || has("</think>") ? ReasoningSyntax::kThink : ReasoningSyntax::kNone;
 }
 

@@ -28,9 +28,11 @@ enum class CallSyntax {
   kDeepSeekV32,
   kGlm45,
   kGlm47,  // kGlm45 without line breaks
+  kDeepSeekV4,
+  kMiniMaxM3,
 };
 
-enum class ReasoningSyntax { kNone, kThink, kMistral };
+enum class ReasoningSyntax { kNone, kThink, kMistral, kMiniMax };
 
 struct Syntax {
   CallSyntax calls = CallSyntax::kNone;

@@ -73,6 +73,39 @@ class TypeReader {
   std::map<const Json*, Types> known_;
 };
 
+std::vector<Subschema> read_subschemas(const Json& root, TypeReader& reader) {
+  std::vector<const Json*> found = {&root};
+  std::map<const Json*, int> places = {{&root, 0}};
+  const auto place_of = [&](const Json& schema) {
+    if (!schema.is_object()) return Subschema::kAbsent;
+    const auto [entry, fresh] = places.emplace(&schema, static_cast<int>(found.size()));
+    if (fresh) found.push_back(&schema);
+    return entry->second;
+  };
+  std::vector<Subschema> all;
+  while (all.size() < found.size()) {
+    const Json& schema = *found[all.size()];
+    Subschema& part = all.emplace_back();
+    part.types = reader.read(schema);
+    if (const Json& properties = member(schema, "properties"); properties.is_object()) {
+      for (const auto& [key, value] : properties.get_ref<const Json::object_t&>()) {
+        part.properties[key] = place_of(value);
+      }
+    }
+    part.other_properties = place_of(member(schema, "additionalProperties"));
+    for (const Json& item : member(schema, "prefixItems")) {
+      part.first_items.push_back(place_of(item));
+    }
+    part.other_items = place_of(member(schema, "items"));
+    part.branches = {place_of(reader.target_of(schema))};
+    for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
+      for (const Json& branch : member(schema, keyword)) part.branches.push_back(place_of(branch));
+    }
+    std::erase(part.branches, Subschema::kAbsent);
+  }
+  return all;
+}
+
 Result<Tool> read_tool(const Json& function) {
   const auto* name = member(function, "name").get_ptr<const std::string*>();
   if (!name || name->empty() || name->size() > Tools::kMaxNameBytes ||
@@ -92,6 +125,7 @@ Result<Tool> read_tool(const Json& function) {
     tool.parameters[entry.key()] = reader.read(entry.value());
   }
   tool.others = reader.read(member(object, "additionalProperties"));
+  tool.subschemas = read_subschemas(schema, reader);
   return tool;
 }
 

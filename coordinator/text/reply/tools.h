@@ -21,11 +21,25 @@ inline constexpr Types kArrayType = 16;
 inline constexpr Types kObjectType = 32;
 inline constexpr Types kAnyType = 63;
 
+// A schema within a tool's, for syntaxes that leave nested strings unquoted too. It names others by
+// their places in Tool::subschemas.
+struct Subschema {
+  static constexpr int kAbsent = -1;
+
+  Types types = kAnyType;
+  std::map<std::string, int, std::less<>> properties;
+  int other_properties = kAbsent;
+  std::vector<int> first_items;
+  int other_items = kAbsent;
+  std::vector<int> branches;  // of anyOf, oneOf, allOf and $ref
+};
+
 struct Tool {
   std::string name;
   std::string schema;  // of its arguments, as JSON text
   std::map<std::string, Types, std::less<>> parameters;
-  Types others = kAnyType;  // of a parameter that is not listed
+  Types others = kAnyType;            // of a parameter that is not listed
+  std::vector<Subschema> subschemas;  // the whole schema comes first, if there is one
 };
 
 // The functions that a request offers.

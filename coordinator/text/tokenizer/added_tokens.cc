@@ -33,9 +33,11 @@ bool overlaps(std::span<const ByteRange> ranges, size_t begin, size_t end) {
   return next != ranges.end() && next->begin < end;
 }
 
-// DeepSeek's vocabularies do not call <｜User｜> and its like special, though they begin turns.
+// DeepSeek's vocabularies do not call <｜User｜> and its like special, though they begin turns,
+// nor ｜DSML｜, of which calls are made. MiniMax's counterpart of that is guarded likewise.
 bool is_turn_marker(std::string_view spelling) {
-  return spelling.starts_with("<｜") && spelling.ends_with("｜>");
+  return (spelling.starts_with("<｜") && spelling.ends_with("｜>")) || spelling == "｜DSML｜" ||
+         spelling == "]<]minimax[>[";
 }
 
 }  // namespace

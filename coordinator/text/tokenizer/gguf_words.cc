@@ -35,7 +35,7 @@ std::vector<NamedRules> known_rules() {
       {{"deepseek-llm"},
        {.patterns = {kLineEnd, kDeepSeekLetters, kDeepSeekMarks, R"((?<!\s)\s++$)", kAsianScripts,
                      R"(\p{N}+)"}}},
-      {{"deepseek-v3"}, {.patterns = {R"(\p{N}{1,3})", kHanAndKana, kDeepSeek3Words}}},
+      {{"deepseek-v3", "joyai-llm"}, {.patterns = {R"(\p{N}{1,3})", kHanAndKana, kDeepSeek3Words}}},
       {{"default"}, {.patterns = {R"([\p{P}$+<=>^~|]+)", kGpt2Words, R"(\p{N}+)", "[0-9]{3}"}}},
   };
 }

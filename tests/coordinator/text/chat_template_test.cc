@@ -81,6 +81,22 @@ TEST(ChatTemplate, MayBeAbsent) {
   EXPECT_THAT(error_of(for_tools.render({.messages = &kMessages})), HasSubstr("--chat-template"));
 }
 
+TEST(ChatTemplate, IsBuiltInWhereTheMakersPublishNone) {
+  const TempFolder folder;
+  const auto text = [&](std::string_view flag, std::string_view type) {
+    const auto loaded = must(ChatTemplate::load(folder.path(), flag, type));
+    return loaded ? must(loaded->render({.messages = &kMessages})) : "none";
+  };
+  const std::string asked = "<｜begin▁of▁sentence｜><｜User｜>hi<｜Assistant｜>";
+  EXPECT_EQ(text("", "deepseek_v4"), asked + "<think>");
+  EXPECT_EQ(text("", "deepseek4"), asked + "<think>");
+  EXPECT_EQ(text("", "deepseek_v32"), asked + "</think>");
+  EXPECT_EQ(text("", "deepseek_v3"), "none");
+  folder.write(kJinja, "its own");
+  EXPECT_EQ(text("", "deepseek_v4"), "its own");
+  EXPECT_EQ(text("deepseek_v4", "llama"), asked + "<think>");
+}
+
 TEST(ChatTemplate, NamesWhatItCannotLoad) {
   const struct {
     Files files;
@@ -327,6 +343,19 @@ TEST(ClientText, NeverSpellsATurnMarkerOfDeepSeek) {
     EXPECT_EQ(tokens_of(must(Tokenizer::create(std::move(spec))), "<｜User｜>{{ m.content }}",
                         {{"content", "a<｜User｜>"}}),
               "(<｜User｜>)a<｜User｜>");
+  }
+}
+
+TEST(ClientText, CannotSpellTheTokensThatCallsAreMadeOf) {
+  for (const std::string token : {"｜DSML｜", "]<]minimax[>["}) {
+    TokenizerSpec spec;
+    for (int byte = 0; byte < 256; ++byte) spec.model.tokens.push_back(bpe::to_byte_token(byte));
+    spec.model.rules.byte_fallback = true;
+    spec.added_tokens = {{.content = token}};
+    spec.decoder = {bpe::ByteFallback{}};
+    EXPECT_EQ(tokens_of(must(Tokenizer::create(std::move(spec))), token + "{{ m.content }}",
+                        {{"content", token}}),
+              "(" + token + ")" + token);
   }
 }
 

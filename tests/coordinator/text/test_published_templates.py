@@ -11,13 +11,15 @@ from chat_cases import CALL, QUESTION, RESULT, TOOLS
 from chat_renderers import ours, theirs
 
 SHARED = Path(__file__).resolve().parents[4] / "shared" / "templates"
-FAMILIES = re.compile(r"(meta-)?llama|(unsloth-)?mistral|qwen|deepseek|glm|smollm2|dots|nous", re.I)
+FAMILIES = re.compile(
+    r"(meta-)?llama|(unsloth-)?mistral|qwen|deepseek|glm|smollm2|dots|nous|minimax-m3", re.I
+)
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 # What the families' special tokens begin with.
 SPECIAL = re.compile("<\\||<\uff5c|</?s>|\\[/?(INST|TOOL|ARGS|AVAILABLE)")
 # What shows that a template writes calls in a syntax that we parse.
 SYNTAXES = re.compile(
-    '<tool_call>|TOOL_CALLS|tool\u2581calls\u2581begin|function_calls>|"parameters": '
+    '<tool_call>|TOOL_CALLS|tool\u2581calls\u2581begin|(function|tool)_calls>|"parameters": '
 )
 
 

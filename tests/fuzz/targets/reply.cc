@@ -10,11 +10,12 @@ namespace {
 
 using reply::CallSyntax;
 
-constexpr int kCallSyntaxes = static_cast<int>(CallSyntax::kGlm47) + 1;
+constexpr int kCallSyntaxes = static_cast<int>(CallSyntax::kMiniMaxM3) + 1;
 
 constexpr char kTools[] =
     R"([{"type":"function","function":{"name":"f","parameters":{"properties":{)"
-    R"("s":{"type":"string"},"n":{"type":"number"},"o":{"type":["object","array","null"]},)"
+    R"("s":{"type":"string"},"n":{"type":"number"},"o":{"type":["object","array","null"],)"
+    R"("items":{"$ref":"#"},"anyOf":[{"$ref":"#/properties/o"},{"prefixItems":[{"enum":["1"]}]}]},)"
     R"("u":{"type":["string","boolean"]}}}}},{"type":"function","function":{"name":"g"}}])";
 
 struct Parsed {
@@ -57,10 +58,10 @@ reply::Format take_format(std::string_view& input) {
       std::make_shared<const reply::Tools>(must(reply::Tools::read(*parse_json(kTools))));
   const auto calls = static_cast<CallSyntax>(take_byte(input) % kCallSyntaxes);
   const int rest = take_byte(input);
-  return {.syntax = {calls, static_cast<reply::ReasoningSyntax>(rest % 3)},
-          .start = static_cast<reply::Start>(rest / 3 % 3),
-          .tools = rest / 9 % 4 == 3 ? nullptr : tools,
-          .structured = rest / 9 % 4 == 2};
+  return {.syntax = {calls, static_cast<reply::ReasoningSyntax>(rest % 4)},
+          .start = static_cast<reply::Start>(rest / 4 % 3),
+          .tools = rest / 12 % 4 == 3 ? nullptr : tools,
+          .structured = rest / 12 % 4 == 2};
 }
 
 bool run(std::string_view input) {
@@ -111,6 +112,19 @@ std::vector<std::string> seeds() {
            "<arg_key>x</arg_key>\n<arg_value>[1] é</arg_value>\n</tool_call>"),
       seed(CallSyntax::kGlm47, "<tool_call>f<arg_key>o</arg_key><arg_value>" + json +
                                    "</arg_value></tool_call><tool_call>g</tool_call>"),
+      seed(CallSyntax::kDeepSeekV4,
+           "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"f\">\n"
+           "<｜DSML｜parameter name=\"o\" string=\"false\">" +
+               json +
+               "</｜DSML｜parameter>\n"
+               "</｜DSML｜invoke>\n<｜DSML｜invoke "
+               "name=\"g\">\n\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>"),
+      std::string{static_cast<char>(CallSyntax::kMiniMaxM3),
+                  static_cast<char>(reply::ReasoningSyntax::kMiniMax)} +
+          "</mm:think>]<]minimax[>[<tool_call>\n]<]minimax[>[<invoke name=\"f\">"
+          "]<]minimax[>[<n>1]<]minimax[>[</n>]<]minimax[>[<o>]<]minimax[>[<item>]<]minimax[>[<s>é\""
+          "]<]minimax[>[</s>]<]minimax[>[</item>]<]minimax[>[</o>]<]minimax[>[</invoke>\n"
+          "]<]minimax[>[</tool_call>",
   };
 }
 
@@ -122,6 +136,7 @@ const Target kReply{
     "<parameter=n> </parameter> <|python_tag|> [TOOL_CALLS] [ARGS] [CALL_ID] <arg_key> </arg_key> "
     "<arg_value> </arg_value> <｜tool▁call▁begin｜> <｜tool▁call▁end｜> <｜tool▁sep｜> "
     "</｜DSML｜invoke> </｜DSML｜parameter> ``` name arguments parameters type function id true "
+    "<mm:think> </mm:think> ]<]minimax[>[ ]<]minimax[>[<item> ]<]minimax[>[</item> "
     "null None False é 😀 \n \\u \\\" { } [ ]"};
 
 }  // namespace lockstep::fuzz

@@ -12,7 +12,7 @@
 namespace lockstep::fuzz {
 namespace {
 
-enum Kind : char { kJson, kArguments, kTagged, kRegex, kEbnf, kKinds };
+enum Kind : char { kJson, kArguments, kTagged, kRegex, kEbnf, kElements, kKinds };
 
 // Each byte is a token, and the stop id follows them.
 constexpr TokenId kStop = 256;
@@ -22,6 +22,7 @@ grammar::Shape shape_of(int kind, std::string source) {
   if (kind == kJson) return grammar::json(std::move(source));
   if (kind == kArguments) return grammar::arguments(std::move(source));
   if (kind == kTagged) return grammar::tagged_arguments(std::move(source), {"<k>", "<v>", "</v>"});
+  if (kind == kElements) return grammar::element_arguments(std::move(source), "#");
   return kind == kRegex ? grammar::regex(std::move(source)) : grammar::ebnf(std::move(source));
 }
 
@@ -73,6 +74,7 @@ std::vector<std::string> seeds() {
       seed(kJson, kObject),
       seed(kArguments, kObject),
       seed(kTagged, kObject),
+      seed(kElements, kObject),
       seed(kJson, R"({"$ref":"#/$defs/t","$defs":{"t":{"anyOf":[{"const":"é"},)"
                   R"({"type":"array","items":{"$ref":"#/$defs/t"},"maxItems":2}]}}})"),
       seed(kJson,

@@ -1,5 +1,5 @@
 // Renders the cases on standard input, one JSON object a line, for comparison with transformers.
-// A case has `template`, or `folder`, or neither to keep the last one's, and the fields of
+// A case has `template`, `built_in` or `folder`, or none to keep the last one's, and the fields of
 // ChatPrompt with `now` in microseconds. Each answer is a line {"text": ...} or {"error": ...}. A
 // case with `trace` also gets the client's ranges, and with a folder its ids. One with `reply` is
 // not rendered: it gets the calls in that text, by the template's syntax.
@@ -18,7 +18,8 @@ using Json = nlohmann::ordered_json;
 
 Result<ChatTemplate> template_of(const Json& input) {
   if (input.contains("template")) return ChatTemplate::parse(input["template"].get<std::string>());
-  LS_ASSIGN(auto loaded, ChatTemplate::load(input.at("folder").get<std::string>()));
+  LS_ASSIGN(auto loaded,
+            ChatTemplate::load(input.value("folder", ""), input.value("built_in", "")));
   if (!loaded) return not_found("the folder has no chat template");
   return *loaded;
 }
@@ -75,7 +76,9 @@ int main() {
   Result<ChatTemplate> current = invalid("no template was given");
   for (std::string line; std::getline(std::cin, line);) {
     const Json input = Json::parse(line);
-    if (input.contains("template") || input.contains("folder")) current = template_of(input);
+    if (input.contains("template") || input.contains("built_in") || input.contains("folder")) {
+      current = template_of(input);
+    }
     const Result<Json> output = current ? answer(*current, input) : Failure(current.error());
     std::cout << (output ? *output : Json{{"error", output.error().message}}) << '\n';
   }

@@ -27,8 +27,23 @@ const auto kTools = std::make_shared<const Tools>(must(Tools::read(Json::parse(R
     "required": ["s"], "$defs": {"n": {"type": "integer"}}}}},
   {"function": {"name": "g"}}])"))));
 
+const auto kNestedTools = std::make_shared<const Tools>(must(Tools::read(Json::parse(R"([
+  {"function": {"name": "f", "parameters": {
+    "properties": {
+      "tree": {"$ref": "#/$defs/node"},
+      "pair": {"type": "array", "prefixItems": [{"type": "string"}, {"type": "integer"}],
+               "minItems": 2, "maxItems": 2},
+      "box": {"type": "object", "properties": {"item": {"enum": ["7"]}}, "required": ["item"]},
+      "map": {"type": "object", "additionalProperties": {"enum": ["1", "2"]}, "maxProperties": 1}},
+    "required": ["tree", "pair", "box", "map"],
+    "$defs": {"node": {"type": "object", "required": ["id"], "properties": {
+      "id": {"enum": ["12"]},
+      "below": {"anyOf": [{"type": "array", "items": {"$ref": "#/$defs/node"}, "maxItems": 1},
+                          {"type": "null"}]}}}}}}}])"))));
+
 Format format_of(CallSyntax calls, Start start = Start::kUndecided) {
   const bool mistral = calls == kMistralArray || calls == kMistralArgs;
+  if (calls == kMiniMaxM3) return {{calls, ReasoningSyntax::kMiniMax}, start, kTools};
   return {{calls, mistral ? ReasoningSyntax::kMistral : ReasoningSyntax::kThink}, start, kTools};
 }
 
@@ -91,6 +106,17 @@ std::string glm(const std::string& key, const std::string& value) {
          "</arg_value>\n</tool_call>";
 }
 
+// Puts MiniMax's token before every tag.
+std::string prefixed(std::string_view xml) {
+  std::string text;
+  for (const char byte : xml) text.append(byte == '<' ? "]<]minimax[>[" : "").push_back(byte);
+  return text;
+}
+
+std::string minimax(const std::string& arguments) {
+  return prefixed("<tool_call>\n<invoke name=\"f\">" + arguments + "</invoke>\n</tool_call>");
+}
+
 const struct {
   CallSyntax syntax;
   std::string text, expected;
@@ -145,6 +171,31 @@ const struct {
      "<｜DSML｜parameter name=\"y\" string=\"false\">1</｜DSML｜parameter>\n</｜DSML｜invoke>\n"
      "<｜DSML｜invoke name=\"g\">\n\n</｜DSML｜invoke>\n</｜DSML｜function_calls>",
      R"(|a|f({"x": "1", "y": 1})g({}))"},
+    {kDeepSeekV4,
+     "Hm.</think>\n\n<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"f\">\n"
+     "<｜DSML｜parameter name=\"s\" string=\"true\">[\"é\"]\n</｜DSML｜parameter>\n"
+     "<｜DSML｜parameter name=\"l\" "
+     "string=\"false\">[\"é\"]</｜DSML｜parameter>\n</｜DSML｜invoke>\n"
+     "<｜DSML｜invoke name=\"g\">\n\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>",
+     R"(Hm.||f({"s": "[\"é\"]\n", "l": ["é"]})g({}))", Start::kReasoning},
+    {kDeepSeekV4, "Use <｜DSML｜tool_calls>.", "|Use <｜DSML｜tool_calls>.|", Start::kContent},
+    {kMiniMaxM3,
+     "<mm:think>a</mm:think>b" +
+         prefixed("<tool_call>\n<invoke name=\"g\"></invoke>\n"
+                  "<invoke name=\"h\">\n <x>1</x>\n</invoke>\n</tool_call>"),
+     R"(a|b|g({})h({"x": 1}))"},
+    {kMiniMaxM3, "</mm:think>a</mm:think>", "|a</mm:think>|"},
+    {kMiniMaxM3, "</mm:thi", "|</mm:thi|"},
+    {kMiniMaxM3, minimax("<s>12</s><n>12</n><b>true</b><l><item>1</item><item></item></l>"),
+     R"(||f({"s": "12", "n": 12, "b": true, "l": ["1", ""]}))"},
+    {kMiniMaxM3, minimax("<s> </s><l>\n</l><o>null</o>"), R"(||f({"s": " ", "l": [], "o": null}))"},
+    {kMiniMaxM3, minimax("<x>\n<item><é>a</é><invoke>1</invoke></item>\n</x><l>[\"a\"]</l>"),
+     R"(||f({"x": [{"é": "a", "invoke": 1}], "l": ["a"]}))"},
+    {kMiniMaxM3,
+     prefixed("<tool_call><invoke name=\"f\"><s>") + "<s>]\"</s>" + prefixed("</s></invoke>"),
+     R"(||f({"s": "<s>]\"</s>"}))"},
+    {kMiniMaxM3, prefixed("<tool_call><invoke name=\"f\"><l><item>a"), R"(||f({"l": ["a)!)"},
+    {kMiniMaxM3, minimax("<s>a<n>1</n>") + "b", "|b|f({\"s\": \"a" + prefixed("<n>1</n>") + ")!"},
     {kQwenXml,
      hermes("<function=f>\n<parameter=s>\n\n a\n\n</parameter>\n<parameter=b>\nTrue\n</parameter>\n"
             "</function>"),
@@ -182,6 +233,19 @@ TEST(ReplyParser, StreamsArgumentsAsTheyCome) {
   EXPECT_EQ(so_far(kHermes, R"(a<tool_call>{"name": "f", "arguments": {"s)"), R"(|a|f({"s))");
   EXPECT_EQ(so_far(kGlm47, "<tool_call>f<arg_key>s</arg_key><arg_value>a"), R"(||f({"s": "a))");
   EXPECT_EQ(so_far(kGlm47, "<tool_call>f<arg_key>l</arg_key><arg_value>[1"), R"(||f({"l": [1))");
+  EXPECT_EQ(so_far(kMiniMaxM3, prefixed("<tool_call><invoke name=\"f\"><l><item>a")),
+            R"(||f({"l": ["a))");
+}
+
+TEST(ReplyParser, TypesNestedElementsByTheirSchemas) {
+  Format format = format_of(kMiniMaxM3);
+  format.tools = kNestedTools;
+  const std::string text = minimax(
+      "<tree><id>1</id><below><item><id>2</id><below></below></item></below></tree>"
+      "<pair><item>3</item><item>4</item></pair><box><item>5</item></box><map><k>6</k></map>");
+  EXPECT_EQ(parse(format, text, 5).shown(),
+            R"(||f({"tree": {"id": "1", "below": [{"id": "2", "below": []}]}, "pair": ["3", 4], )"
+            R"("box": {"item": "5"}, "map": {"k": "6"}}))");
 }
 
 TEST(ReplyParser, FindsNoCallWithoutToolsOrInsideStructuredContent) {
@@ -277,7 +341,8 @@ class Sampler {
     for (const char* marker :
          {"<tool_call>", "</tool_call>", "[TOOL_CALLS]", "<arg_key>", "</arg_value>",
           "</arg_value>\n", "</parameter>", "\n</parameter>\n", "<parameter=", "</function>",
-          "</｜DSML｜parameter>", "</｜DSML｜parameter>\n", "</｜DSML｜invoke>", "null"}) {
+          "</｜DSML｜parameter>", "</｜DSML｜parameter>\n", "</｜DSML｜invoke>", "null",
+          "]<]minimax[>[", "</mm:think>"}) {
       tokens.insert(tokens.end(), 3, marker);
     }
     for (char byte = ' '; byte <= '~'; ++byte) tokens.emplace_back(1, byte);
@@ -307,8 +372,9 @@ void expect_valid_calls(const Whole& whole) {
 
 TEST(ReplyShapes, AllowOnlyWhatTheParserParses) {
   Sampler sampler;
-  for (const CallSyntax syntax : {kHermes, kQwenXml, kLlama3, kMistralArray, kMistralArgs,
-                                  kDeepSeekV3, kDeepSeekV31, kDeepSeekV32, kGlm45, kGlm47}) {
+  for (const CallSyntax syntax :
+       {kHermes, kQwenXml, kLlama3, kMistralArray, kMistralArgs, kDeepSeekV3, kDeepSeekV31,
+        kDeepSeekV32, kGlm45, kGlm47, kDeepSeekV4, kMiniMaxM3}) {
     const std::pair<Start, ForcedCalls> ways[] = {{Start::kUndecided, {}},
                                                   {Start::kReasoning, {.name = "f"}},
                                                   {Start::kContent, {.parallel = false}}};
@@ -335,9 +401,28 @@ TEST(ReplyShapes, MarkWhatIsNotAStringAsDeepSeekDoes) {
   const std::string made = must(grammar::make(must(forced_calls(format, {.name = "f"}))));
   Sampler sampler;
   std::string texts;
-  for (int round = 0; round < 30; ++round) texts += sampler.draw(made);
+  for (int round = 0; round < 200; ++round) texts += sampler.draw(made);
   EXPECT_THAT(texts, HasSubstr(R"(name="n" string="false")"));
   EXPECT_THAT(texts, testing::Not(HasSubstr(R"(name="n" string="true")")));
+}
+
+TEST(ReplyShapes, NestElementsAsTheParserReadsThem) {
+  Format format = format_of(kMiniMaxM3, Start::kContent);
+  format.tools = kNestedTools;
+  const std::string made = must(grammar::make(must(forced_calls(format, {.name = "f"}))));
+  Sampler sampler;
+  for (int round = 0; round < 12; ++round) {
+    const std::string text = sampler.draw(made);
+    SCOPED_TRACE(text);
+    const Json arguments = Json::parse(parse(format, text, 3).all.calls.at(0).arguments);
+    const Json* node = &arguments.at("tree");
+    while (!node->value("below", Json()).empty()) node = &node->at("below").at(0);
+    EXPECT_EQ(node->at("id"), "12");
+    EXPECT_TRUE(arguments.at("pair").at(0).is_string() && arguments.at("pair").at(1).is_number());
+    EXPECT_EQ(arguments.at("box").dump(), R"({"item":"7"})");
+    EXPECT_TRUE(arguments.at("map").is_object());
+    for (const Json& value : arguments.at("map")) EXPECT_TRUE(value == "1" || value == "2");
+  }
 }
 
 TEST(ReplyShapes, PutStructuredContentOrCallsAfterReasoning) {
@@ -381,6 +466,9 @@ TEST(ReplySyntax, GoesByTheFlagsAndThenTheTemplate) {
   EXPECT_EQ(must(choose_syntax(qwen, "glm45", "none")), Syntax{kGlm45});
   EXPECT_EQ(must(choose_syntax("", "auto", "mistral")), (Syntax{kNone, ReasoningSyntax::kMistral}));
   EXPECT_EQ(must(choose_syntax("[TOOL_CALLS] [ARGS]", "mistral")), Syntax{kMistralArgs});
+  EXPECT_EQ(must(choose_syntax("]<]minimax[>[ <tool_call> <mm:think>")),
+            format_of(kMiniMaxM3).syntax);
+  EXPECT_EQ(must(choose_syntax("", "deepseek_v4", "deepseek_v4")), format_of(kDeepSeekV4).syntax);
   EXPECT_THAT(error_of(choose_syntax("", "pythonic")), HasSubstr("auto, none, hermes"));
   EXPECT_THAT(call_id(kMistralArray, 7), testing::MatchesRegex("[a-zA-Z0-9]{9}"));
   EXPECT_EQ(call_id(kHermes, 255), "call_00000000000000ff");

@@ -125,6 +125,7 @@ GGUF_NAMES = {
     "tekken": replace(FAMILIES["tekken"], model={"ignore_merges": True}),
     "qwen2": replace(QWEN, added=[]),
     "deepseek-v3": replace(FAMILIES["deepseek3"], config=config("LlamaTokenizerFast")),
+    "joyai-llm": replace(FAMILIES["deepseek3"], config=config("PreTrainedTokenizerFast")),
 }
 
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
