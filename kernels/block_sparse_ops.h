@@ -2,15 +2,14 @@
 
 #include <cstdint>
 
-#include "base/engine.h"
-#include "base/error.h"
 #include "kernels/latent_ops.h"
 
 // Block-sparse attention over tensors that the caller holds. ops.h says what holds for all ops.
+// block_sparse_checks.h turns bad input into errors.
 
 namespace lockstep {
 
-class Backend;
+enum class Admission;  // of base/engine.h, which nvcc cannot compile
 
 enum class HeadOrder : uint8_t {
   kHeadsFirst,   // [batch, head, token, head_dim]
@@ -75,19 +74,8 @@ struct BlockSparseAttention {
   float* log_sum_exp = nullptr;       // one for each row of q, in base 2; optional
   BlockSparseFault* fault = nullptr;  // in the backend's memory; every call overwrites it
   OpScratch scratch;                  // at least shape.scratch_bytes()
-  Admission admission = Admission::kStable;
+  Admission admission{};              // stable
 };
-
-// Names what is wrong with the op's shape, tensors or scale, on which Backend::run() would abort.
-// It leaves `fault` and `scratch` aside.
-Status check_operands(const BlockSparseAttention& op, DType activations);
-
-// The error that a copy of *op.fault stands for, if any.
-Status status_of(BlockSparseFault fault, const BlockSparseAttention& op);
-
-// Runs the op with a `fault` and a `scratch` of its own, and waits for it. Bad operands, a shape
-// that the backend does not support, and numbers out of range are all errors.
-Status run_checked(Backend& backend, BlockSparseAttention op);
 
 // Joins attention over two disjoint sets of keys, by softmax_merge.
 struct MergeSoftmax {

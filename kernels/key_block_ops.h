@@ -4,6 +4,7 @@
 
 #include "kernels/latent_ops.h"
 #include "kernels/ops.h"
+#include "kernels/plan/key_block_shape.h"
 
 // Attention over chosen blocks of a paged cache. ops.h says what holds for all ops. RopeCache fills
 // both caches; the indexer's is that of one KV head with no values.
@@ -12,19 +13,6 @@
 //   KeyBlockAttention  queries and those lists -> each head's output
 
 namespace lockstep {
-
-// The geometry on one rank. Block b holds positions [b * block, (b + 1) * block).
-struct KeyBlockShape {
-  int heads = 0;
-  int kv_heads = 0;
-  int head_dim = 0;
-  int index_dim = 0;
-  int block = 0;
-  int selected = 0;  // blocks in a full list
-  int local = 0;     // at most `selected`
-
-  bool operator==(const KeyBlockShape&) const = default;
-};
 
 // A block's score is the largest q . key over its positions up to the token's, unrounded. The
 // token's own block and the `local` - 1 before it score +inf. The best are taken as SelectTop takes

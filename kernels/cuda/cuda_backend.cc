@@ -17,6 +17,7 @@
 #include "kernels/packed_layout.h"
 #include "kernels/plan/attention_choice.h"
 #include "kernels/plan/index_plan.h"
+#include "kernels/plan/key_block_limits.h"
 #include "kernels/plan/latent_plan.h"
 #include "kernels/plan/pooled_plan.h"
 #include "kernels/plan/scan_plan.h"
@@ -114,7 +115,7 @@ class CudaBackend final : public Backend {
   }
 
   Status supports_key_blocks(const KeyBlockShape& shape) const override {
-    return has_kernels(shape, queue_.gpu);
+    return check_key_block_shape(shape);
   }
 
   Status supports_pooled(const PooledShape& shape) const override {

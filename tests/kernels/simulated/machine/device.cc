@@ -29,6 +29,9 @@ struct {
   bool overlaps, awaited, admitted, admitted_early;
 } grid;
 
+std::vector<unsigned> unstarted;  // blocks of the grid, the next one last
+bool refused = false;             // whether the running block has failed to cancel one
+
 int64_t volume(Extent extent) { return int64_t{extent.x} * extent.y * extent.z; }
 
 void check_limits(const KernelLaunch& launch) {
@@ -54,6 +57,12 @@ void check_shared_bytes(const KernelLaunch& launch, size_t static_bytes) {
         "a kernel has {} bytes of dynamic shared memory and at least {} of static; it asked for {}",
         launch.shared_bytes, static_bytes, asked ? allowed->second : 0);
   }
+}
+
+unsigned take_block() {
+  const unsigned index = unstarted.back();
+  unstarted.pop_back();
+  return index;
 }
 
 void run_thread() {
@@ -128,20 +137,31 @@ void launch(const KernelLaunch& launch) {
   ++counts.launches;
   begin_writes();
 
-  std::vector<unsigned> order(volume(launch.grid));
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::shuffle(order, orders);
+  unstarted.resize(volume(launch.grid));
+  std::iota(unstarted.rbegin(), unstarted.rend(), 0);
+  std::shuffle(unstarted.rbegin(), unstarted.rend(), orders);
   const SharedMemory shared(launch.shared_bytes);
-  for (const unsigned index : order) {
+  for (bool first = true; !unstarted.empty(); first = false) {
+    const unsigned index = take_block();
+    refused = false;
     const unsigned row = index / launch.grid.x;
     const Extent place{index % launch.grid.x, row % launch.grid.y, row / launch.grid.y};
     shared.poison();
     run_block({place, run_thread, orders()});
-    if (index == order[0]) check_shared_bytes(launch, shared.static_bytes_written());
+    if (first) check_shared_bytes(launch, shared.static_bytes_written());
   }
   // The rules are those of kernels/cuda/ptx/overlap.cuh.
   if (!grid.awaited) fault("no thread of a grid called await_earlier_kernels()");
   if (!grid.admitted_early) settle_writes(grid.admitted ? 1 : 0);
+}
+
+// A card may refuse while blocks remain, as when more urgent work waits.
+int cancel_block() {
+  if (refused) fault("a block tries to cancel another after a refusal");
+  refused = unstarted.empty() || orders() % 8 == 0;
+  if (refused) return -1;
+  ++counts.cancelled_blocks;
+  return static_cast<int>(take_block());
 }
 
 void admit_next_kernel() {

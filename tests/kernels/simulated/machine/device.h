@@ -42,12 +42,14 @@ void seed_orders(uint64_t seed);
 
 struct WorkCounts {
   int64_t launches = 0;
+  int64_t cancelled_blocks = 0;
   int64_t products = 0;  // of mma
   // 8x8 blocks that ldmatrix or stmatrix moved. Passes beyond one for each are bank conflicts.
   int64_t matrix_blocks = 0, matrix_passes = 0;
 
   void operator+=(const WorkCounts& more) {
     launches += more.launches;
+    cancelled_blocks += more.cancelled_blocks;
     products += more.products;
     matrix_blocks += more.matrix_blocks;
     matrix_passes += more.matrix_passes;

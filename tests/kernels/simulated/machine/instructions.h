@@ -78,6 +78,8 @@ void* shared_pointer(uint32_t address, int bytes);
 void start_copy(uint32_t target, const void* source, int bytes, int read);
 void close_copy_group();
 void await_copy_groups(int pending);
+// cp.async.mbarrier.arrive.noinc. The thread's copies land at once.
+void arrive_after_copies(uint32_t barrier);
 
 // A tensor in global memory, innermost dimension first, whose boxes have rows of 128 bytes.
 struct BoxSource {
@@ -86,8 +88,16 @@ struct BoxSource {
   int box[4];
 };
 
-// cp.async.bulk.tensor from (0, 0, 0, outer), with the 128-byte swizzle. It lands at once.
-void copy_box(uint32_t target, const BoxSource& source, int outer, uint32_t barrier);
+struct BoxCorner {
+  int row, run, outer;
+};
+
+// cp.async.bulk.tensor from (0, row, run, outer), with the 128-byte swizzle. It lands at once. Rows
+// outside the tensor become zeros; no kernel means to leave it in another dimension.
+void copy_box(uint32_t target, const BoxSource& source, BoxCorner corner, uint32_t barrier);
+
+// clusterlaunchcontrol.try_cancel: the number of a block that will now not start, or -1.
+int cancel_block();
 
 void admit_next_kernel();
 void await_earlier_kernels();

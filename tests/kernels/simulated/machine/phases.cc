@@ -41,17 +41,30 @@ void await_phase(uint32_t barrier, int parity) {
   while (static_cast<int>(phases_at(barrier).parity) == parity) sleep_thread();
 }
 
-void copy_box(uint32_t target, const BoxSource& source, int outer, uint32_t barrier) {
-  if (outer < 0 || outer + source.box[3] > source.sizes[3]) fault("a box is outside its tensor");
+void arrive_after_copies(uint32_t barrier) {
+  close_copy_group();
+  await_copy_groups(0);
+  count_in_phase(barrier, 1, 0);
+}
+
+void copy_box(uint32_t target, const BoxSource& source, BoxCorner corner, uint32_t barrier) {
+  if (corner.run < 0 || corner.run + source.box[2] > source.sizes[2] || corner.outer < 0 ||
+      corner.outer + source.box[3] > source.sizes[3]) {
+    fault("a box is outside its tensor");
+  }
   const int rows = source.box[1] * source.box[2] * source.box[3];
-  for (int row = 0; row < rows; ++row) {
-    const int run = row / source.box[1];
-    const char* const from = source.data + row % source.box[1] * source.stride_bytes[1] +
-                             run % source.box[2] * source.stride_bytes[2] +
-                             (outer + run / source.box[2]) * source.stride_bytes[3];
-    check_global_access(from, 128, false);
+  for (int i = 0; i < rows; ++i) {
+    static constexpr char kZeros[128] = {};
+    const int row = corner.row + i % source.box[1], run = i / source.box[1];
+    const char* from = kZeros;
+    if (row >= 0 && row < source.sizes[1]) {
+      from = source.data + row * source.stride_bytes[1] +
+             (corner.run + run % source.box[2]) * source.stride_bytes[2] +
+             (corner.outer + run / source.box[2]) * source.stride_bytes[3];
+      check_global_access(from, 128, false);
+    }
     for (int at = 0; at < 128; at += 16) {
-      std::memcpy(shared_pointer(swizzled(target + row * 128 + at), 16), from + at, 16);
+      std::memcpy(shared_pointer(swizzled(target + i * 128 + at), 16), from + at, 16);
     }
   }
   count_in_phase(barrier, 0, -rows * 128);

@@ -10,6 +10,7 @@
 
 #define __CUDA_ARCH__ 900
 #define __CUDA_ARCH_FEAT_SM90_ALL
+#define __CUDA_ARCH_LIST__ 900, 1000  // the second for ptx/launch_control.cuh
 
 #define __global__
 #define __device__

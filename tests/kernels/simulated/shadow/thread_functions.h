@@ -56,6 +56,7 @@ template <class T> T __ldg(const T* at) { return *at; }
 template <class T> T __ldcg(const T* at) { return *at; }
 template <class T> T __ldcs(const T* at) { return *at; }
 template <class T> void __stcg(T* at, std::type_identity_t<T> value) { *at = value; }
+template <class T> void __stcs(T* at, std::type_identity_t<T> value) { *at = value; }
 // clang-format on
 
 inline void __threadfence() {}

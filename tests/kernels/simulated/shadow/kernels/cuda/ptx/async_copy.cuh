@@ -12,6 +12,9 @@ inline void arrive_expecting(uint32_t barrier, int bytes) {
   simulated::count_in_phase(barrier, 1, bytes);
 }
 
+inline uint64_t cache_policy(bool) { return 0; }
+
+using simulated::arrive_after_copies;
 using simulated::close_copy_group;
 
 template <int kPending>

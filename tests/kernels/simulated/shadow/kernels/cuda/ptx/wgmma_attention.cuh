@@ -23,7 +23,7 @@ void wgmma_by_columns(float (&c)[kBlocks][4], const uint32_t (&a)[4], uint64_t b
 }
 
 inline void copy_outer_box(uint32_t target, const void* map, int w, uint32_t barrier) {
-  simulated::copy_box(target, *static_cast<const simulated::BoxSource*>(map), w, barrier);
+  simulated::copy_box(target, *static_cast<const simulated::BoxSource*>(map), {0, 0, w}, barrier);
 }
 
 inline void wait_at_gate(int gate, int threads, LS_SITE) {
