@@ -6,14 +6,25 @@ import statistics
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import Protocol
 
 from bench.server import Server
-from bench.shape import Shape
 
 REPORT_SECONDS = 15
 EXPERT_TOKENS = "lockstep_expert_tokens_total"
 # Below either, the load is not the one that the targets are for.
 LEAST_READS, LEAST_EVENNESS = 0.9, 0.7
+
+
+class RoutedShape(Protocol):
+    """A model whose layers are all routed."""
+
+    @property
+    def layers(self) -> int: ...
+    @property
+    def experts(self) -> int: ...
+    @property
+    def chosen(self) -> int: ...
 
 
 def total(counters: Counter[str], name: str) -> int:
@@ -30,7 +41,7 @@ def tokens_run(counters: Counter[str]) -> int:
     )
 
 
-def settled_counters(server: Server, shape: Shape) -> Counter[str]:
+def settled_counters(server: Server, shape: RoutedShape) -> Counter[str]:
     """Those of an idle server, once its workers have reported every token's experts."""
     deadline = time.monotonic() + REPORT_SECONDS
     while True:
@@ -60,7 +71,7 @@ class Routing:
     evenness: float
 
     @staticmethod
-    def of(grown: Counter[str], shape: Shape, batch: int, timed_steps: int) -> "Routing":
+    def of(grown: Counter[str], shape: RoutedShape, batch: int, timed_steps: int) -> "Routing":
         """`grown` is what a load added to the counters. Its other steps are taken to have read
         every expert, so that the timed ones are never credited with too much."""
         other_steps = max(grown["lockstep_steps_total"] - timed_steps, 0)

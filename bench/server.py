@@ -21,6 +21,7 @@ START_SECONDS = 600
 DRAIN_SECONDS = 10
 LISTENING = re.compile(r"listening http=(\S+) grpc=(\S+) ")
 SERVING = re.compile(r"serves replica .*: (\S+) (.)iB of weights, (\S+) (.)iB of cache")
+CONTEXT = re.compile(r"serves replica .* a context of (\d+) tokens")
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,13 @@ class Server:
             raise SystemExit("the server's log does not give its weights and cache")
         weights, cache = (float(found[i]) * 1024 ** " KMGT".index(found[i + 1]) for i in (1, 3))
         return weights, cache
+
+    def context(self) -> int:
+        """The longest that the first worker serves."""
+        found = CONTEXT.search(self._log_text())
+        if not found:
+            raise SystemExit("the server's log does not give its context")
+        return int(found[1])
 
     def _log_text(self) -> str:
         return self.log.read_text(errors="replace")

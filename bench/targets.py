@@ -113,6 +113,23 @@ RECURRENT_OP_TARGETS = {
 
 RECURRENT_DECODE = Target("Whole MIMO model, decode, batch 1", SPEED, "ceiling", 0.55, 0.80)
 
+POOLED_TARGETS = {
+    "decode": Target("Decode, batch 1", SPEED, "ceiling", 0.22, 0.55),
+    "streams": Target("Decode, 16 streams", SPEED, "ceiling", 0.25, 0.60),
+    "prefill": Target("Prefill, 4,096 tokens", SPEED, "ceiling", 0.15, 0.45),
+    "cache": Target("Cache for a token, at long context", "KB", "unit", 10, lower_is_better=True),
+}
+
+# At 32K tokens, 16 heads and one block in eight. The last is one layer of MiniMax-M3.
+BLOCK_SPARSE_TARGETS = {
+    f"{name}-{block}": Target(f"{work}, blocks of {block}", FLOPS, "peer", floor, aim, peer)
+    for name, work, floor, aim, peer in [
+        ("flex", "Block-sparse attention", 1.0, 1.4, "FlexAttention"),
+        ("uneven", "Lists of random length", 0.9, 0.98, "equal lists"),
+    ]
+    for block in (128, 64)
+} | {"decode": Target("Indexer and sparse attention, 16 × 128K", SPEED, "peer", 3, 7, "dense")}
+
 
 def select(targets: dict[str, Target], names: list[str]) -> dict[str, Target]:
     """The rows that have one of these names, or one as a part: "decode", "q8_0"."""
