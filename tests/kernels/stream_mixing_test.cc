@@ -11,7 +11,7 @@ namespace {
 
 constexpr StreamStage kStages[] = {StreamStage::kFirst, StreamStage::kBetween, StreamStage::kLast};
 constexpr int64_t kAmpleScratch = 2 << 20;
-// Of a weight between 0 and 2. A projection that was rounded to bf16 would err 20 times as much.
+// Of a weight between 0 and 2. A projection that was rounded to bf16 would err by more.
 constexpr double kWeightError = 1e-4;
 
 struct StreamCase {
