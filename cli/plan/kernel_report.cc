@@ -11,6 +11,7 @@
 #include "kernels/plan/block_sparse_plan.h"
 #include "kernels/plan/expert_plan.h"
 #include "kernels/plan/index_plan.h"
+#include "kernels/plan/key_block_limits.h"
 #include "kernels/plan/latent_plan.h"
 #include "kernels/plan/pooled_plan.h"
 #include "kernels/plan/scan_plan.h"
@@ -143,6 +144,7 @@ Result<Json> pooled_report(std::span<const PooledShape> layers, int max_tokens, 
 
 Result<Json> key_blocks_report(const KeyBlockShape& shape, const ModelSpec& spec, int max_tokens,
                                const GpuFacts& gpu) {
+  LS_TRY(check_key_block_shape(shape));
   const auto form = [&](int tokens) {
     const int lists = shape.kv_heads * ceil_div(shape.heads / shape.kv_heads, kSparseTileHeads);
     const KeyBlockRequest request{.lists = tokens * lists,

@@ -123,12 +123,8 @@ std::string seed(Writer writer, int hidden, bool byte_level) {
   }
   writer.add("token_embd.weight", {8, hidden});
   const ModelSpec spec = must(read_model_spec(file_with(writer.file())));
-  for (const TensorSpec& tensor : manifest_of(spec).all()) {
-    if (tensor.experts > 0) {
-      writer.add(gguf_name(tensor), {tensor.experts, tensor.expert_rows(), tensor.columns()});
-    } else if (tensor.name != kEmbeddingName) {
-      writer.add(gguf_name(tensor), tensor.shape);
-    }
+  for (const auto& [name, place] : usual_places(spec)) {
+    if (name != kEmbeddingName) writer.add(gguf_name({name}), place.shape);
   }
   return writer.file();
 }
@@ -144,7 +140,19 @@ std::vector<std::string> seeds() {
   dots.set(".expert_count", 4).set(".expert_used_count", 2).set(".expert_shared_count", 1);
   dots.set(".expert_group_count", 2).set(".expert_group_used_count", 1).set("split.count", 0);
   dots.set(".expert_feed_forward_length", 2).set(".expert_weights_scale", 2.5f);
-  return {seed(llama, 2, false), seed(yarn, 32, true), seed(dots, 2, true)};
+  Writer pooled("deepseek4");
+  for (const char* key :
+       {".attention.q_lora_rank", ".attention.output_lora_rank", ".attention.sliding_window",
+        ".attention.indexer.head_count", ".attention.indexer.top_k", ".expert_count",
+        ".expert_used_count", ".expert_feed_forward_length", ".hash_layer_count",
+        ".hyper_connection.count", ".hyper_connection.sinkhorn_iterations"}) {
+    pooled.set(key, 2);
+  }
+  pooled.set(".attention.indexer.key_length", 2).set(".rope.dimension_count", 2);
+  pooled.set(".attention.compress_rope_freq_base", 1e4f).set(".hyper_connection.epsilon", 1e-6f);
+  pooled.set(".attention.output_group_count", 1);
+  pooled.list(".attention.compress_ratios", {4}).list(".swiglu_clamp_exp", {10.f});
+  return {seed(llama, 2, false), seed(yarn, 32, true), seed(dots, 2, true), seed(pooled, 2, true)};
 }
 
 }  // namespace

@@ -35,6 +35,16 @@ void check_recurrent(const RecurrentSpec& sizes, const ModelSpec& spec) {
   LS_CHECK(sizes.chunk >= 1 && sizes.chunk <= kMaxModelChunk && std::isfinite(sizes.a_floor));
 }
 
+void check_pooled(const PooledSpec& sizes, const ModelSpec& spec) {
+  LS_CHECK(spec.kv_heads == 1 && spec.heads % sizes.output_groups == 0 && spec.streams);
+  LS_CHECK(sizes.rotary == 2 * std::ssize(sizes.rope.inverse_frequencies));
+  for (const float frequency : sizes.rope.inverse_frequencies) LS_CHECK(std::isfinite(frequency));
+  for (const LayerSpec& layer : spec.layers) {
+    LS_CHECK(layer.window >= 1 && layer.pooling >= 0 && layer.pooling <= kMaxModelPooling);
+    LS_CHECK(!layer.indexes || (layer.pooling >= 1 && sizes.indexer.head_dim >= sizes.rotary));
+  }
+}
+
 void check_spec(const ModelSpec& spec) {
   LS_CHECK(spec.vocab_size >= 1 && spec.vocab_size <= kMaxVocabulary);
   LS_CHECK(spec.hidden_size >= 1 && spec.hidden_size <= kMaxModelWidth);
@@ -44,8 +54,18 @@ void check_spec(const ModelSpec& spec) {
   for (const TokenId id : spec.eos_ids) LS_CHECK(id >= 0 && id < spec.vocab_size);
   LS_CHECK(spec.head_dim >= 1 && spec.head_dim <= kMaxModelHeadDim);
   if (spec.recurrent) return check_recurrent(*spec.recurrent, spec);
-  const int rotated = spec.latent ? spec.latent->rotary : spec.head_dim;
-  LS_CHECK(rotated >= 2 && rotated == 2 * std::ssize(spec.rope.inverse_frequencies));
+  const int64_t rotated = 2 * std::ssize(spec.rope.inverse_frequencies);
+  const int most = spec.latent   ? spec.latent->rotary
+                   : spec.pooled ? spec.pooled->rotary
+                                 : spec.head_dim;
+  const bool partial = spec.model_type.starts_with("minimax_m3");
+  LS_CHECK(rotated >= 2 && (partial ? rotated <= most : rotated == most));
+  LS_CHECK(spec.gating.limit > 0 && std::isfinite(spec.gating.sharpness));
+  if (const auto& blocks = spec.key_blocks) {
+    LS_CHECK(blocks->head_dim >= rotated && blocks->block >= 1 &&
+             blocks->local <= blocks->selected);
+  }
+  if (spec.pooled) check_pooled(*spec.pooled, spec);
   if (spec.latent) check_latent(*spec.latent, spec);
   LS_CHECK(std::isfinite(spec.norm_epsilon) && std::isfinite(spec.rope.amplitude));
   for (const float frequency : spec.rope.inverse_frequencies) LS_CHECK(std::isfinite(frequency));
@@ -94,6 +114,16 @@ void check_decoding(const Tokenizer& tokenizer, std::span<const TokenId> ids, bo
 }
 
 }  // namespace
+
+TensorPlaces usual_places(const ModelSpec& spec) {
+  const TensorManifest manifest = manifest_of(spec);
+  TensorPlaces places;
+  for (const TensorSpec& each : manifest.all()) {
+    places[each.name] = TensorPlace::whole(each, each.name);
+  }
+  shape_flat_matrices(spec, manifest, places);
+  return places;
+}
 
 bool check_model(const std::filesystem::path& model) {
   const Result<ModelSpec> spec = read_model_spec(model);

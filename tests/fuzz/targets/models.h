@@ -3,11 +3,15 @@
 #include <filesystem>
 #include <string_view>
 
+#include "checkpoint/tensor_place.h"
 #include "coordinator/text/tokenizer/tokenizer.h"
 
 // Properties that hold whichever format a model came in.
 
 namespace lockstep::fuzz {
+
+// For seeds: each tensor under its own name, in the shape that files give it.
+TensorPlaces usual_places(const ModelSpec& spec);
 
 // A spec that loads is within the limits, and a checkpoint that opens gives every row of its
 // manifest, the same alone as with the others. Returns whether it opened.

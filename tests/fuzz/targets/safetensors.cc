@@ -54,14 +54,17 @@ class Weights {
  public:
   void add(const std::string& name, DType type, const std::vector<int64_t>& shape) {
     const bool fp8 = type == DType::kFP8;
-    int64_t bytes = fp8 ? 1 : size_of(type);
-    for (const int64_t extent : shape) bytes *= extent;
-    const char* dtype = fp8 ? "F8_E4M3" : type == DType::kF32 ? "F32" : "BF16";
-    entries_.push_back(fmt::format(R"("{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                                   name, dtype, fmt::join(shape, ","), data_.size(),
-                                   data_.size() + bytes));
-    // In every type, these bytes are small positive numbers.
-    for (int64_t i = 0; i < bytes; ++i) data_ += static_cast<char>('0' + data_.size() % 11);
+    if (type == DType::kMXFP4) {
+      put(name, "I8", 1, {shape[0], shape[1] / 2});
+      return put(name.substr(0, name.rfind('.')) + ".scale", "F8_E8M0", 1,
+                 {shape[0], shape[1] / 32});
+    }
+    if (name.ends_with("tid2eid")) return put(name, "I64", 8, shape);
+    put(name,
+        fp8                   ? "F8_E4M3"
+        : type == DType::kF32 ? "F32"
+                              : "BF16",
+        fp8 ? 1 : size_of(type), shape);
     if (fp8) add(name + "_scale_inv", DType::kF32, {1, 1});
   }
 
@@ -69,6 +72,16 @@ class Weights {
   const std::string& data() const { return data_; }
 
  private:
+  void put(const std::string& name, const char* dtype, int64_t bytes,
+           const std::vector<int64_t>& shape) {
+    for (const int64_t extent : shape) bytes *= extent;
+    entries_.push_back(fmt::format(R"("{}":{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
+                                   name, dtype, fmt::join(shape, ","), data_.size(),
+                                   data_.size() + bytes));
+    // In every type, these bytes are small positive numbers.
+    for (int64_t i = 0; i < bytes; ++i) data_ += static_cast<char>('0' + data_.size() % 11);
+  }
+
   std::vector<std::string> entries_{R"("__metadata__":{"format":"pt"})"};
   std::string data_;
 };
@@ -80,9 +93,10 @@ std::string seed(std::string_view fields, std::string_view index = {}) {
                   fields);
   const ModelSpec plain = must(read_model_spec(folder_with({{"config.json", config}})));
   const ModelSpec spec = with_speculation(plain, Speculation::kMtp).value_or(plain);
+  const TensorPlaces places = usual_places(spec);
   Weights weights;
   for (const TensorSpec& tensor : manifest_of(spec).all()) {
-    if (tensor.experts == 0) weights.add(tensor.name, tensor.dtype, tensor.shape);
+    if (tensor.experts == 0) weights.add(tensor.name, tensor.dtype, places.at(tensor.name).shape);
     for (int expert = 0; expert < tensor.experts; ++expert) {
       std::string name = tensor.name;
       name.insert(name.find("experts.") + 8, fmt::format("{}.", expert));
@@ -107,10 +121,7 @@ std::string mamba_seed() {
       R"("ngroups":2,"is_mimo":true,"mimo_rank":2,"is_outproj_norm":true,"chunk_size":8}})";
   const ModelSpec spec = must(read_model_spec(folder_with({{"config.json", config}})));
   const TensorManifest manifest = manifest_of(spec);
-  TensorPlaces places;
-  for (const TensorSpec& each : manifest.all()) {
-    places[each.name] = TensorPlace::whole(each, each.name);
-  }
+  TensorPlaces places = usual_places(spec);
   place_mamba(spec, manifest, places);
   Weights weights;
   for (const TensorSpec& tensor : stored_specs(manifest.all(), places)) {
@@ -146,6 +157,19 @@ std::vector<std::string> seeds() {
           R"("model_type":"glm_moe_dsa","q_lora_rank":2,"mlp_layer_types":["dense"],)"
           R"("index_n_heads":1,"index_head_dim":2,"index_topk":2,"index_topk_pattern":"FS",)"
           R"("quantization_config":{"quant_method":"fp8","scale_fmt":"ue8m0"})"),
+      seed(R"("model_type":"minimax_m3_vl_text","num_local_experts":2,"num_experts_per_tok":1,)"
+           R"("shared_intermediate_size":1,"moe_layer_freq":[1],"partial_rotary_factor":1,)"
+           R"("swiglu_limit":7,"sparse_attention_config":{"sparse_attention_freq":[1],)"
+           R"("sparse_num_index_heads":1,"sparse_index_dim":2,"sparse_block_size":4})"),
+      // Of two like keys, the last counts.
+      seed(R"("model_type":"deepseek_v4","hidden_size":32,"intermediate_size":32,"hc_mult":1,)"
+           R"("n_routed_experts":1,"num_experts_per_tok":1,"q_lora_rank":1,"o_groups":2,)"
+           R"("o_lora_rank":1,"qk_rope_head_dim":2,"compress_ratios":[0],"expert_dtype":"fp4",)"
+           R"("quantization_config":{"quant_method":"fp8"})"),
+      seed(R"("model_type":"deepseek_v4","hc_mult":1,"n_routed_experts":1,"num_experts_per_tok":1,)"
+           R"("q_lora_rank":1,"o_groups":1,"o_lora_rank":1,"qk_rope_head_dim":2,"index_n_heads":1,)"
+           R"("index_head_dim":2,"compress_ratios":[4],"num_hash_layers":0,)"
+           R"("rope_scaling":{"type":"yarn","factor":16})"),
   };
 }
 
@@ -162,6 +186,7 @@ const Target kSafetensors{
     "gate_up_proj block_sparse_moe rotary_emb.inv_freq F8_E8M0 deepseek_v3 deepseek_v32 "
     "glm_moe_dsa Mamba2 rope_fraction A_floor rms_norm tie_embeddings "
     "indexer_types full shared sparse index_topk_freq index_skip_topk_offset num_mtp_layers "
-    "indexer_rope_interleave scoring_func deepseek_sparse_attention eh_proj shared_head.head"};
+    "indexer_rope_interleave scoring_func deepseek_sparse_attention eh_proj shared_head.head "
+    "I8 I32 I64 text_config minimax_m3_vl language_model. mtp. compress_rates main compress"};
 
 }  // namespace lockstep::fuzz

@@ -106,7 +106,7 @@ TEST(MemoryEstimate, CountsEachNumberFormat) {
             (layers + tables) / 32 * 34 + 4 * norms);
   EXPECT_EQ(on_one_device(k8B, {.quantization = DType::kFP8}).weights,
             layers / 128 * 132 + 2 * tables + 4 * norms);
-  EXPECT_EQ(on_one_device(k8B, {.kv_cache_dtype = DType::kE4M3}).token * 32, 64 << 10);
+  EXPECT_EQ(on_one_device(k8B, {.kv_cache_dtype = DType::kE4M3}).position, 64 << 10);
 
   ModelSpec mixed = k8B;
   mixed.matrix_types[kHeadName] = DType::kQ6_K;
