@@ -175,6 +175,14 @@ TEST_P(AttentionOp, FusingRopeChangesNoBitOfTheOutputOrTheCache) {
   }
 }
 
+TEST_P(AttentionOp, WithNarrowRotationsRopeAttentionIsStillItsTwoParts) {
+  const AttentionContext context = make_context({{4, 2, 64, 0}, 300, false}, 300, 1);
+  const auto parts = run_rope_attention(backend(), border_tokens(context), {}, true, false, 32);
+  const auto whole = run_rope_attention(backend(), border_tokens(context), {}, true, true, 32);
+  EXPECT_TRUE(std::isfinite(parts[0][1][0]));
+  for (size_t i = 0; i < parts.size(); ++i) EXPECT_TRUE(same_bits(whole[i], parts[i])) << i;
+}
+
 TEST_P(AttentionOp, HugeScoresDoNotOverflow) {
   for (const bool e4m3 : {false, true}) {
     AttentionContext context = make_context({{4, 2, 64, 0}, 300, e4m3}, 300, 1);

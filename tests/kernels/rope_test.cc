@@ -14,6 +14,10 @@ struct Case {
   AttentionShape shape;
   bool norms;
   Padding padding = kDense;
+  int rotated = shape.head_dim;
+  bool values = true;
+
+  int columns() const { return (shape.heads + (values ? 2 : 1) * shape.kv_heads) * shape.head_dim; }
 };
 
 constexpr Case kCases[] = {
@@ -21,6 +25,12 @@ constexpr Case kCases[] = {
     {{9, 3, 64}, false}, {{7, 1, 64}, true, kStrided}, {{3, 1, 80}, false, kStrided},
     {{20, 1, 80}, true}, {{16, 2, 128}, true},         {{4, 1, 128}, false},
 };
+
+// Narrow rotations, and an indexer's cache with no values.
+constexpr Case kPartialCases[] = {
+    {{16, 2, 128}, true, kDense, 64},       {{3, 1, 80}, false, kStrided, 20},
+    {{6, 2, 32}, true, kDense, 28},         {{4, 1, 128}, true, kStrided, 64, false},
+    {{1, 1, 32}, false, kDense, 32, false}, {{18, 2, 16}, true, kDense, 4, false}};
 
 constexpr int kPositions = 500;
 constexpr int kPages = 21;
@@ -30,10 +40,9 @@ constexpr float kEpsilon = 1e-2f;       // large enough to show
 
 struct Inputs {
   Inputs(const Case& c, DType type)
-      : qkv(random_matrix(kMostTokens, (c.shape.heads + 2 * c.shape.kv_heads) * c.shape.head_dim,
-                          type, 1)),
+      : qkv(random_matrix(kMostTokens, c.columns(), type, 1)),
         norms(random_matrix(2, c.shape.head_dim, DType::kF32, 2, 0.5f, 1)),
-        rotations(random_matrix(kPositions, c.shape.head_dim, DType::kF32, 3)),
+        rotations(random_matrix(kPositions, c.rotated, DType::kF32, 3)),
         slots(kPages * kPageTokens) {
     std::iota(slots.begin(), slots.end(), 0);
     std::shuffle(slots.begin(), slots.end(), std::mt19937(4));
@@ -81,20 +90,21 @@ Matrix rope_cache(Backend& backend, const Case& c, const Inputs& in, Range token
   const DeviceArray<float> key_norm(backend, in.norms.slice_rows({1, 2}).values);
   const DeviceArray<int32_t> positions(backend, part(in.positions));
   const DeviceArray<int32_t> slots(backend, part(in.slots));
-  backend.run(RopeCache{.shape = shape,
-                        .qkv = qkv.tensor(),
-                        .query_norm = c.norms ? query_norm.data() : nullptr,
-                        .key_norm = c.norms ? key_norm.data() : nullptr,
-                        .epsilon = kEpsilon,
-                        .rotations = rotations.tensor(),
-                        .positions = positions.data(),
-                        .slots = slots.data(),
-                        .cache = {keys.tensor(), values.tensor(), kKeyScale, kValueScale}});
+  backend.run(RopeCache{
+      .shape = shape,
+      .qkv = qkv.tensor(),
+      .query_norm = c.norms ? query_norm.data() : nullptr,
+      .key_norm = c.norms ? key_norm.data() : nullptr,
+      .epsilon = kEpsilon,
+      .rotations = rotations.tensor(),
+      .positions = positions.data(),
+      .slots = slots.data(),
+      .cache = {keys.tensor(), c.values ? values.tensor() : Tensor{}, kKeyScale, kValueScale}});
   Matrix rows = qkv.read();
   const int first_key = shape.heads * shape.head_dim;
   const int first_value = first_key + shape.kv_heads * shape.head_dim;
   take_from_cache(keys.read(), part(in.slots), shape.kv_heads, first_key, rows);
-  take_from_cache(values.read(), part(in.slots), shape.kv_heads, first_value, rows);
+  if (c.values) take_from_cache(values.read(), part(in.slots), shape.kv_heads, first_value, rows);
   return rows;
 }
 
@@ -110,15 +120,17 @@ std::vector<double> normalised(const float* head, const float* weight, int size)
 void compare_token(const Case& c, const Inputs& in, DType type, const Matrix& got, int t,
                    Comparison& comparison) {
   const int size = c.shape.head_dim;
-  const int half = size / 2;
+  const int half = c.rotated / 2;
   const int rotated = in.slots[t] < 0 ? 0 : c.shape.heads + c.shape.kv_heads;
   const float* rotation = in.rotations[in.positions[t]];
   for (int h = 0; h < rotated; ++h) {
     const float* weight = c.norms ? in.norms[h < c.shape.heads ? 0 : 1] : nullptr;
     const std::vector<double> x = normalised(in.qkv[t] + h * size, weight, size);
     for (int i = 0; i < size; ++i) {
-      const double along = x[i] * rotation[i % half];
-      const double across = (i < half ? -x[i + half] : x[i - half]) * rotation[half + i % half];
+      const bool turns = i < c.rotated;
+      const double along = turns ? x[i] * rotation[i % half] : x[i];
+      const double across =
+          turns ? (i < half ? -x[i + half] : x[i - half]) * rotation[half + i % half] : 0;
       comparison.add(t, h * size + i, got[t][h * size + i], along + across,
                      roundoff(type) * std::abs(along + across) +
                          0x1p-20 * (std::abs(along) + std::abs(across)));
@@ -128,22 +140,28 @@ void compare_token(const Case& c, const Inputs& in, DType type, const Matrix& go
     comparison.add(t, i, got[t][i], in.qkv[t][i], 0);
 }
 
+void expect_reference(Backend& backend, const Case& c) {
+  SCOPED_TRACE(fmt::format("{} heads, {} KV heads of {}, {} rotated, norms {}", c.shape.heads,
+                           c.shape.kv_heads, c.shape.head_dim, c.rotated, c.norms));
+  must(backend.supports(c.shape));
+  const DType type = backend.traits().activations;
+  const Inputs in(c, type);
+  const Matrix got =
+      at_every_token_count([&](Range tokens) { return rope_cache(backend, c, in, tokens); });
+  Comparison comparison;
+  for (int t = 0; t < got.rows; ++t) compare_token(c, in, type, got, t, comparison);
+  EXPECT_TRUE(comparison.result());
+}
+
 class RopeCacheOp : public OnEachDevice {};
 LS_ON_EACH_DEVICE(RopeCacheOp);
 
 TEST_P(RopeCacheOp, MatchesTheReferenceWithTheSameBitsAtEveryTokenCount) {
-  const DType type = backend().traits().activations;
-  for (const Case& c : kCases) {
-    SCOPED_TRACE(fmt::format("{} heads, {} KV heads of {}, norms {}", c.shape.heads,
-                             c.shape.kv_heads, c.shape.head_dim, c.norms));
-    must(backend().supports(c.shape));
-    const Inputs in(c, type);
-    const Matrix got =
-        at_every_token_count([&](Range tokens) { return rope_cache(backend(), c, in, tokens); });
-    Comparison comparison;
-    for (int t = 0; t < got.rows; ++t) compare_token(c, in, type, got, t, comparison);
-    EXPECT_TRUE(comparison.result());
-  }
+  for (const Case& c : kCases) expect_reference(backend(), c);
+}
+
+TEST_P(RopeCacheOp, ItMayTurnPartOfAHeadAndCacheNoValues) {
+  for (const Case& c : kPartialCases) expect_reference(backend(), c);
 }
 
 TEST_P(RopeCacheOp, AnE4M3CacheHoldsWhatAnotherWouldOverItsScale) {

@@ -229,7 +229,8 @@ std::vector<Matrix> run_attention(Backend& backend, const std::vector<AttentionR
 }
 
 std::vector<Matrix> run_rope_attention(Backend& backend, const std::vector<AttentionRun>& runs,
-                                       const AttentionSetup& setup, bool norms, bool fused) {
+                                       const AttentionSetup& setup, bool norms, bool fused,
+                                       int unturned) {
   const AttentionContext& context = *runs[0].context;
   const AttentionShape& shape = context.shape;
   const DeviceBatch batch(backend, runs, setup);
@@ -247,7 +248,9 @@ std::vector<Matrix> run_rope_attention(Backend& backend, const std::vector<Atten
   };
   const DeviceMatrix qkv(backend, random_matrix(batch.rows(), width, context.type, 7), context.type,
                          kStrided);
-  const DeviceMatrix rotations(backend, floats(context.q.rows, 8), DType::kF32);
+  const DeviceMatrix rotations(
+      backend, floats(context.q.rows, 8).slice_columns({0, shape.head_dim - unturned}),
+      DType::kF32);
   const DeviceArray<float> weights(backend, floats(2, 9).values);
   const DeviceArray<int32_t> device_positions(backend, positions), device_slots(backend, slots);
   const Attention attention = batch.op(qkv.tensor().slice_columns({0, context.q.columns}));

@@ -45,8 +45,10 @@ std::vector<Matrix> run_attention(Backend& backend, const std::vector<AttentionR
                                   const AttentionSetup& setup);
 
 // Runs RopeCache on new random keys and values, and then Attention, as one op or as two. Returns
-// the output, and the keys and the values of the whole cache.
+// the output, and the keys and the values of the whole cache. A head's last `unturned` elements
+// have no rotation.
 std::vector<Matrix> run_rope_attention(Backend& backend, const std::vector<AttentionRun>& runs,
-                                       const AttentionSetup& setup, bool norms, bool fused);
+                                       const AttentionSetup& setup, bool norms, bool fused,
+                                       int unturned = 0);
 
 }  // namespace lockstep
