@@ -19,6 +19,8 @@ from gguf_models import Type, add_tokenizer, add_weight, finish
 from references import Reference
 from safetensors.torch import save_file
 
+from bench.pooled_gguf import NUMBERS, SIZES
+
 # A name in transformers, then the official name and type, and GGUF's.
 OUTER = """
 model.embed_tokens.weight  embed.weight   BF16  token_embd.weight       F16
@@ -70,43 +72,6 @@ compressor.indexer.position_bias        indexer.compressor.ape  F32   indexer_co
 compressor.indexer.scorer.weights_proj  indexer.weights_proj    BF16  indexer.proj            F16
 """
 PLAIN = {"BF16": torch.bfloat16, "F32": torch.float32, "I64": torch.int64}
-
-# Each follows "deepseek4.", and has the value of that key of the config.
-INTEGER_KEYS = {
-    "block_count": "num_hidden_layers",
-    "context_length": "max_position_embeddings",
-    "embedding_length": "hidden_size",
-    "vocab_size": "vocab_size",
-    "attention.head_count": "num_attention_heads",
-    "attention.head_count_kv": "num_key_value_heads",
-    "attention.key_length": "head_dim",
-    "attention.value_length": "head_dim",
-    "attention.q_lora_rank": "q_lora_rank",
-    "attention.output_lora_rank": "o_lora_rank",
-    "attention.output_group_count": "o_groups",
-    "attention.sliding_window": "sliding_window",
-    "attention.indexer.head_count": "index_n_heads",
-    "attention.indexer.key_length": "index_head_dim",
-    "attention.indexer.top_k": "index_topk",
-    "rope.dimension_count": "qk_rope_head_dim",
-    "rope.scaling.original_context_length": "original_max_position_embeddings",
-    "expert_count": "n_routed_experts",
-    "expert_used_count": "num_experts_per_tok",
-    "expert_feed_forward_length": "moe_intermediate_size",
-    "hash_layer_count": "num_hash_layers",
-    "hyper_connection.count": "hc_mult",
-    "hyper_connection.sinkhorn_iterations": "hc_sinkhorn_iters",
-}
-FLOAT_KEYS = {
-    "attention.layer_norm_rms_epsilon": "rms_norm_eps",
-    "attention.compress_rope_freq_base": "compress_rope_theta",
-    "rope.freq_base": "rope_theta",
-    "rope.scaling.factor": "factor",
-    "rope.scaling.yarn_beta_fast": "beta_fast",
-    "rope.scaling.yarn_beta_slow": "beta_slow",
-    "expert_weights_scale": "routed_scaling_factor",
-    "hyper_connection.epsilon": "hc_eps",
-}
 
 
 def row_of(table, name):
@@ -181,11 +146,11 @@ def as_official(folder, config):
 
 def add_config(writer, config):
     config = tiny_models.COMMON_CONFIG | config | config["rope_scaling"]
-    for keys, add in (INTEGER_KEYS, writer.add_uint32), (FLOAT_KEYS, writer.add_float32):
+    for keys, add in (SIZES, writer.add_uint32), (NUMBERS, writer.add_float32):
         for key, source in keys.items():
             add(f"deepseek4.{key}", config[source])
     writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
-    writer.add_expert_shared_count(1)
+    writer.add_block_count(config["num_hidden_layers"])
     writer.add_expert_weights_norm(True)
     writer.add_array("deepseek4.attention.compress_ratios", ratios_of(config))
     limits = [config["swiglu_limit"]] * config["num_hidden_layers"]

@@ -53,6 +53,7 @@ V4 = {
     "num_hash_layers": 1,
     **expert_width(256),
     "n_routed_experts": 8,
+    "n_shared_experts": 1,
     "num_experts_per_tok": 2,
     "routed_scaling_factor": 2.5,
     "swiglu_limit": 1.0,  # about the spread of what it clamps
