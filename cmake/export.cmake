@@ -16,7 +16,7 @@ function(lockstep_export name)
 endfunction()
 
 set(folders base kernels kernels_plan kernels_cpu)
-set(entry_headers kernels/cpu/cpu_backend.h)
+set(entry_headers kernels/cpu/cpu_backend.h kernels/block_sparse_checks.h kernels/key_block_ops.h)
 if(LOCKSTEP_CUDA)
   list(APPEND folders kernels_cuda system)
   list(APPEND entry_headers kernels/cuda/cuda_backend.h)

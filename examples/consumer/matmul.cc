@@ -2,12 +2,10 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <lockstep/kernels/cpu/cpu_backend.h>
-#ifdef LOCKSTEP_CUDA
-#include <lockstep/kernels/cuda/cuda_backend.h>
-#endif
 
 #include <vector>
+
+#include "device.h"
 
 using namespace lockstep;
 
@@ -15,24 +13,6 @@ namespace {
 
 constexpr int kInputs = 256;
 constexpr int kOutputs = 8;
-
-Result<std::unique_ptr<Backend>> open_backend() {
-#ifdef LOCKSTEP_CUDA
-  LS_ASSIGN(const int gpus, count_cuda_devices());
-  if (gpus > 0) return open_cuda_backend(0);
-#endif
-  return open_cpu_backend();
-}
-
-Result<Buffer> upload(Backend& backend, const std::vector<float>& values, DType type) {
-  const int64_t bytes = bytes_of(type, std::ssize(values));
-  std::vector<std::byte> converted(bytes);
-  convert(DType::kF32, values.data(), type, converted.data(), std::ssize(values));
-  LS_ASSIGN(Buffer buffer, backend.allocate(bytes));
-  backend.copy(buffer.get(), converted.data(), bytes);
-  LS_TRY(backend.finish());  // the copy is queued, and `converted` must outlast it
-  return buffer;
-}
 
 // x is all halves and row r of the weight is all r, so output r is 128 r.
 Status multiply() {

@@ -49,6 +49,13 @@ def test_the_example_runs_an_op(consumer):
     assert ("open_cuda_backend" in output_of("nm", consumer / "matmul")) == built_with_cuda()
 
 
+def test_the_example_attends_over_listed_blocks_and_is_told_of_a_bad_one(consumer):
+    assert output_of(consumer / "block_sparse").splitlines() == [
+        "3 1.5 0",
+        "the list of batch 0, head 0, query block 1 names key block 7; there are 3",
+    ]
+
+
 def test_the_example_calls_the_installed_server(consumer, bundle, weightless_model, monkeypatch):
     monkeypatch.setenv("LOCKSTEP_BIN", str(bundle / "bin"))
     with Server(weightless_model, "--load-format", "dummy") as server:
