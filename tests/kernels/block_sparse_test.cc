@@ -57,6 +57,14 @@ TEST_P(BlockSparseOp, ASmallRaggedCausalCallMatchesInBothBlockSizes) {
   }
 }
 
+// Enough tiles to reuse the ring of tiles, and little enough work for a race checker.
+TEST_P(BlockSparseOp, ASmallRaggedTileInEachOfManyHeadsMatches) {
+  for (const int block : {64, 128}) {
+    const int heads = (simulated() ? 45 : 900) * 64 / block;
+    expect_match({{1, heads, 1, 8, 70, 64, block}, kBF16, 1});
+  }
+}
+
 TEST_P(BlockSparseOp, CausalityAlignsTheLastQueryWithTheLastKey) {
   for (const int block : {64, 128}) {
     for (const auto& [queries, keys] :
