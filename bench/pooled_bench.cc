@@ -120,7 +120,8 @@ void score(benchmark::State& state, PagedLoad load) {
 }
 
 // Its bytes are those of the queries and the outputs.
-void attend(benchmark::State& state, PagedLoad load, PooledShape shape, LatentForm form) {
+void attend(benchmark::State& state, PagedLoad load, PooledShape shape, LatentForm form,
+            bool turns) {
   PooledBench bench(state, load);
   const int columns = shape.heads * shape.head_dim, selected = shape.index.selected;
   const bool listed = selected > 0 && load.position(0) >= shape.rate * selected;
@@ -135,7 +136,9 @@ void attend(benchmark::State& state, PagedLoad load, PooledShape shape, LatentFo
                            .scale = 1 / std::sqrt(static_cast<float>(shape.head_dim)),
                            .form = form,
                            .scratch = bench.scratch(),
-                           .out = bench.random(load.tokens(), columns)};
+                           .out = bench.random(load.tokens(), columns),
+                           .rotary = turns ? bench.rotary() : Rotary{},
+                           .epsilon = 1e-6f};
   double pairs = 0;
   for (int t = 0; t < load.tokens(); ++t) pairs += shape.rows_at(load.position(t), listed);
   bench.time(std::vector(kInARow, op), activation_bytes(2.0 * load.tokens() * columns),
@@ -157,12 +160,14 @@ void add_pooled_benchmarks() {
     add("turn-queries", turn, true);
     add("turn-outputs", turn, false);
     add("score", score);
-    add("attention-4", attend, kIndexed, LatentForm::kPlanned);
-    add("attention-128", attend, kCoarse, LatentForm::kPlanned);
+    add("attention-4", attend, kIndexed, LatentForm::kPlanned, true);
+    add("attention-128", attend, kCoarse, LatentForm::kPlanned, true);
+    add("attention-4-unturned", attend, kIndexed, LatentForm::kPlanned, false);
+    add("attention-128-unturned", attend, kCoarse, LatentForm::kPlanned, false);
     if (load.run > 1) continue;
-    add("attention-4-fused", attend, kIndexed, LatentForm::kFused);
-    add("attention-128-fused", attend, kCoarse, LatentForm::kFused);
-    add("attention-128-staged", attend, kCoarse, LatentForm::kStaged);
+    add("attention-4-fused", attend, kIndexed, LatentForm::kFused, true);
+    add("attention-128-fused", attend, kCoarse, LatentForm::kFused, true);
+    add("attention-128-staged", attend, kCoarse, LatentForm::kStaged, true);
   }
 }
 

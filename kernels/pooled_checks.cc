@@ -63,6 +63,10 @@ bool Backend::has_work(const PooledAttention& op, DType activations) {
     check_pages(op.pages);
     check_rows(op.pooled, activations, shape.head_dim, shape.rate);
   }
+  if (op.rotary.size() > 0) {
+    LS_CHECK(op.rotary.pairing == Pairing::kNeighbours);
+    check_rotary(op.rotary, shape.head_dim);
+  }
   LS_CHECK(!op.selected || (shape.rate > 0 && shape.index.selected > 0));
   LS_CHECK(is(op.q, activations, op.out.rows, shape.heads * shape.head_dim));
   LS_CHECK(is(op.out, activations, op.q.rows, shape.heads * shape.head_dim));

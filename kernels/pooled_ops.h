@@ -106,6 +106,10 @@ struct PooledAttention {
   LatentForm form = LatentForm::kPlanned;
   OpScratch scratch;
   Tensor out;  // [tokens, heads * head_dim]
+  // Optional. With rotations, the op gives the bits of three: TurnHeads that normalises a copy of
+  // `q`, the attention, and TurnHeads backwards on `out`.
+  Rotary rotary;
+  float epsilon = 0;
 };
 
 }  // namespace lockstep

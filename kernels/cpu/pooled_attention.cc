@@ -26,11 +26,25 @@ void attend_heads(const PooledAttention& op, int token, int head, int heads) {
   const int width = op.shape.head_dim;
   thread_local std::vector<const float*> rows;
   find_rows(op, token, rows);
+  const float* q = op.q.row<float>(token) + head * width;
+  float* const out = op.out.row<float>(token) + head * width;
+  const auto turn = [&](float* x, const TurnHeads& how) {
+    for (int h = 0; h < heads; ++h) turn_head(how, token, x + h * width);
+  };
+  const bool turns = op.rotary.size() > 0;
+  if (turns) {
+    thread_local std::vector<float> turned;
+    turned.assign(q, q + heads * width);
+    turn(turned.data(),
+         {.head_dim = width, .rotary = op.rotary, .normalize = true, .epsilon = op.epsilon});
+    q = turned.data();
+  }
   attend_rows({.rows = rows,
-               .q = float_rows(op.q.row<float>(token) + head * width, heads, width, width),
+               .q = float_rows(q, heads, width, width),
                .scale = op.scale,
                .sinks = op.sinks + head,
-               .out = float_rows(op.out.row<float>(token) + head * width, heads, width, width)});
+               .out = float_rows(out, heads, width, width)});
+  if (turns) turn(out, {.head_dim = width, .rotary = op.rotary, .backwards = true});
 }
 
 }  // namespace

@@ -10,4 +10,7 @@ void run(WorkSharer& work, const PoolRows& op);
 void run(WorkSharer& work, const TurnHeads& op);
 void run(WorkSharer& work, const PooledAttention& op);
 
+// Does to `head` what `op` does to each of the token's.
+void turn_head(const TurnHeads& op, int token, float* head);
+
 }  // namespace lockstep::cpu

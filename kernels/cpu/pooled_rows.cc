@@ -69,17 +69,20 @@ void pool_token(const PoolRows& op, int token) {
 }
 
 void turn_token(const TurnHeads& op, int token) {
-  thread_local std::vector<float> ones;
-  ones.resize(op.head_dim, 1);
   for (int start = 0; start < op.x.columns; start += op.head_dim) {
-    float* const head = op.x.row<float>(token) + start;
-    if (op.normalize) normalise(head, ones.data(), op.epsilon, op.head_dim, head);
-    rotate_to(op.rotary, op.rotary.positions[token], head + op.head_dim - op.rotary.size(),
-              op.backwards);
+    turn_head(op, token, op.x.row<float>(token) + start);
   }
 }
 
 }  // namespace
+
+void turn_head(const TurnHeads& op, int token, float* head) {
+  thread_local std::vector<float> ones;
+  ones.resize(op.head_dim, 1);
+  if (op.normalize) normalise(head, ones.data(), op.epsilon, op.head_dim, head);
+  rotate_to(op.rotary, op.rotary.positions[token], head + op.head_dim - op.rotary.size(),
+            op.backwards);
+}
 
 void run(WorkSharer& work, const CacheWindow& op) { work.each_row(op, op.row.x, cache_token); }
 

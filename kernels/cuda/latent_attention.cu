@@ -36,6 +36,7 @@ class Attend {
     __syncthreads();  // the last task may still be reading
     fetch_queries(task);
     if constexpr (Source::kShortTasks) expect_queries(task);
+    if constexpr (Source::kTurns) start_turning(task);
     for (int row = task.begin;;) {
       const bool is_first = row == task.begin;
       typename T::State state;
@@ -54,7 +55,11 @@ class Attend {
   }
 
  private:
-  static constexpr int kWindow = LatentBlockMemory{T::kRow, T::kHeads}.window();
+  // Each row that a block could look up at once costs it instructions, even if there is no such
+  // row.
+  static constexpr int kWindow =
+      Source::kShortTasks ? 3 * kLatentThreads : LatentBlockMemory{T::kRow, T::kHeads}.window();
+  static_assert(kWindow <= LatentBlockMemory{T::kRow, T::kHeads}.window());
   static constexpr int kWindowTiles = kWindow / kLatentTile;
   static_assert(kLatentTile == 8 * T::kWarps);
 
@@ -81,7 +86,7 @@ class Attend {
     for (int half = 0; half < 2; ++half) {
       const int row = first + half * 4 + lane() / 8, own = lane() % 8;
       const int index = index_of(row);
-      const bf16* const from = address_of(max(index, 0)) + own * 8;
+      const bf16* const from = ptx::settled(address_of(max(index, 0)) + own * 8);
       const uint32_t to = ptx::settled(target.at(row, own));
 #pragma unroll
       for (int piece = 0; piece < T::kRow / 8; piece += 8) {
@@ -139,14 +144,28 @@ class Attend {
     if constexpr (T::kHeads == kLatentGroupHeads) ptx::fence_bulk_copies();
   }
 
+  // Fetches the first tile, and turns the queries while it is on its way.
+  __device__ void start_turning(const LatentTask& task) const {
+    const bool turns = op_.rotary.size() > 0;
+    const WarpHeadTurn turn(op_.rotary, turns ? op_.rotary.positions[task.token] : 0, T::kRow,
+                            false);
+    look_up(task, task.begin);
+    await_copies();
+    __syncthreads();
+    fetch_tile(0, warp());
+    if (turns) turn_shared_heads<T::kHeads / T::kWarps>(turn, op_.epsilon, queries_, warp());
+    await_copies();
+  }
+
   // The second half of the warps start the next tile's copies while the first half score this one.
   // They are awaited before any total is parked, or the fence would wait for that too.
   __device__ void add_tile(T::State& state, const LatentTask& task, int row) const {
     constexpr int kHalf = T::kWarps / 2;
     constexpr bool kAllScore = Products::kScoringWarps == T::kWarps;
     const int tile = static_cast<unsigned>(row - task.begin) / kLatentTile % kWindowTiles;
-    if (tile == 0) look_up(task, row);
-    if (tile == 0 || job_.stages == 1) {
+    const bool is_fetched = Source::kTurns && row == task.begin;
+    if (tile == 0 && !is_fetched) look_up(task, row);
+    if ((tile == 0 || job_.stages == 1) && !is_fetched) {
       __syncthreads();
       fetch_tile(tile, warp());
       await_copies();
@@ -168,13 +187,21 @@ class Attend {
     return task.first_head + T::group() * kLatentHeadGroup + which * 8 + lane() / 4;
   }
 
-  __device__ void store_output(const LatentTask& task, const T::State& total) const {
+  __device__ void store_output(const LatentTask& task, T::State& total) const {
+    const SoftmaxOutput outputs[] = {op_.ending(head_of(task, 0))(total.m[0], total.l[0]),
+                                     op_.ending(head_of(task, 1))(total.m[1], total.l[1])};
+#pragma unroll
+    for (int i = 0; i < 4 * T::kBlocks; ++i) {
+      total.o[i / 4][i % 4] = outputs[i % 4 / 2](total.o[i / 4][i % 4]);
+    }
+    if constexpr (Source::kTurns) {
+      turn_outputs(op_.rotary, task.token, T::kDims, T::share() * T::kBlocks * 8, total.o);
+    }
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       const int head = head_of(task, which);
-      const SoftmaxOutput output = op_.ending(head)(total.m[which], total.l[which]);
       const auto pair = [&](int block) {
-        return pack(output(total.o[block][2 * which]), output(total.o[block][2 * which + 1]));
+        return pack(total.o[block][2 * which], total.o[block][2 * which + 1]);
       };
       bf16* const out =
           op_.out.template row<bf16>(task.token) + head * T::kDims + T::share() * T::kBlocks * 8;
@@ -246,6 +273,8 @@ __global__ void __launch_bounds__(128, 4)
   ptx::admit_next_kernel();
   const int parts = job.parts_of(token).count();
   const auto ending = job.op.ending(head);
+  const auto turn = job.op.output_turn(token, 4 * threadIdx.x);
+  const auto next_turn = job.op.output_turn(token, 4 * threadIdx.x + 2);
   ptx::await_earlier_kernels();
   if (parts == 1) return;
   float m = -INFINITY, l = 0;
@@ -270,8 +299,9 @@ __global__ void __launch_bounds__(128, 4)
     }
   }
   const SoftmaxOutput output = ending(m, l);
+  const float2 low = turn({output(o.x), output(o.y)}), high = next_turn({output(o.z), output(o.w)});
   reinterpret_cast<uint2*>(job.op.out.template row<bf16>(token) + head * dims)[threadIdx.x] = {
-      pack(output(o.x), output(o.y)), pack(output(o.z), output(o.w))};
+      pack(low.x, low.y), pack(high.x, high.y)};
 }
 
 template <class Source>
@@ -309,6 +339,7 @@ cudaError_t enqueue(const Queue& queue, const LatentAttention& op, const LatentP
 cudaError_t enqueue(const Queue& queue, const PooledAttention& op, const LatentPlan& plan) {
   LS_CHECK(rows_aligned(op.window, 16) && rows_aligned(op.pooled, 16));
   LS_CHECK(std::max(op.window.rows, op.pooled.rows) <= PooledSource::kPooledSlot);
+  LS_CHECK(op.rotary.size() % kPooledRotaryStep == 0 && op.rotary.size() <= kWidestPooledRotary);
   LS_CHECK((op.shape.rate & (op.shape.rate - 1)) == 0);
   return enqueue_source(queue, PooledSource{op}, plan);
 }

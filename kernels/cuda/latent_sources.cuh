@@ -8,9 +8,11 @@
 //                             The numbers are under rows_of(), or -1.
 //   row<kRow>(slot)           the row's address
 //   ending(head)              a function of the head's whole state, which makes its output
+//   output_turn(token, column)  a function of a pair of that output
 
 #include <numbers>
 
+#include "kernels/cuda/head_turns.cuh"
 #include "kernels/cuda/latent_tile.cuh"
 #include "kernels/cuda/pool_rate.cuh"
 #include "kernels/plan/pooled_tiling.h"
@@ -21,6 +23,7 @@ namespace lockstep {
 struct LatentSource : LatentAttention {
   static constexpr int kHalvings = 0;
   static constexpr bool kShortTasks = false;
+  static constexpr bool kTurns = false;  // whether it may turn its queries and outputs
   static constexpr int kRealRotary = 64, kTinyRotary = 32;  // columns that are keys alone
 
   constexpr int dims() const { return shape.latent; }
@@ -61,11 +64,17 @@ struct LatentSource : LatentAttention {
     __device__ SoftmaxOutput operator()(float, float l) const { return latent_output(l); }
   };
   __device__ Ending ending(int) const { return {}; }
+
+  struct NoTurn {
+    __device__ float2 operator()(float2 pair) const { return pair; }
+  };
+  __device__ NoTurn output_turn(int, int) const { return {}; }
 };
 
 struct PooledSource : PooledAttention {
   static constexpr int kHalvings = kPooledSegmentHalvings;
   static constexpr bool kShortTasks = true;
+  static constexpr bool kTurns = true;
   static constexpr int kRealRotary = 0, kTinyRotary = 0;
   static constexpr int kPooledSlot = 1 << 30;  // is set in the slots of the pooled cache
 
@@ -120,6 +129,10 @@ struct PooledSource : PooledAttention {
     }
   };
   __device__ Ending ending(int head) const { return {sinks[min(head, shape.heads - 1)]}; }
+
+  __device__ OutputTurn output_turn(int token, int column) const {
+    return {rotary, rotary.size() > 0 ? rotary.positions[token] : 0, dims(), column};
+  }
 };
 
 }  // namespace lockstep

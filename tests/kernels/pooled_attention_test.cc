@@ -87,6 +87,21 @@ TEST_P(PooledAttentionOp, ASinkMayTakeNothingOrEverything) {
   in_every_form(problem, kMixed);
 }
 
+TEST_P(PooledAttentionOp, ItTurnsQueriesAndOutputsAsTurnHeadsDoes) {
+  const TokenRuns runs = {{0, 0, 2}, {kNoSequence, 7}, {1, 1099}};
+  for (const PooledShape& shape : {tiny(17, 24, 4), PooledShape{2, 128, 128, 24, 8},
+                                   PooledShape{3, 512, 72, 24, 8}, PooledShape{3, 37, 6, 5, 3}}) {
+    if (!has_kernels(backend(), shape)) continue;
+    PooledProblem problem(shape, type(), kLengths);
+    problem.turning = PooledProblem::Turning::kApart;
+    const TokenResults known = problem.run(backend(), runs);
+    problem.turning = PooledProblem::Turning::kWithin;
+    for (const LatentForm form : {LatentForm::kFused, LatentForm::kStaged}) {
+      EXPECT_TRUE(agree(problem.run(backend(), runs, form), known)) << name_of(shape);
+    }
+  }
+}
+
 // A graph records the most that any replay will have.
 TEST_P(PooledAttentionOp, ATokenHasTheSameBitsInAnyBatchRunOrLaunch) {
   for (const bool listed : {false, true}) {
@@ -137,7 +152,12 @@ TEST_P(PooledAttentionOp, ManyWavesAtARealModelsSizeKeepEveryBit) {
     const TokenResults known = problem.run(backend(), runs, LatentForm::kPlanned, kShared);
     EXPECT_TRUE(problem.matches(known, 45));
     EXPECT_TRUE(agree(in_every_form(problem, {runs.begin() + 1, runs.end()}, kShared, 8), known));
-    EXPECT_TRUE(agree(problem.run(backend(), {{0, 2159}}), known));
+    problem.turning = PooledProblem::Turning::kApart;
+    const TokenResults turned = problem.run(backend(), runs, LatentForm::kPlanned, kShared);
+    problem.turning = PooledProblem::Turning::kWithin;
+    for (const TokenRuns& some : {runs, TokenRuns(runs.begin() + 1, runs.end()), {{0, 2159}}}) {
+      EXPECT_TRUE(agree(problem.run(backend(), some, LatentForm::kPlanned, kShared), turned));
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 #include "tests/kernels/devices/devices.h"
 
+#include <malloc.h>
+
 #include "kernels/cpu/cpu_backend.h"
 #include "tests/support/results.h"
 #ifdef LOCKSTEP_CUDA
@@ -17,8 +19,13 @@ Backend* shared_backend(const std::string& device) {
     return cpu;
   }
 #ifdef LOCKSTEP_CUDA
-  static Backend* const cuda =
-      must(count_cuda_devices()) > 0 ? must(open_cuda_backend(0)).release() : nullptr;
+  static Backend* const cuda = []() -> Backend* {
+    if (must(count_cuda_devices()) == 0) return nullptr;
+    // A GPU's cases are large, and fresh pages for each of their matrices cost more than the rest.
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, -1);
+    return must(open_cuda_backend(0)).release();
+  }();
   return cuda;
 #else
   return nullptr;

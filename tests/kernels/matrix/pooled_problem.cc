@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <optional>
+#include <utility>
 
 namespace lockstep {
 namespace {
@@ -98,7 +100,21 @@ TokenResults PooledProblem::run(Backend& backend, const TokenRuns& runs, LatentF
     op.pooled = pools.emplace(backend, pooled, runs, pooled_setup).cache().tensor();
     op.pages = pools->pages();
   }
-  backend.run(op);
+  std::optional<DeviceMatrix> rotations;
+  if (turning != Turning::kNever) {
+    const int positions = std::ranges::max(recent, {}, &Matrix::rows).rows;
+    rotations.emplace(backend, random_matrix(positions, shape.rotary, DType::kF32, 1), DType::kF32);
+    op.rotary = {rotations->tensor(), op.pages.positions, Pairing::kNeighbours};
+    op.epsilon = kNormEpsilon;
+  }
+  if (turning == Turning::kApart) {
+    const Rotary rotary = std::exchange(op.rotary, {});
+    backend.run(TurnHeads{q.tensor(), shape.head_dim, rotary, false, true, kNormEpsilon});
+    backend.run(op);
+    backend.run(TurnHeads{out.tensor(), shape.head_dim, rotary, true});
+  } else {
+    backend.run(op);
+  }
   return results_of(batch, out.read());
 }
 

@@ -48,6 +48,8 @@ struct PooledProblem {
   DType type;
   float scale = 0.07f;
   int64_t scratch_bytes = kWholeScratch;
+  // How the queries and the outputs are turned. The reference knows only kNever.
+  enum class Turning { kNever, kApart, kWithin } turning = Turning::kNever;
   std::vector<float> sinks;
   std::vector<Matrix> recent, pooled;                    // of each sequence
   std::function<Matrix(BatchToken)> query;               // [heads, head_dim]

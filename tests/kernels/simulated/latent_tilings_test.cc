@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "kernels/plan/pooled_plan.h"
+#include "tests/kernels/devices/devices.h"
 #include "tests/kernels/matrix/latent_problem.h"
 #include "tests/kernels/matrix/pooled_problem.h"
 #include "tests/kernels/simulated/gpu/simulated_backend.h"
@@ -9,9 +10,9 @@ namespace lockstep {
 namespace {
 
 // With one multiprocessor the planner takes the widest tiling even for a few tokens, and one block
-// takes every task in turn.
+// takes every task in turn. Expects the same bits from all.
 template <class Problem>
-void expect_every_kernel_agrees(Problem problem, const TokenRuns& runs, LatentRequest request) {
+TokenResults run_every_kernel(Problem problem, const TokenRuns& runs, LatentRequest request) {
   const auto room_for = [&](int heads, int stages) {
     return LatentBlockMemory{request.shape.row(), heads, stages}.bytes();
   };
@@ -41,22 +42,26 @@ void expect_every_kernel_agrees(Problem problem, const TokenRuns& runs, LatentRe
       EXPECT_TRUE(agree(results, known));
     }
   }
-  EXPECT_TRUE(problem.matches(known));
+  return known;
 }
 
 TEST(LatentTilings, EveryKernelAndFormGivesTheSameBits) {
   constexpr int kRows = 2048 + 70;  // past a window of slots, and into a second tile
   const LatentProblem problem(real_latents(52), DType::kBF16, {kRows});
-  expect_every_kernel_agrees(problem, {{0, kRows - 1}, {kNoSequence, 0}, {0, 4}},
-                             {problem.shape, 3, kRows});
+  const TokenRuns runs = {{0, kRows - 1}, {kNoSequence, 0}, {0, 4}};
+  EXPECT_TRUE(problem.matches(run_every_kernel(problem, runs, {problem.shape, 3, kRows})));
 }
 
 TEST(LatentTilings, SoDoTheyForPooledRows) {
-  constexpr int kLength = 2400;
+  constexpr int kLength = 2900;
   PooledProblem problem({52, 512, 64, 128, 4}, DType::kBF16, {kLength});
-  problem.select(400, [](BatchToken) { return 400; });
-  expect_every_kernel_agrees(problem, {{0, kLength - 1}, {kNoSequence, 0}, {0, 4}},
-                             pooled_request(problem.shape, 3, kLength, true));
+  problem.select(710, [](BatchToken) { return 710; });  // past a window of slots too
+  const TokenRuns runs = {{0, kLength - 1}, {kNoSequence, 0}, {0, 4}};
+  problem.turning = PooledProblem::Turning::kWithin;
+  const TokenResults known =
+      run_every_kernel(problem, runs, pooled_request(problem.shape, 3, kLength, true));
+  problem.turning = PooledProblem::Turning::kApart;
+  EXPECT_TRUE(agree(problem.run(*shared_backend("simulated_h100"), runs), known));
 }
 
 }  // namespace
