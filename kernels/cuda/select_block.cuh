@@ -67,13 +67,34 @@ struct Candidates {
     return (threadIdx.x / kWarp * rounds + round) * kWarp + threadIdx.x % kWarp;
   }
 
-  // Writes the indices of the best `k` to `out`, ascending, and returns how many there are. Only
-  // `count` can be other than NaN. The kSelectBins `bins` are zeros before and after.
-  __device__ int choose(int k, int count, int* bins, int* out) const {
-    const Cut cut = count > k ? find_cut(k, bins) : Cut{kWorstKey, 0};
-    const uint32_t last = min(cut.last, kWorstKey);
+  template <class Visit>
+  __device__ void for_each(Visit visit) const {
+#pragma unroll
+    for (int round = 0; round < kSelectRounds; ++round) {
+      if (round >= rounds) break;
+#pragma unroll
+      for (int i = 0; i < kQuadSize; ++i) visit(round, i);
+    }
+  }
+
+  struct Cut {
+    uint32_t last;  // the worst key that is taken
+    int ties;       // how many that equal it are; 0: all
+  };
+
+  // Where the best `k` end. Only `count` can be other than NaN. The kSelectBins `bins` are zeros
+  // before and after.
+  __device__ Cut cut_of(int k, int count, int* bins) const {
+    if (count <= k) return {kWorstKey, 0};
+    const Cut cut = find_cut(k, bins);
+    return cut.last <= kWorstKey ? cut : Cut{kWorstKey, 0};
+  }
+
+  // Writes the indices of those before a cut to `out`, ascending, and returns how many there are.
+  __device__ int choose(Cut cut, int* out) const {
+    const uint32_t last = cut.last;
     unsigned chosen = set_of([&](uint32_t key) { return key <= last; });
-    if (cut.ties > 0 && cut.last <= kWorstKey) {
+    if (cut.ties > 0) {
       number(set_of([&](uint32_t key) { return key == last; }), [&](int round, int i, int place) {
         if (place >= cut.ties) chosen &= ~(1u << (round * kQuadSize + i));
       });
@@ -86,21 +107,6 @@ struct Candidates {
   }
 
  private:
-  struct Cut {
-    uint32_t last;  // the worst key that is taken
-    int ties;       // how many that equal it are; 0: all
-  };
-
-  template <class Visit>
-  __device__ void for_each(Visit visit) const {
-#pragma unroll
-    for (int round = 0; round < kSelectRounds; ++round) {
-      if (round >= rounds) break;
-#pragma unroll
-      for (int i = 0; i < kQuadSize; ++i) visit(round, i);
-    }
-  }
-
   template <class Test>
   __device__ unsigned set_of(Test test) const {
     unsigned set = 0;

@@ -5,7 +5,7 @@
 
 #include "kernels/cuda/latent_kernels.h"
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/select_block.cuh"
+#include "kernels/cuda/select_ranks.cuh"
 #include "kernels/sampling_rule.h"
 
 namespace lockstep {
@@ -128,8 +128,7 @@ __device__ Candidates load_candidates(const LevelValues& values, unsigned count,
 }
 
 // A bitonic sort of the block's first `count` keys, highest first. A thread has two neighbours.
-__device__ void sort_keys(RankKey (&keys)[2], int count) {
-  __shared__ RankKey traded[2][kSelectThreads];
+__device__ void sort_keys(RankKey (&keys)[2], int count, RankKey* traded) {
   const int thread = static_cast<int>(threadIdx.x);
   const auto keep = [](RankKey& own, RankKey other, bool higher) {
     if ((other > own) == higher) own = other;
@@ -143,9 +142,10 @@ __device__ void sort_keys(RankKey (&keys)[2], int count) {
         continue;
       }
       __syncthreads();
-      for (int i = 0; i < 2; ++i) traded[i][thread] = keys[i];
+      for (int i = 0; i < 2; ++i) traded[i * kSelectThreads + thread] = keys[i];
       __syncthreads();
-      for (int i = 0; i < 2; ++i) keep(keys[i], traded[i][thread ^ distance], higher);
+      for (int i = 0; i < 2; ++i)
+        keep(keys[i], traded[i * kSelectThreads + (thread ^ distance)], higher);
     }
     const RankKey first = keys[0];
     if ((keys[1] > first) == falls) {
@@ -160,6 +160,7 @@ __global__ void __launch_bounds__(kSelectThreads, 1)
   static_assert(kMaxSelected == 2 * kSelectThreads);
   __shared__ __align__(8) int bins[kSelectBins];
   __shared__ int chosen[kMaxSelected];
+  __shared__ RankKey ranked[kRankedRoom];
   const int thread = static_cast<int>(threadIdx.x);
   ptx::admit_next_kernel();
   const SelectRow row(op, row_floats);
@@ -173,16 +174,24 @@ __global__ void __launch_bounds__(kSelectThreads, 1)
     write_maxima(row, level, thread, kSelectThreads);
     __syncthreads();
   }
+  int32_t* const out = op.out + int64_t{op.k} * blockIdx.x;
   int taken = 0;
+  Candidates::Cut cut{};
 #pragma unroll 1
   for (int height = top; height >= 0; --height) {
     const SelectLevel level = row.level(height);
     const int count = height == top ? level.size : taken * kSelectGroup;
-    taken = load_candidates({row, level}, count, height == top ? nullptr : chosen)
-                .choose(op.k, count, bins, chosen);
+    const Candidates candidates =
+        load_candidates({row, level}, count, height == top ? nullptr : chosen);
+    // The best k scores are no worse than the maxima of the best k groups, so that cut can serve.
+    const bool ranks = height == 0 && op.order == TopOrder::kByScore;
+    const bool inherits = ranks && top > 0;
+    if (!inherits) cut = candidates.cut_of(op.k, count, bins);
+    if (ranks && write_ranked(candidates, cut.last, op.k, bins, ranked, out)) return;
+    if (inherits) cut = candidates.cut_of(op.k, count, bins);
+    taken = candidates.choose(cut, chosen);
   }
 
-  int32_t* const out = op.out + int64_t{op.k} * blockIdx.x;
   if (op.order == TopOrder::kByIndex) {
     for (int i = thread; i < op.k; i += kSelectThreads) out[i] = i < taken ? chosen[i] : -1;
     return;
@@ -192,7 +201,7 @@ __global__ void __launch_bounds__(kSelectThreads, 1)
     const int place = 2 * thread + i;
     if (place < taken) keys[i] = rank_key(row.scores[chosen[place]], chosen[place]);
   }
-  sort_keys(keys, taken);
+  sort_keys(keys, taken, ranked);
   for (int i = 0; i < 2; ++i) {
     if (2 * thread + i < op.k) out[2 * thread + i] = id_of_key(keys[i]);
   }
