@@ -55,7 +55,7 @@ def probe(model, device, chunk):
     )
     program = lockstep_binary().with_name("predictor_probe")
     result = subprocess.run(
-        [program, model, device, "stable", str(chunk)],
+        [program, model, device, str(chunk)],
         input="\n".join(lines),
         capture_output=True,
         text=True,

@@ -106,7 +106,7 @@ Matrix run_rank(const Case& c, int rank, Backend& backend, Communicators communi
   const DeviceMatrix residual(backend, rows(3), type);
   const AddNorm norm{x.tensor(), residual.tensor(), weights.final_norm, 1e-6f, x.tensor()};
   mixture->route({routed}, step, norm);
-  mixture->apply({routed}, step, shared.tensor(), norm);
+  mixture->apply({routed}, step, shared.tensor(), norm.out, norm);
   return x.read();
 }
 

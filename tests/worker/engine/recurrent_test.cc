@@ -14,7 +14,6 @@ constexpr int kPrompt = 193;
 
 EngineOptions recurrent_options(int step_tokens = 512) {
   EngineOptions options = small_options();
-  options.admission = Admission::kExperimental;
   options.max_num_batched_tokens = step_tokens;
   return options;
 }

@@ -2,8 +2,8 @@
 
 #include "grammar/shape.h"
 #include "tests/kernels/devices/devices.h"
-#include "tests/worker/engine/latent_model.h"
 #include "tests/worker/engine/queued_replica.h"
+#include "tests/worker/engine/sparse_models.h"
 
 namespace lockstep {
 namespace {
@@ -24,7 +24,6 @@ struct Speculator {
 
   static EngineOptions plain_options() {
     EngineOptions options = small_options();
-    options.admission = Admission::kExperimental;
     options.max_num_seqs = 3;
     return options;
   }
@@ -37,7 +36,11 @@ struct Speculator {
 
   std::string name() const {
     return fmt::format("{} on {} layers, {}x{}", speculation == Speculation::kMtp ? "mtp" : "ngram",
-                       plain.latent ? "latent" : "plain", layout.tensor, layout.expert);
+                       plain.latent       ? "latent"
+                       : plain.pooled     ? "pooled"
+                       : plain.key_blocks ? "block"
+                                          : "plain",
+                       layout.tensor, layout.expert);
   }
 };
 
@@ -52,6 +55,8 @@ std::vector<Speculator> speculators() {
   const ModelSpec latent = with_few_tokens(latent_spec());
   return {{with_few_tokens(small_spec()), kNgram, {1, 1}},
           {with_few_tokens(softmax_experts_spec()), kNgram, {2, 4}},
+          {with_few_tokens(key_block_spec()), kNgram, {1, 1}},
+          {with_few_tokens(pooled_spec()), kNgram, {1, 2}},
           {latent, kNgram, {2, 1}},
           {latent, kMtp, {1, 1}},
           {latent, kMtp, {2, 4}}};

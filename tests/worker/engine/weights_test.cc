@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
+#include "kernels/cpu/cpu_backend.h"
 #include "tests/kernels/devices/devices.h"
 #include "tests/support/results.h"
+#include "worker/model/weight_loader.h"
 
 namespace lockstep {
 namespace {
@@ -277,6 +280,48 @@ TEST_P(Weights, AFailedReadIsReportedWhereverItComes) {
     EXPECT_EQ(error_of(load_weights(spec, slice_of(spec, 0, 1), *source, backend(), memory)),
               "the disk failed");
   }
+}
+
+// Holds one vector of float32.
+class VectorCheckpoint final : public Checkpoint {
+ public:
+  explicit VectorCheckpoint(Values values) : values_(std::move(values)) {}
+
+  DType dtype(const TensorSpec&) const override { return DType::kF32; }
+
+  Status read_rows(const TensorSpec&, Range rows, std::span<std::byte> out) const override {
+    std::memcpy(out.data(), &values_[rows.begin], out.size());
+    return {};
+  }
+
+  CacheScales cache_scales(int) const override { return {}; }
+
+ private:
+  Values values_;
+};
+
+TEST(WeightLoader, AddsTheOffsetToNorms) {
+  const auto cpu = open_cpu_backend(1);
+  Arena arena(*cpu);
+  const auto source =
+      must(checkpoint_weights(*cpu, std::make_unique<VectorCheckpoint>(Values{0.25f, -1})));
+  const float* norm = must(WeightLoader(*source, *cpu, arena, 1).norm(TensorSpec{"norm", {2}}));
+  EXPECT_EQ(Values(norm, norm + 2), (Values{1.25f, 0}));
+}
+
+TEST(WeightLoader, RefusesATableWhoseExpertsAreUnknownOrRepeated) {
+  const auto cpu = open_cpu_backend(1);
+  Arena arena(*cpu);
+  const auto load = [&](Values table) {
+    const auto source =
+        must(checkpoint_weights(*cpu, std::make_unique<VectorCheckpoint>(std::move(table))));
+    return WeightLoader(*source, *cpu, arena, 0)
+        .expert_table({"table", {4}}, {.experts = 5, .chosen = 2});
+  };
+  EXPECT_EQ(must(load({0, 4, 4, 2})).row<float>(1)[1], 2);
+  EXPECT_EQ(error_of(load({0, 4, 5, 2})), "table gives token 1 expert 5, and there are 5");
+  EXPECT_EQ(error_of(load({0, -1, 4, 2})), "table gives token 0 expert -1, and there are 5");
+  EXPECT_EQ(error_of(load({0, 4, 2, 2})), "table gives token 1 expert 2 twice");
 }
 
 LS_ON_EACH_DEVICE(Weights);

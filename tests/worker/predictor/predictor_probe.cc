@@ -1,4 +1,4 @@
-// Usage: predictor_probe MODEL DEVICE stable|experimental STEP_TOKENS
+// Usage: predictor_probe MODEL DEVICE STEP_TOKENS
 //
 // Shows tests/e2e what a checkpoint's multi-token-prediction layer guesses, under the production
 // scheduler. Each line of standard input is a request, served alone: its answer's length, its
@@ -87,8 +87,7 @@ void answer(const Request& request, Scheduler& scheduler, StepRunner& runner, in
 void probe(const std::vector<std::string>& words) {
   EngineOptions options;
   options.speculation = Speculation::kMtp;
-  options.admission = words[2] == "experimental" ? Admission::kExperimental : Admission::kStable;
-  options.max_num_batched_tokens = std::stoi(words[3]);
+  options.max_num_batched_tokens = std::stoi(words[2]);
   options.max_num_seqs = 2;
   options.kv_cache_memory_bytes = 32 << 20;
 
@@ -107,7 +106,7 @@ void probe(const std::vector<std::string>& words) {
 }  // namespace lockstep
 
 int main(int argc, char** argv) try {
-  if (argc != 5) throw std::runtime_error("expected MODEL DEVICE stable|experimental STEP_TOKENS");
+  if (argc != 5) throw std::runtime_error("expected MODEL DEVICE STEP_TOKENS");
   lockstep::probe({argv + 1, argv + argc});
   return 0;
 } catch (const std::exception& error) {

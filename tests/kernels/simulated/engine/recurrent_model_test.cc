@@ -17,7 +17,6 @@ namespace {
 class SimulatedMamba : public testing::Test {
  protected:
   SimulatedMamba() {
-    options_.admission = Admission::kExperimental;
     options_.max_num_seqs = 4;
     options_.max_num_batched_tokens = 128;
     options_.kv_cache_memory_bytes = 2 << 20;
