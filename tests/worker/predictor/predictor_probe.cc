@@ -106,7 +106,7 @@ void probe(const std::vector<std::string>& words) {
 }  // namespace lockstep
 
 int main(int argc, char** argv) try {
-  if (argc != 5) throw std::runtime_error("expected MODEL DEVICE STEP_TOKENS");
+  if (argc != 4) throw std::runtime_error("expected MODEL DEVICE STEP_TOKENS");
   lockstep::probe({argv + 1, argv + argc});
   return 0;
 } catch (const std::exception& error) {
