@@ -18,6 +18,8 @@ CachePools::CachePools(const SchedulerOptions& options)
     LS_CHECK(group.pages >= pages_to_serve(group.window, options.max_model_len, max_step_tokens_));
     pages_.emplace_back(group);
   }
+  const auto whole = std::ranges::find(pages_, 0, &PagePool::window);
+  if (prefix_caching_ && pages_.size() > 1 && whole != pages_.end()) whole_ = &*whole;
   if (!options.states) return;
   chunk_ = options.states->chunk;
   LS_CHECK(chunk_ > 0 && chunk_ <= max_step_tokens_ && options.states->slots > 0);
@@ -75,9 +77,19 @@ std::vector<SequenceState::Border> CachePools::wanted_snapshots(SequenceProgress
   return wanted;
 }
 
+// In pages, the same two places as for snapshots.
+std::vector<int> CachePools::likely_stops(SequenceProgress& progress) const {
+  if (!whole_) return {};
+  const auto keys = progress.keys(progress.prompt_length() - 1);
+  return {static_cast<int>(match_prefix({whole_, 1}, keys).size()), static_cast<int>(keys.size())};
+}
+
 void CachePools::start(ScheduledSequence& sequence, int position) {
   SequenceProgress& progress = sequence.progress;
-  sequence.pages = std::make_unique<SequencePages>(pages_, progress.keys(position));
+  std::vector<int> stops = likely_stops(progress);
+  const std::span<const PageKey> prefix = progress.keys(position);
+  if (whole_) favour_window(pages_, prefix);
+  sequence.pages = std::make_unique<SequencePages>(pages_, prefix, std::move(stops));
   if (states_) {
     sequence.state = std::make_unique<SequenceState>(*states_, chunk_, progress.prompt_length(),
                                                      snapshot_key(progress, position),
@@ -97,6 +109,10 @@ void CachePools::publish(ScheduledSequence& sequence, int end) const {
     end = std::min(end, sequence.progress.prompt_length() / chunk_ * chunk_);
   }
   if (prefix_caching_) sequence.pages->publish(sequence.progress.keys(end));
+}
+
+void CachePools::finish(SequenceProgress& progress, int end) {
+  if (whole_) favour_window(pages_, progress.keys(end));
 }
 
 void CachePools::count(EngineStats& stats) const {

@@ -32,6 +32,9 @@ class CachePools {
   // A step of the sequence has retired. What it computed up to `end` may now be matched.
   void publish(ScheduledSequence& sequence, int end) const;
 
+  // The sequence has finished with `end` tokens published, where its conversation may go on.
+  void finish(SequenceProgress& progress, int end);
+
   // Adds to the gauges, in which a slot of state counts as a page.
   void count(EngineStats& stats) const;
 
@@ -39,10 +42,14 @@ class CachePools {
   int match_pages(SequenceProgress& progress, int limit) const;
   std::optional<PageKey> snapshot_key(SequenceProgress& progress, int position) const;
   std::vector<SequenceState::Border> wanted_snapshots(SequenceProgress& progress, int position);
+  std::vector<int> likely_stops(SequenceProgress& progress) const;
 
   bool prefix_caching_;
   int max_step_tokens_;
   std::vector<PagePool> pages_;
+  // Set if there are windowed pools beside this one, which has no window. They are far smaller, and
+  // every token passes through them, so they favour the places where sequences will resume.
+  const PagePool* whole_ = nullptr;
   std::optional<StatePool> states_;
   std::optional<PromptTrail> trail_;  // if there are snapshots
   int chunk_ = 0;

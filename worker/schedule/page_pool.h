@@ -22,7 +22,8 @@ class PagePool {
   bool is_idle(PageId page) const { return pages_[page].holders == 0; }
 
   // A page to write, with one holder: an idle page without a key if there is one, or else the one
-  // that has been idle longest. Needs idle() > 0.
+  // that has been idle longest. Favoured pages go last, unless three quarters of the pool are idle
+  // ones. Needs idle() > 0.
   PageId allocate();
 
   void hold(PageId page);
@@ -33,11 +34,15 @@ class PagePool {
   void publish(PageId page, PageKey key);
   std::optional<PageId> find(PageKey key) const;
 
+  // Favours the page with that key, if there is one, until the key is evicted.
+  void favour(PageKey key);
+
  private:
   struct Page {
     int holders = 0;
     std::optional<PageKey> key;
-    // Neighbours in the ring of idle pages.
+    bool favoured = false;
+    // Neighbours in a ring of idle pages. The favoured ones have a ring of their own.
     PageId before = 0;
     PageId after = 0;
   };
@@ -46,16 +51,18 @@ class PagePool {
     size_t operator()(PageKey key) const noexcept { return key.low; }
   };
 
-  // The ring's extra element. Pages are allocated from just after it.
-  PageId anchor() const { return group_.pages; }
+  // A ring's extra element. Pages are allocated from just after it.
+  PageId anchor(bool favoured) const { return group_.pages + (favoured ? 1 : 0); }
   void link(PageId page);
   void unlink(PageId page);
   void forget(PageId page);
+  void requeue(PageId page, bool favoured);
 
   CacheGroup group_;
   std::vector<Page> pages_;
   std::unordered_map<PageKey, PageId, KeyHash> index_;
   int idle_ = 0;
+  int idle_favoured_ = 0;
 };
 
 }  // namespace lockstep

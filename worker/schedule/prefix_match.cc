@@ -36,4 +36,14 @@ int idle_pages_in_prefix(const PagePool& pool, std::span<const PageKey> prefix) 
   return idle;
 }
 
+void favour_window(std::span<PagePool> pools, std::span<const PageKey> prefix) {
+  const int position = static_cast<int>(prefix.size()) * kPageTokens;
+  for (PagePool& pool : pools) {
+    if (pool.window() == 0) continue;
+    for (const PageKey key : prefix.subspan(first_visible_page(position, pool.window()))) {
+      pool.favour(key);
+    }
+  }
+}
+
 }  // namespace lockstep

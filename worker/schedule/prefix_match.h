@@ -21,4 +21,7 @@ std::span<const PageKey> match_prefix(std::span<const PagePool> pools,
 // How many idle pages of `pool` resuming after `prefix`, a result of match_prefix(), would take.
 int idle_pages_in_prefix(const PagePool& pool, std::span<const PageKey> prefix);
 
+// Has the windowed pools favour the pages that resuming after `prefix` needs.
+void favour_window(std::span<PagePool> pools, std::span<const PageKey> prefix);
+
 }  // namespace lockstep

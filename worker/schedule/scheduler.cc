@@ -332,7 +332,10 @@ void Scheduler::State::retire(const StepShare& share, std::span<const ScoredToke
   // A step still in flight starts at `end`, and so sees nothing that this releases.
   sequence.pages->slide(end);
   update.cached_tokens = *sequence.cached_tokens;
-  if (update.last()) remove(sequence);
+  if (update.last()) {
+    caches_.finish(sequence.progress, end);
+    remove(sequence);
+  }
   if (update.finish || !results.empty()) updates.push_back(std::move(update));
 }
 

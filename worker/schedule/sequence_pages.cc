@@ -1,13 +1,20 @@
 #include "worker/schedule/sequence_pages.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/check.h"
 #include "base/range.h"
 #include "worker/schedule/prefix_match.h"
 
 namespace lockstep {
 
-SequencePages::SequencePages(std::span<PagePool> pools, std::span<const PageKey> prefix)
-    : pools_(pools), end_(static_cast<int>(prefix.size())), published_(end_) {
+SequencePages::SequencePages(std::span<PagePool> pools, std::span<const PageKey> prefix,
+                             std::vector<int> stops)
+    : pools_(pools),
+      stops_(std::move(stops)),
+      end_(static_cast<int>(prefix.size())),
+      published_(end_) {
   for (PagePool& pool : pools_) {
     PageTable& held = held_.emplace_back();
     held.first = first_visible_page(end_ * kPageTokens, pool.window());
@@ -68,6 +75,8 @@ void SequencePages::publish(std::span<const PageKey> keys) {
       const PageTable& held = held_[group];
       pools_[group].publish(held.pages.at(published_ - held.first), keys[published_]);
     }
+    const int pages = published_ + 1;
+    if (std::ranges::count(stops_, pages) > 0) favour_window(pools_, keys.first(pages));
   }
 }
 

@@ -12,8 +12,9 @@ namespace lockstep {
 // The pages that one sequence holds in each cache group. The pools must outlive it.
 class SequencePages {
  public:
-  // Resumes after `prefix`, a result of match_prefix().
-  SequencePages(std::span<PagePool> pools, std::span<const PageKey> prefix);
+  // Resumes after `prefix`, a result of match_prefix(). Each of `stops` is a number of pages after
+  // which later sequences are likely to resume, and gets favour_window() once it is published.
+  SequencePages(std::span<PagePool> pools, std::span<const PageKey> prefix, std::vector<int> stops);
   ~SequencePages();
   SequencePages(const SequencePages&) = delete;
   SequencePages& operator=(const SequencePages&) = delete;
@@ -36,6 +37,7 @@ class SequencePages {
  private:
   std::span<PagePool> pools_;
   std::vector<PageTable> held_;  // one per pool; each ends at page `end_`
+  std::vector<int> stops_;
   int end_ = 0;
   int published_ = 0;
 };

@@ -259,6 +259,45 @@ TEST(PrefixCache, AWindowedGroupResumesWithoutItsEvictedPages) {
   EXPECT_EQ(harness.serve(request_of(4, 40, 1)), 0);
 }
 
+// Each has many more tokens pass through the windowed pools than they hold.
+class SmallWindows : public testing::Test {
+ protected:
+  static SchedulerOptions options() {
+    SchedulerOptions options = options_with({{0, 256}, {24, 40}, {8, 20}}, 16);
+    options.max_model_len = 512;
+    return options;
+  }
+
+  void serve_another() {
+    ++others_;
+    EXPECT_EQ(harness_.serve(request_of(100 + others_, 400, 1, 500 + others_)), 0);
+  }
+
+  Harness harness_{options()};
+  int others_ = 0;
+};
+
+TEST_F(SmallWindows, AConversationResumesAfterItsPromptOrItsOutput) {
+  Request request = request_of(1, 100, 40);
+  harness_.serve(request);
+  serve_another();
+  EXPECT_EQ(harness_.serve(request_of(2, 110, 1)), 96);
+  serve_another();
+  for (const ScoredToken& token : answer_alone(request, options()).output) {
+    request.prompt.push_back(token.id);
+  }
+  EXPECT_EQ(harness_.serve(request), 128);
+}
+
+TEST_F(SmallWindows, PromptsResumeWhereTwoEarlierOnesParted) {
+  for (const auto& [id, cached] : {std::pair{1, 0}, {2, 0}, {3, 64}, {4, 64}}) {
+    Request request = request_of(id, 150, 1);
+    request.prompt[70] = 900 + id;
+    EXPECT_EQ(harness_.serve(request), cached) << id;
+    serve_another();
+  }
+}
+
 TEST(PrefixCache, TheMatchIsTheLongestThatEveryGroupCanResume) {
   constexpr int kPages = 6;
   std::vector<PageKey> keys;
@@ -298,6 +337,16 @@ TEST(PagePool, TakesPagesWithoutAKeyFirstAndThenTheLeastRecentlyUsed) {
   for (const PageId page : {2, 1, 0, 3}) EXPECT_EQ(pool.allocate(), page);
   EXPECT_EQ(pool.idle(), 0);
   EXPECT_FALSE(pool.find({0, 2}));
+}
+
+TEST(PagePool, FavouredPagesGoLastUnlessTheyCrowdOutTheRest) {
+  PagePool pool({.pages = 8});
+  for (uint64_t page = 0; page < 8; ++page) {
+    pool.publish(pool.allocate(), {page, 0});
+    if (page < 7) pool.favour({page, 0});
+  }
+  for (PageId page = 0; page < 8; ++page) pool.release(page);
+  for (const PageId page : {0, 7, 1, 2}) EXPECT_EQ(pool.allocate(), page);
 }
 
 }  // namespace
