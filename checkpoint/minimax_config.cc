@@ -65,6 +65,9 @@ KeyBlockSpec key_blocks_of(const ConfigFields& config, const ModelSpec& spec) {
     head_dim.refuse(fmt::format("is {}, which is less than the {} elements that RoPE turns",
                                 sizes.head_dim, rotary));
   }
+  if (sizes.head_dim % 2 != 0) {
+    head_dim.refuse(fmt::format("is {}; it must be even", sizes.head_dim));
+  }
   if (sizes.local > sizes.selected) {
     local.refuse(fmt::format("is {}, but only {} blocks are chosen", sizes.local, sizes.selected));
   }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/engine_sizes.h"
+#include "checkpoint/gpu_rope.h"
 #include "checkpoint/mixture_scratch.h"
 #include "cli/plan/cost_model.h"
 #include "kernels/plan/attention_choice.h"
@@ -232,6 +233,7 @@ Result<Json> kernel_report(const ModelSpec& spec, const Slice& slice, const Engi
     LS_ASSIGN(report["attention"].emplace_back(),
               attention_report(caches.groups[group], cache, gpu));
   }
+  LS_TRY(check_gpu_rope(spec));
   if (spec.experts) {
     LS_ASSIGN(report["experts"], experts_report(spec, slice, step_tokens(options, true), gpu));
   }

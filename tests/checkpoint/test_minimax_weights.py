@@ -148,6 +148,7 @@ def sparse(**changes):
         (sparse(sparse_num_index_heads=1), "index_heads is 1; only one for each of the 2 KV heads"),
         (sparse(sparse_num_index_heads=None), "text_config.index_n_heads is 4"),
         (sparse(sparse_index_dim=4), "sparse_index_dim is 4, which is less than the 8 elements"),
+        (sparse(sparse_index_dim=9), "sparse_index_dim is 9; it must be even"),
         (sparse(sparse_local_block=4), "sparse_local_block is 4, but only 3 blocks"),
         (sparse(sparse_block_size=0), "sparse_block_size must be an integer from 1"),
         (sparse(sparse_init_block=1), "sparse_init_block is 1; only 0"),

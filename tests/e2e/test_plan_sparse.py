@@ -142,6 +142,10 @@ def test_refusals_name_their_cause(model, flags, words):
     ("config", "words"),
     [
         (KEY_BLOCKS | {"index_block_size": 5}, "a key block must be a multiple of 16"),
+        (
+            KEY_BLOCKS | {"partial_rotary_factor": 0.2, "layer_types": ["full_attention"] * 3},
+            "the rotated part of a head must be a multiple of 4, not 6",
+        ),
         (POOLED | {"hc_mult": 16}, "there are 16 residual streams"),
     ],
 )

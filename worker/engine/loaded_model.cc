@@ -5,6 +5,7 @@
 #include "base/byte_size.h"
 #include "base/engine_sizes.h"
 #include "checkpoint/cache_type.h"
+#include "checkpoint/gpu_rope.h"
 #include "checkpoint/mixer_scratch.h"
 #include "worker/model/part_slice.h"
 #include "worker/model/workloads.h"
@@ -19,11 +20,6 @@ Status check_support(const LoadedModel& model, const Backend& backend) {
   if (layout.latent) LS_TRY(backend.supports_latent(*layout.latent));
   if (layout.key_blocks) LS_TRY(backend.supports_key_blocks(*layout.key_blocks));
   for (const PooledShape& shape : layout.pooled) LS_TRY(backend.supports_pooled(shape));
-  if (const size_t pairs = model.spec.rope.inverse_frequencies.size();
-      layout.key_blocks && backend.traits().asynchronous && pairs % 2 != 0) {
-    return invalid("on a GPU, the rotated part of a head must be a multiple of 4, not {}",
-                   2 * pairs);
-  }
   if (layout.streams) LS_TRY(backend.supports_streams(*layout.streams));
   if (const auto& recurrent = layout.recurrent) {
     LS_TRY(backend.supports_recurrent(*recurrent));
@@ -36,6 +32,7 @@ Status check_support(const LoadedModel& model, const Backend& backend) {
   for (size_t group = 0; group < layout.groups.size(); ++group) {
     if (layout.access[group].planned) LS_TRY(backend.supports_cache(layout.groups[group], cache));
   }
+  if (backend.traits().asynchronous) LS_TRY(check_gpu_rope(model.spec));
   if (!model.spec.experts) return {};
   LS_TRY(backend.supports_expert_inputs(model.spec.hidden_size));
   return backend.supports_expert_inputs(model.spec.experts->intermediate_size);
