@@ -45,11 +45,6 @@ class PooledMixer final : public Mixer {
     if (cache.pooled) pool(layer, step);
     run_linear(backend_, weights.queries, MatmulRole::kQkv, low_rank, queries);
     const Tensor q = take_columns(queries, shape.heads * shape.head_dim);
-    backend_.run(TurnHeads{.x = q,
-                           .head_dim = shape.head_dim,
-                           .rotary = rotary,
-                           .normalize = true,
-                           .epsilon = epsilon_});
 
     // Where every token would select all that it sees, no list is needed for the same bits.
     const IndexShape& index = shape.index;
@@ -71,10 +66,9 @@ class PooledMixer final : public Mixer {
                                  .sinks = weights.sinks,
                                  .scale = 1 / std::sqrt(static_cast<float>(shape.head_dim)),
                                  .scratch = window.scratch,
-                                 .out = mixed});
-    // Values were rotated as keys. Turning back leaves only each one's distance from the token.
-    backend_.run(
-        TurnHeads{.x = mixed, .head_dim = shape.head_dim, .rotary = rotary, .backwards = true});
+                                 .out = mixed,
+                                 .rotary = rotary,
+                                 .epsilon = epsilon_});
     backend_.run(Matmul{.x = mixed,
                         .weight = weights.output_down,
                         .out = out,
