@@ -81,8 +81,10 @@ class Comparer {
 std::vector<VerifyCase> verify_cases(int vocab_size, int context) {
   const int max_tokens = std::min(kOutputTokens, context / 2);
   std::mt19937 random;  // the standard fixes its values
+  std::vector<Recipe> recipes(std::begin(kRecipes), std::end(kRecipes));
+  if (context > kVerifyContext) recipes.push_back({context, 0});
   std::vector<VerifyCase> cases;
-  for (const Recipe& recipe : kRecipes) {
+  for (const Recipe& recipe : recipes) {
     // One position stays free, so that the prompt and its answer can be sent as a prompt.
     std::vector<TokenId> prompt(std::clamp(context - max_tokens - 1, 1, recipe.prompt_length));
     for (TokenId& id : prompt) id = static_cast<TokenId>(random() % vocab_size);

@@ -28,7 +28,7 @@ struct VerifyAnswer {
   int cached_tokens = 0;
 };
 
-// No case needs a longer context.
+// The usual cases need no more. A longer context adds one that fills it.
 inline constexpr int kVerifyContext = 640;
 // How many of the likeliest tokens are compared at each position.
 inline constexpr int kVerifyAlternatives = 5;

@@ -6,8 +6,10 @@
 #include <span>
 #include <utility>
 
+#include "base/cache_group.h"
 #include "base/engine.h"
 #include "checkpoint/config.h"
+#include "checkpoint/layer_caches.h"
 #include "checkpoint/locate.h"
 #include "checkpoint/recurrent_shard.h"
 #include "cli/flags.h"
@@ -23,7 +25,8 @@ namespace {
 // The reference takes every prompt whole. The others cut them at borders that line up with nothing.
 constexpr int kChunks[] = {75, 117, 203};
 constexpr int kCacheTokens = 4096;
-constexpr int kCacheSlots = 32;  // in their place, for a recurrent model
+constexpr int kCacheSlots = 32;               // in their place, for a recurrent model
+constexpr int kMostSelectedPositions = 8192;  // that a prompt is made to outgrow
 
 struct VerifyOptions {
   std::string model;
@@ -45,7 +48,7 @@ struct Setup {
   Parallelism layout;
   Transport transport = Transport::kAuto;
   Numerics numerics = Numerics::kExact;
-  int chunk = kVerifyContext;
+  int chunk = 0;
   bool reference = false;
 
   const char* numerics_name() const { return numerics == Numerics::kExact ? "exact" : "fast"; }
@@ -58,6 +61,21 @@ struct Setup {
                        name_of(transport), chunk);
   }
 };
+
+// The context up to which an indexer takes all that a token sees, or 0.
+int selected_positions(const ModelSpec& spec) {
+  if (spec.key_blocks) return spec.key_blocks->selected * spec.key_blocks->block;
+  if (spec.latent) return spec.latent->indexer.value_or(IndexerSpec{}).selected;
+  const auto layer = std::ranges::find_if(spec.layers, &LayerSpec::indexes);
+  return layer == spec.layers.end() ? 0 : spec.pooled.value().indexer.selected * layer->pooling;
+}
+
+// Long enough for an indexer to leave positions out.
+int context_for(const ModelSpec& spec) {
+  const int selected = selected_positions(spec);
+  const bool further = selected > kVerifyContext / 2 && selected <= kMostSelectedPositions;
+  return std::min(kVerifyContext + (further ? selected : 0), spec.max_positions);
+}
 
 std::vector<Setup> choose_setups(const VerifyOptions& options, const ModelSpec& spec,
                                  const std::vector<Parallelism>& layouts) {
@@ -76,6 +94,7 @@ std::vector<Setup> choose_setups(const VerifyOptions& options, const ModelSpec& 
     setups.insert(setups.begin(), Setup{setups[0].layout, setups[0].transport});
   }
   setups[0].reference = true;
+  setups[0].chunk = std::max(kVerifyContext, context_for(spec));
   const int least = spec.recurrent ? spec.recurrent->chunk : 0;
   for (size_t index = 1; index < setups.size(); ++index) {
     const int chunk = kChunks[(index - 1) % std::size(kChunks)];
@@ -84,19 +103,17 @@ std::vector<Setup> choose_setups(const VerifyOptions& options, const ModelSpec& 
   return setups;
 }
 
-int context_for(const ModelSpec& spec) { return std::min(kVerifyContext, spec.max_positions); }
-
-// The most that a position can add to one layer's caches.
-int64_t cached_values(const ModelSpec& spec) {
-  if (!spec.latent) return int64_t{2} * spec.kv_heads * spec.head_dim;
-  const LatentSpec& sizes = *spec.latent;
-  return sizes.latent + sizes.rotary + (sizes.indexer ? sizes.indexer->head_dim : 0);
-}
-
 // No more than the cases need, so that servers start quickly on any device.
 int64_t cache_bytes_for(const ModelSpec& spec) {
   if (spec.recurrent) return kCacheSlots * state_slot_bytes(spec, {0, spec.heads});
-  return kCacheTokens * std::ssize(spec.layers) * cached_values(spec) * size_of(DType::kF32);
+  int64_t page_values = 0;
+  for (const LayerSpec& layer : spec.layers) {
+    for (const PagedCache& cache : paged_caches(spec, layer, spec.kv_heads)) {
+      page_values += cache.page_values();
+    }
+  }
+  const int tokens = kCacheTokens + 2 * std::max(context_for(spec) - kVerifyContext, 0);
+  return ceil_div(tokens, kPageTokens) * page_values * size_of(DType::kF32);
 }
 
 std::vector<std::string> serve_arguments(const VerifyOptions& options, const ModelSpec& spec,

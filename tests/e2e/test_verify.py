@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import tiny_models
 from latent_models import GLM
+from minimax_models import M3
 from server import lockstep_binary
 
 CHECKS = 5
@@ -104,6 +105,14 @@ def test_a_latent_model_with_its_predictor(tmp_path, device):
     flags = ["--load-format", "dummy", "--layouts", "1x1,1x2", "--speculative", "mtp"]
     result = verify(tmp_path, "--device", device, *flags)
     assert_same_bits(result, [("1x1", "-"), ("1x2", "auto")], drafts=True)
+
+
+def test_a_prompt_outgrows_what_an_indexer_selects(tmp_path, device):
+    config = M3 | {"index_topk_blocks": 6, "mlp_layer_types": ["dense"] * 3}
+    tiny_models.write_config(tmp_path, tiny_models.Recipe(config))
+    result = verify(tmp_path, "--device", device, "--load-format", "dummy", "--ranks", "1")
+    assert_same_bits(result, [(1, "-"), (1, "-")])
+    assert int(rows(result)[0][3]) == 640 + 6 * M3["index_block_size"]
 
 
 def test_fast_is_within_tolerance(awkward_model, device, record_property):

@@ -56,7 +56,7 @@ TEST(VerifyComparison, WithinAToleranceGreedyMayTurnOnlyAtANearTie) {
 }
 
 TEST(VerifyCases, FitTheContextAndTheVocabulary) {
-  for (const int context : {4, 64, kVerifyContext}) {
+  for (const int context : {4, 64, kVerifyContext, 3000}) {
     std::vector<VerifyCase> cases = verify_cases(11, context);
     for (const VerifyCase& request : repeating_cases(11, context)) cases.push_back(request);
     for (const VerifyCase& request : cases) {
@@ -64,6 +64,12 @@ TEST(VerifyCases, FitTheContextAndTheVocabulary) {
       EXPECT_THAT(request.prompt, testing::Each(testing::Lt(11)));
     }
   }
+}
+
+TEST(VerifyCases, FillAContextThatIsLongerThanUsual) {
+  const std::vector<VerifyCase> cases = verify_cases(11, 3000);
+  EXPECT_EQ(cases.size(), verify_cases(11, kVerifyContext).size() + 1);
+  EXPECT_EQ(std::ssize(cases.back().prompt) + cases.back().max_tokens, 2999);
 }
 
 TEST(VerifyLayouts, FollowTheFlagsAsFarAsTheModelAllows) {
