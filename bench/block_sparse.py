@@ -29,13 +29,19 @@ Result = dict[str, Any]
 
 def tiling(side: int, stages: int, warps: int, tma: bool = False) -> dict[str, Any]:
     sizes = {"BLOCK_M": side, "BLOCK_N": side, "num_stages": stages, "num_warps": warps}
-    return sizes | {"USE_TMA": tma}
+    return sizes | {"USE_TMA": tma, "ROWS_GUARANTEED_SAFE": True}  # every row has keys
 
 
 # FlexAttention's kernel options, of which the fastest counts. Its default tile has 128 queries,
 # and so cannot take blocks of 64.
 FLEX_OPTIONS = {
-    128: [{}, tiling(128, 2, 8), tiling(128, 3, 8, tma=True), tiling(64, 3, 4)],
+    128: [
+        {},
+        {"ROWS_GUARANTEED_SAFE": True},
+        tiling(128, 2, 8),
+        tiling(128, 3, 8, tma=True),
+        tiling(64, 3, 4),
+    ],
     64: [tiling(64, 3, 4), tiling(64, 2, 4), tiling(64, 3, 4, tma=True)],
 }
 
