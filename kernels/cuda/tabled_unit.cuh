@@ -24,13 +24,15 @@ __device__ inline float half_of(uint32_t pair, int which) {
   return which == 0 ? __low2float(halves) : __high2float(halves);
 }
 
-// Turns each byte, a number under 4, into what makes pick_bytes() take that one of four bf16.
-constexpr uint32_t selectors_of(uint32_t bytes) { return bytes * 0x22 + 0x10101010u; }
+// What makes pick_bytes() take the first of four bf16 twice, and in each half what to add for the
+// next one in that place.
+inline constexpr uint32_t kFirstPair = 0x1010;
+inline constexpr uint32_t kPairSteps = 0x2200'0022;
 
 // The selectors of lane t's two levels in a point of IQ2_XXS.
 constexpr uint32_t point_selectors(int point, int t) {
-  const int levels = lattice::level_of(point, 2 * t) | lattice::level_of(point, 2 * t + 1) << 8;
-  return selectors_of(levels) & 0xffff;
+  return kFirstPair + lattice::level_of(point, 2 * t) * (kPairSteps & 0xffff) +
+         lattice::level_of(point, 2 * t + 1) * (kPairSteps >> 16);
 }
 
 // Where a unit finds those, for the point whose index is byte `i` of a word. This needs no
@@ -102,8 +104,11 @@ class TabledUnit<DType::kQ2_K> {
   __device__ StepOperand operand(int step, Points = {}) const {
     const uint32_t low = __shfl_sync(kAllLanes, values_[step % 4][0], step / 4, 4);
     const uint32_t high = __shfl_sync(kAllLanes, values_[step % 4][1], step / 4, 4);
-    const uint32_t selectors = selectors_of((codes_[step / 4] >> step % 4 * 2) & 0x03030303u);
-    return {ptx::pick_bytes(low, high, selectors), ptx::pick_bytes(low, high, selectors >> 16)};
+    const uint32_t codes = (codes_[step / 4] >> step % 4 * 2) & 0x03030303u;
+    const auto pair = [&](int i) {
+      return ptx::pick_bytes(low, high, ptx::weigh_bytes(kFirstPair, codes, i, kPairSteps));
+    };
+    return {pair(0), pair(1)};
   }
 
  private:
@@ -120,6 +125,7 @@ class TabledUnit<DType::kIQ2_XXS> {
   __device__ void load(uint32_t unit) {
     const int lane = threadIdx.x % kWarp, first = lane / 4 * 4;
     const uint32_t unstored = lane % 4 == 3 ? 0xffff0000u : 0;
+    uint32_t multiples[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       ptx::load_shared<16>(indices_ + 4 * half, unit + lattice_indices_offset(first, half));
@@ -129,8 +135,11 @@ class TabledUnit<DType::kIQ2_XXS> {
       const uint32_t all = row[0] ^ row[1] ^ row[2] ^ row[3];
       signs_[half] = ptx::load_shared_word(unit + lattice_signs_offset(lane, half)) ^
                      ((all ^ (all << 16)) & unstored);
-      multiples_[half] = row[3];
+      multiples[half] = row[3];
     }
+    const uint32_t nibbles = __byte_perm(multiples[0], multiples[1], 0x7632);
+    odd_numbers_[0] = (nibbles & 0x0f0f0f0fu) * 2 + 0x01010101u;
+    odd_numbers_[1] = ((nibbles >> 3) & 0x1e1e1e1eu) | 0x01010101u;
     uint32_t scale;
     ptx::load_shared<2>(&scale, unit + PackedLayout(DType::kIQ2_XXS).header_offset(lane / 4, 0));
     scale_ = half_of(scale, 0);
@@ -138,13 +147,9 @@ class TabledUnit<DType::kIQ2_XXS> {
 
   template <class Points = ConstantPoints>
   __device__ StepOperand operand(int step, Points points = {}) const {
-    const int run = step / 2, down = 4 * (run % 4) - 3;
-    const uint32_t multiples = multiples_[run / 4];
-    // 32 + 2 * multiple + 1. The instruction has one immediate, so this constant is hidden.
-    const uint32_t thirty_three = 0x42040000u * blockDim.z;
-    const float raised = __uint_as_float(
-        ((down < 0 ? multiples << -down : multiples >> down) & 0x00780000u) | thirty_three);
-    const float least = fmaf(raised, scale_, -32 * scale_);
+    const int run = step / 2;
+    // Conversions are slow, but these few have their pipe to themselves.
+    const float least = ptx::byte_to_float(odd_numbers_[run % 2], run / 2) * scale_;
     const uint32_t lesser = pack(least, least * (lattice::magnitude_of(1) / 8.0f));
     const uint32_t greatest = pack(least * (lattice::magnitude_of(2) / 8.0f), 0);
     const auto pair = [&](int group) {
@@ -158,7 +163,7 @@ class TabledUnit<DType::kIQ2_XXS> {
  private:
   uint32_t indices_[8];
   uint32_t signs_[2];
-  uint32_t multiples_[2];
+  uint32_t odd_numbers_[2];  // 2 * multiple + 1, for the even runs and for the odd ones
   float scale_;
 };
 

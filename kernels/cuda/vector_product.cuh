@@ -3,6 +3,7 @@
 // What one warp of the vector kernel does with the stages of one tile. Each element's accumulator
 // walks K in order, 16 at a time. Weights are the instructions' rows, and tokens their columns.
 
+#include "kernels/cuda/ptx/settle.cuh"
 #include "kernels/cuda/ptx/wgmma.cuh"
 #include "kernels/cuda/vector_weights.cuh"
 
@@ -12,20 +13,24 @@ namespace lockstep {
 template <int kTokens>
 using WarpSums = float[kTokens / 8][4];
 
+// Where in a stage the lane's row is for load `i` of a slab's tokens. Token slots past the last
+// token repeat it, and are never stored.
+__device__ inline int token_offset(int slab, int i, int rows) {
+  const int lane = threadIdx.x % kWarp;
+  const int row = slab * rows + min(i / 2 * 8 + lane % 8, rows - 1);
+  return slab_offset(row, i % 2 * 4 + lane / 8);
+}
+
 // Two units, with mma.sync.
 template <int kTokens>
 struct SlabOperands {
   WeightSlab<2> weights;
   uint32_t tokens[kTokens / 8][kSlabSteps / 2][4];
 
-  // Token slots past the last token repeat it, and are never stored.
-  __device__ void load_tokens(uint32_t stage, int slab, int rows) {
-    const int lane = threadIdx.x % kWarp;
+  template <class Offset>
+  __device__ void load_tokens(uint32_t stage, Offset offset) {
 #pragma unroll
-    for (int i = 0; i < kTokens / 4; ++i) {
-      const int row = slab * rows + min(i / 2 * 8 + lane % 8, rows - 1);
-      ptx::load_blocks(tokens[i / 2][i % 2], stage + slab_offset(row, i % 2 * 4 + lane / 8));
-    }
+    for (int i = 0; i < kTokens / 4; ++i) ptx::load_blocks(tokens[i / 2][i % 2], stage + offset(i));
   }
 
   __device__ void multiply(WarpSums<kTokens>& sums) const {
@@ -46,13 +51,24 @@ struct SlabOperands {
 template <DType kType, int kTokens>
 __device__ void accumulate_by_warp(WarpSums<kTokens>& sums, const Ring& ring, Ring::Turn& turn,
                                    int chunks, const StageView& view) {
+  // The compiler would work these out again for each chunk, to save registers that are not scarce.
+  constexpr bool kKept = is_tabled(kType) && kTokens == 8;
+  [[maybe_unused]] uint32_t kept[kChunkSlabs][2];
+  if constexpr (kKept) {
+#pragma unroll
+    for (int i = 0; i < 2 * kChunkSlabs; ++i) {
+      kept[i / 2][i % 2] = ptx::settled(token_offset(i / 2, i % 2, view.token_rows));
+    }
+  }
   SlabOperands<kTokens> held[2] = {};
   for (; chunks > 0; --chunks, ring.advance(turn)) {
     const uint32_t stage = ring.receive(turn);
     const WeightChunk<kType, 2> weights(stage, view);
 #pragma unroll
     for (int slab = 0; slab < kChunkSlabs; ++slab) {
-      held[slab % 2].load_tokens(stage, slab, view.token_rows);
+      held[slab % 2].load_tokens(stage, [&](int i) -> uint32_t {
+        return kKept ? kept[slab][i % 2] : token_offset(slab, i, view.token_rows);
+      });
       weights.load(held[slab % 2].weights, slab);
       held[1 - slab % 2].multiply(sums);
     }

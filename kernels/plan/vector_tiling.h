@@ -46,10 +46,10 @@ constexpr bool has_one_family(const MatmulShape& shape) {
   return shape.paired_outputs == 0 || is_tabled(shape.weight) == is_tabled(shape.paired_weight);
 }
 
-// Tabled experts are bound by instructions, and three warps keep a scheduler busier than two. Only
-// the shortest tile leaves them the registers.
+// Tabled experts are bound by instructions, and more warps keep more of a scheduler's pipes busy.
+// Only the shortest tile leaves them the registers.
 constexpr int most_expert_warps(int tile_rows, bool tabled) {
-  return tabled && tile_rows == 8 ? 12 : VectorTiling::kMaxWarps;
+  return tabled && tile_rows == 8 ? 16 : VectorTiling::kMaxWarps;
 }
 
 // A stage holds one chunk of the tokens, and then of `units` runs of the weight's rows.

@@ -18,6 +18,17 @@ __device__ inline uint32_t index_by_byte(uint32_t base, uint32_t bytes, int i, u
   return __dp4a(bytes, pitch << 8 * i, base);
 }
 
+// base + the two bytes of half `i` of `bytes`, each times its half of `factors`.
+__device__ inline uint32_t weigh_bytes(uint32_t base, uint32_t bytes, int i, uint32_t factors) {
+  return i == 0 ? __dp2a_lo(factors, bytes, base) : __dp2a_hi(factors, bytes, base);
+}
+
+__device__ inline float byte_to_float(uint32_t bytes, int i) {
+  float value;
+  asm("cvt.rn.f32.u8 %0, %1;" : "=f"(value) : "r"(bytes >> 8 * i));
+  return value;
+}
+
 __device__ inline uint32_t load_shared_word(uint32_t address) {
   uint32_t word;
   asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(address) : "memory");

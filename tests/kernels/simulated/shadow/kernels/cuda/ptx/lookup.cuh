@@ -17,6 +17,15 @@ inline uint32_t index_by_byte(uint32_t base, uint32_t bytes, int i, uint32_t pit
   return base + (bytes >> 8 * i & 0xff) * pitch;
 }
 
+inline uint32_t weigh_bytes(uint32_t base, uint32_t bytes, int i, uint32_t factors) {
+  const uint32_t two = bytes >> 16 * i;
+  return base + (two & 0xff) * (factors & 0xffff) + (two >> 8 & 0xff) * (factors >> 16);
+}
+
+inline float byte_to_float(uint32_t bytes, int i) {
+  return static_cast<float>(bytes >> 8 * i & 0xff);
+}
+
 inline uint32_t load_shared_word(uint32_t address) {
   uint32_t word;
   load_shared<4>(&word, address);
