@@ -40,7 +40,7 @@ struct BlockSparseJob {
 cudaError_t enqueue_tile_queue(const Queue& queue, const BlockSparseAttention& op,
                                const TileQueue& tiles);
 
-cudaError_t enqueue_sparse_warpgroups(const Queue& queue, BlockSparseJob job,
+cudaError_t enqueue_sparse_warpgroups(const Queue& queue, const BlockSparseJob& job,
                                       const SparseLaunch& plan);
 cudaError_t enqueue_sparse_warps(const Queue& queue, const BlockSparseJob& job,
                                  const SparseLaunch& plan);

@@ -178,16 +178,17 @@ cudaError_t describe_blocks(SparseOperand& operand, const BlockSparseShape& shap
 
 }  // namespace
 
-cudaError_t enqueue_sparse_warpgroups(const Queue& queue, BlockSparseJob job,
+cudaError_t enqueue_sparse_warpgroups(const Queue& queue, const BlockSparseJob& job,
                                       const SparseLaunch& plan) {
   const BlockSparseShape& shape = job.op.shape;
-  for (SparseOperand* operand : {&job.q, &job.k, &job.v}) {
+  BlockSparseJob mapped = job;
+  for (SparseOperand* operand : {&mapped.q, &mapped.k, &mapped.v}) {
     if (const cudaError_t error = describe_blocks(*operand, shape)) return error;
   }
   const auto narrow = shape.block == 64 ? sparse_warpgroups<64, 64> : sparse_warpgroups<64, 128>;
   const auto wide = shape.block == 64 ? sparse_warpgroups<128, 64> : sparse_warpgroups<128, 128>;
   return launch_with_room(queue, shape.head_dim == 64 ? narrow : wide,
-                          {dim3(plan.blocks), threads_for(shape.block), plan.shared_bytes}, job);
+                          {dim3(plan.blocks), threads_for(shape.block), plan.shared_bytes}, mapped);
 }
 
 }  // namespace lockstep

@@ -12,8 +12,6 @@ namespace {
 // The tile loop holds a step's values while it waits for the next keys, and one more is on its way.
 constexpr int kLeastStages = 3;
 constexpr int kSortedWaves = 4;
-// With fewer waves of whole lists, an idle last wave costs more than the segments' round trip.
-constexpr int kWholeListWaves = 3;
 
 SparseLaunch fill_card(int tiles, int stage_rows, int head_dim, int resident, const GpuFacts& gpu) {
   const int stage_bytes = stage_rows * sparse_width(head_dim) * 2;
@@ -42,22 +40,20 @@ BlockSparsePlan plan_block_sparse(const BlockSparseRequest& request, const GpuFa
   return plan;
 }
 
-std::string name_of(const BlockSparsePlan& plan) {
-  return std::string(plan.warpgroups ? "wgmma/" : "mma/") +
-         (plan.launch.supply == TileSupply::kLaunchControl ? "launch-control" : "counter");
-}
-
 KeyBlockPlan plan_key_blocks(const KeyBlockRequest& request, const GpuFacts& gpu) {
   constexpr int kResident = 2;
   const int segments = ceil_div(request.keys, kSparseSegmentKeys);
   const int64_t partial_bytes = int64_t{request.lists} * segments * kSparseTileHeads *
                                 sparse_partial_floats(sparse_width(request.head_dim)) * 4;
-  const bool few = request.lists < kWholeListWaves * kResident * gpu.multiprocessors;
+  // With a list for each multiprocessor, whole lists are enough to keep the memory busy.
+  const bool few = request.lists < gpu.multiprocessors;
   const int pieces = few && partial_bytes <= request.scratch_bytes ? segments : 1;
   KeyBlockPlan plan{
       pieces, fill_card(request.lists * pieces, kSparseStepKeys, request.head_dim, kResident, gpu)};
   // A decode step would notice the kernel that clears a counter.
-  if (few || request.scratch_bytes < 4) plan.launch.supply = TileSupply::kStride;
+  if (pieces > 1 || plan.launch.tiles == plan.launch.blocks || request.scratch_bytes < 4) {
+    plan.launch.supply = TileSupply::kStride;
+  }
   return plan;
 }
 

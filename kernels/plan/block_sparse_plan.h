@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 #include "base/range.h"
 #include "kernels/plan/gpu_facts.h"
@@ -60,9 +59,6 @@ struct BlockSparsePlan {
 };
 
 BlockSparsePlan plan_block_sparse(const BlockSparseRequest& request, const GpuFacts& gpu);
-
-// Such as "wgmma/counter".
-std::string name_of(const BlockSparsePlan& plan);
 
 struct KeyBlockRequest {
   int lists = 0;  // one for each token and kSparseTileHeads of a KV head's queries

@@ -16,14 +16,16 @@ constexpr int64_t kScratch = 64 << 20;
 TEST(BlockSparsePlan, OnlyExperimentalAdmissionOnBlackwellSelectsLaunchControl) {
   for (const GpuFacts& gpu : kEveryCard) {
     SCOPED_TRACE(gpu.capability);
-    const auto name = [&](Admission admission, bool built) {
-      return name_of(plan_block_sparse({kTiles, 128, 128, admission, built}, gpu));
+    const auto supply = [&](Admission admission, bool built) {
+      const BlockSparsePlan plan = plan_block_sparse({kTiles, 128, 128, admission, built}, gpu);
+      EXPECT_EQ(plan.warpgroups, gpu.capability == 90);
+      return plan.launch.supply;
     };
-    const std::string stable = gpu.capability == 90 ? "wgmma/counter" : "mma/counter";
     const bool blackwell = gpu.capability == 100 || gpu.capability == 103;
-    EXPECT_EQ(name(Admission::kStable, true), stable);
-    EXPECT_EQ(name(Admission::kExperimental, false), stable);
-    EXPECT_EQ(name(Admission::kExperimental, true), blackwell ? "mma/launch-control" : stable);
+    EXPECT_EQ(supply(Admission::kStable, true), TileSupply::kCounter);
+    EXPECT_EQ(supply(Admission::kExperimental, false), TileSupply::kCounter);
+    EXPECT_EQ(supply(Admission::kExperimental, true),
+              blackwell ? TileSupply::kLaunchControl : TileSupply::kCounter);
   }
 }
 
@@ -56,6 +58,12 @@ TEST(KeyBlockPlan, DecodeSplitsListsAndNeedsNoCounter) {
   const KeyBlockPlan plan = plan_key_blocks({64, 2048, 128, kScratch}, kH100);
   EXPECT_EQ(plan.pieces, 8);
   EXPECT_EQ(plan.launch.tiles, 512);
+  EXPECT_EQ(plan.launch.supply, TileSupply::kStride);
+}
+
+TEST(KeyBlockPlan, OneWaveOfWholeListsNeedsNoCounter) {
+  const KeyBlockPlan plan = plan_key_blocks({256, 2048, 128, kScratch}, kH100);
+  EXPECT_EQ(plan.pieces, 1);
   EXPECT_EQ(plan.launch.supply, TileSupply::kStride);
 }
 

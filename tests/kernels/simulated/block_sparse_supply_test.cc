@@ -12,15 +12,15 @@ namespace lockstep {
 namespace {
 
 // Their scratch outlives the test.
-Backend& one_multiprocessor_of(GpuFacts gpu) {
+Backend& small_card(GpuFacts gpu, int multiprocessors = 1) {
   static std::vector<std::unique_ptr<Backend>> backends;
-  gpu.multiprocessors = 1;
+  gpu.multiprocessors = multiprocessors;
   return *backends.emplace_back(open_simulated_backend(gpu));
 }
 
 BlockSparseResult run_on(const GpuFacts& gpu, const BlockSparseProblem& problem,
                          Admission admission) {
-  Backend& backend = one_multiprocessor_of(gpu);
+  Backend& backend = small_card(gpu);
   const DeviceBlockSparse device(backend, problem);
   BlockSparseAttention op = device.op();
   op.admission = admission;
@@ -54,9 +54,9 @@ TEST(TileSupplies, LaunchControlGivesTheCountersBits) {
 TEST(TileSupplies, CountedWholeListsGiveTheBitsOfStridedSegments) {
   const KeyBlockProblem problem({20, 1, 64, 32, 64, 9, 1}, DType::kBF16, {600});
   const KeyBlockSetup setup{.scratch_bytes = 1 << 18};
-  Backend& backend = one_multiprocessor_of(kH100);
-  // A token has two lists, and six are too many to split.
-  const TokenResults whole = problem.run(backend, {{0, 596, 4}, {kNoSequence, 0}}, setup);
+  Backend& backend = small_card(kH100, 5);
+  // A token has two lists of three segments, and the card holds ten blocks.
+  const TokenResults whole = problem.run(backend, {{0, 595, 5}, {kNoSequence, 0}}, setup);
   EXPECT_TRUE(problem.matches(whole));
   EXPECT_TRUE(agree(problem.run(backend, {{0, 598, 2}}, setup), whole));
 }
