@@ -8,6 +8,6 @@ namespace lockstep {
 using IndexKernel = void (*)(ScoreIndex);
 
 // For a form with `warpgroups`.
-IndexKernel warpgroup_index_kernel(const IndexForm& form);
+IndexKernel warpgroup_index_kernel(const IndexForm& form, bool pooled);
 
 }  // namespace lockstep

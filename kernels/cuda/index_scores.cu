@@ -111,10 +111,10 @@ struct TeamQueries {
 template <int kHeads, int kWidth>
 __device__ void score_share(const ScoreIndex& op, const IndexShare& share, uint32_t shared) {
   using Rows = SharedRows<kWidth * 2>;
-  const IndexFetcher<kHeads, kWidth> fetcher{op, share};
+  const IndexFetcher<kHeads, kWidth> fetcher{op, share, PoolRate::of(op.rate)};
   const int team = fetcher.warp() & (share.teams - 1);
   const TeamQuarter<kHeads> quarter(team, threadIdx.x % 4);
-  const int own_keys = PoolRate::of(op.rate).rows_at(quarter.last_position(share));
+  const int own_keys = fetcher.rate.rows_at(quarter.last_position(share));
   float* const out =
       ptx::settled(op.out.row<float>(share.token + (own_keys == 0 ? 0 : quarter.token)));
 
@@ -135,7 +135,7 @@ __device__ void score_share(const ScoreIndex& op, const IndexShare& share, uint3
   for (int tile = share.first_tile; tile < share.end_tile; ++tile) {
     uint32_t own = stream.next().at(first_row + threadIdx.x % 16, threadIdx.x % kWarp / 16);
     const int first_key = tile * kIndexTileRows + first_row;
-    const int end_key = min(first_key + rows, share.keys(op));
+    const int end_key = min(first_key + rows, share.keys(fetcher.rate));
 #pragma unroll 1
     for (int start = first_key; start < end_key; start += kPageTokens) {
       const float score = queries.score(own) * op.scale;
@@ -166,8 +166,8 @@ __global__ void __launch_bounds__(kMaskThreads) mask_scores(const __grid_constan
   }
 }
 
-IndexKernel kernel_of(const IndexForm& form) {
-  if (form.warpgroups) return warpgroup_index_kernel(form);
+IndexKernel kernel_of(const IndexForm& form, bool pooled) {
+  if (form.warpgroups) return warpgroup_index_kernel(form, pooled);
   if (form.width == 64) return form.heads == 32 ? score_index<32, 64> : score_index<64, 64>;
   return form.heads == 32 ? score_index<32, 128> : score_index<64, 128>;
 }
@@ -180,7 +180,7 @@ cudaError_t enqueue(const Queue& queue, const ScoreIndex& op) {
   LS_CHECK(op.weights.columns <= form.heads && op.keys.columns <= form.width);
   LS_CHECK(rows_aligned(op.q, 16) && rows_aligned(op.keys, 16));
   LS_CHECK(std::has_single_bit(static_cast<unsigned>(op.rate)));
-  const IndexKernel kernel = kernel_of(form);
+  const IndexKernel kernel = kernel_of(form, op.rate > 1);
   // Here and not when the device opens, so that it cannot fail a model without an indexer.
   if (const cudaError_t error = cudaFuncSetAttribute(
           kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, form.shared_bytes())) {

@@ -24,9 +24,7 @@ struct IndexShare {
   int end_tile;
 
   // Those of its last token.
-  __device__ int keys(const ScoreIndex& op) const {
-    return PoolRate::of(op.rate).rows_at(position + tokens - 1);
-  }
+  __device__ int keys(PoolRate rate) const { return rate.rows_at(position + tokens - 1); }
 };
 
 // The whole of the run that starts at `token`, or no tiles. A warp passes 32 neighbours.

@@ -71,33 +71,35 @@ struct IndexFetcher {
 
   const ScoreIndex& op;
   const IndexShare& share;
+  PoolRate rate;  // op.rate. Where it is a constant, the other way of fetching keys costs nothing.
 
   __device__ static int warp() { return static_cast<int>(threadIdx.x / kWarp); }
 
   __device__ int query_tiles() const { return ceil_div(share.tokens * kHeads, kIndexTileRows); }
 
   // A warp has 16 keys of each tile. Pooled ones lie in several pages, and a lane looks for one.
-  __device__ static int own_key(int tile) {
+  __device__ int own_key(int tile) const {
     return tile * kIndexTileRows + warp() * kPageTokens +
            static_cast<int>(threadIdx.x % kPageTokens);
   }
 
   // The page of the lane's key in a tile, or -1 for the whole warp.
   __device__ PageId page_of(int tile) const {
-    const int keys = share.keys(op);
+    const int keys = share.keys(rate);
     const bool needed = tile < share.end_tile && (tile * kIndexWarps + warp()) * kPageTokens < keys;
-    const unsigned position = PoolRate::of(op.rate).last_position(min(own_key(tile), keys - 1));
-    return needed ? op.pages.pages[share.table + position / kPageTokens] : -1;
+    const unsigned position = rate.last_position(min(own_key(tile), keys - 1));
+    const int page = rate.shift == 0 ? tile * kIndexWarps + warp() : position / kPageTokens;
+    return needed ? op.pages.pages[share.table + page] : -1;
   }
 
   __device__ void fetch_keys(Rows target, PageId page) const {
     const int first = warp() * kPageTokens;
-    if (op.rate == 1) {
+    if (rate.shift == 0) {
       return fetch_neighbours<2>(target, first, op.keys.row<bf16>(int64_t{page} * kPageTokens),
                                  kPageTokens);
     }
     // Where a key lies within its page is the same in every tile.
-    const int slot = PoolRate::of(op.rate).slot(page, own_key(0));
+    const int slot = rate.slot(page, own_key(0));
     const bf16* const pieces = op.keys.row<bf16>(0) + own_piece() * 8;
     fetch_rows<2>(target, first, kPageTokens, [&](int row) {
       return pieces + int64_t{__shfl_sync(kAllLanes, slot, own_row() + row)} * op.keys.columns;

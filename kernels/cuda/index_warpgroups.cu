@@ -102,11 +102,11 @@ __device__ void score_page(const ScoreIndex& op, const IndexShare& share, const 
 }
 
 // Shared memory has kIndexWarpgroupStages tiles of keys, and then those of queries.
-template <int kHeads>
+template <int kHeads, bool kPooled>
 __device__ void score_share(const ScoreIndex& op, const IndexShare& share, uint32_t shared) {
   using Fetcher = IndexFetcher<kHeads, kIndexWidth>;
   __shared__ TeamWeights teams[kIndexWarps];
-  const Fetcher fetcher{op, share};
+  const Fetcher fetcher{op, share, kPooled ? PoolRate::of(op.rate) : PoolRate{}};
   const auto stage_of = [&](unsigned tile) {
     return KeyRows{shared + tile % kIndexWarpgroupStages * Fetcher::kTileBytes};
   };
@@ -146,7 +146,7 @@ __device__ void score_share(const ScoreIndex& op, const IndexShare& share, uint3
     __syncwarp();
     fetch(tile + kIndexWarpgroupStages);
     const int key = tile * kIndexTileRows + first_row + scored_key();
-    const int position = PoolRate::of(op.rate).last_position(key);
+    const int position = fetcher.rate.last_position(key);
 #pragma unroll 1
     for (int i = 0; i < fetcher.query_tiles(); ++i) {
       score_page<kHeads>(op, share, turns, keys, key, position, queries(i), teams, i * kTileTeams);
@@ -157,21 +157,22 @@ __device__ void score_share(const ScoreIndex& op, const IndexShare& share, uint3
 
 #endif
 
-template <int kHeads>
+template <int kHeads, bool kPooled>
 __global__ void __launch_bounds__(kIndexThreads, 1)
     score_prompts([[maybe_unused]] const __grid_constant__ ScoreIndex op) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) std::byte shared[];
   const uint32_t tiles = ptx::shared_address(shared);
   for_each_share(op, IndexForm{kHeads, kIndexWidth},
-                 [&](const IndexShare& share) { score_share<kHeads>(op, share, tiles); });
+                 [&](const IndexShare& share) { score_share<kHeads, kPooled>(op, share, tiles); });
 #endif
 }
 
 }  // namespace
 
-IndexKernel warpgroup_index_kernel(const IndexForm& form) {
-  return form.heads == 32 ? score_prompts<32> : score_prompts<64>;
+IndexKernel warpgroup_index_kernel(const IndexForm& form, bool pooled) {
+  if (pooled) return form.heads == 32 ? score_prompts<32, true> : score_prompts<64, true>;
+  return form.heads == 32 ? score_prompts<32, false> : score_prompts<64, false>;
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 // second kernel merges their states.
 
 #include <numbers>
+#include <utility>
 
 #include "kernels/cuda/latent_launch.cuh"
 #include "kernels/cuda/latent_planned.h"
@@ -52,6 +53,13 @@ class Attend {
       total.merge_into(state, is_first ? nullptr : parked());
       total.keep(state, parked());
     }
+  }
+
+  // In decode a block waits for its queries, and its rows are cold.
+  __device__ void expect_rows(const LatentTask& task) const {
+    const int own = static_cast<int>(threadIdx.x), row = task.begin + own;
+    op_.expect(task.token, row < task.end ? row : -1,
+               own < T::kHeads ? task.first_head + own : op_.shape.heads);
   }
 
  private:
@@ -119,7 +127,7 @@ class Attend {
   __device__ void fetch_tile(int tile, int eighth) const {
     fetch_rows(
         stage(tile), eighth * 8, [&](int row) { return slots_[tile * kLatentTile + row]; },
-        [&](int slot) { return op_.template row<T::kRow>(slot); });
+        [&](int slot) { return op_.address(slot, T::kRow); });
   }
 
   // Finds the slots of a window's rows, from `first`. Those of masked rows are negative.
@@ -238,8 +246,12 @@ template <class Products, class Source>
 __device__ void attend(const LatentJob<Source>& job, std::byte* shared) {
   ptx::admit_next_kernel();
   const Attend<Products, Source> block(job, shared);
+  [[maybe_unused]] bool is_first = true;
   // Tasks follow from step inputs alone, and the first block always has one.
   for_each_latent_task(job, Products::Tiling::kHeads, [&](const LatentTask& task) {
+    if constexpr (Source::kShortTasks && Products::Tiling::kHeads == kLatentHeadGroup) {
+      if (std::exchange(is_first, false)) block.expect_rows(task);
+    }
     ptx::await_earlier_kernels();
     block.run(task);
   });

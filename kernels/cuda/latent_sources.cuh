@@ -2,12 +2,12 @@
 
 // Where the kernels of latent attention find a token's rows, for each op that runs on them.
 //
-//   rows_of(token)            how many it has at most. A list may have fewer: a tile or a segment
-//                             that is all masked changes no bit.
-//   find(token, rows, slots)  a slot for each row's number, or a negative one for a masked row.
-//                             The numbers are under rows_of(), or -1.
-//   row<kRow>(slot)           the row's address
-//   ending(head)              a function of the head's whole state, which makes its output
+//   rows_of(token)              how many it has at most. A list may have fewer: a tile or a segment
+//                               that is all masked changes no bit.
+//   find(token, rows, slots)    a slot for each row's number, or a negative one for a masked row.
+//                               The numbers are under rows_of(), or -1.
+//   address(slot, width)        of the row
+//   ending(head)                a function of the head's whole state, which makes its output
 //   output_turn(token, column)  a function of a pair of that output
 
 #include <numbers>
@@ -15,6 +15,7 @@
 #include "kernels/cuda/head_turns.cuh"
 #include "kernels/cuda/latent_tile.cuh"
 #include "kernels/cuda/pool_rate.cuh"
+#include "kernels/cuda/ptx/early_reads.cuh"
 #include "kernels/plan/pooled_tiling.h"
 #include "kernels/pooled_ops.h"
 
@@ -55,9 +56,8 @@ struct LatentSource : LatentAttention {
     }
   }
 
-  template <int kRow>
-  __device__ const bf16* row(int slot) const {
-    return cache.row<bf16>(0) + int64_t{slot} * kRow;
+  __device__ const bf16* address(int slot, int width) const {
+    return cache.row<bf16>(0) + int64_t{slot} * width;
   }
 
   struct Ending {
@@ -88,6 +88,23 @@ struct PooledSource : PooledAttention {
 
   template <int kEach>
   __device__ void find(int token, const int (&rows)[kEach], int (&slots)[kEach]) const {
+    find_in(selected, token, rows, slots);
+  }
+
+  // Has a row and a sink brought into L2, before the earlier kernels end. The list is not ready
+  // then, so this takes it to name every pooled row, as it does in a short context.
+  __device__ void expect(int token, int number, int head) const {
+    int slots[1];
+    find_in(nullptr, token, {number}, slots);
+    if (slots[0] >= 0) ptx::prefetch_bytes(address(slots[0], dims()), dims() * sizeof(bf16));
+    if (head >= shape.heads) return;
+    const auto* const sink = reinterpret_cast<const std::byte*>(sinks + head);
+    ptx::prefetch_bytes(sink - reinterpret_cast<uintptr_t>(sink) % 16, 16);
+  }
+
+  template <int kEach>
+  __device__ void find_in(const int32_t* lists, int token, const int (&rows)[kEach],
+                          int (&slots)[kEach]) const {
     const PoolRate rate = PoolRate::of(max(shape.rate, 1));
     const int last = pages.positions[token];
     const int in_window = min(last + 1, shape.window);
@@ -98,7 +115,7 @@ struct PooledSource : PooledAttention {
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       const int place = rows[i] - in_window;
-      entries[i] = place >= 0 && selected ? selected[list + place] : place;
+      entries[i] = place >= 0 && lists ? lists[list + place] : place;
     }
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
@@ -113,10 +130,9 @@ struct PooledSource : PooledAttention {
     }
   }
 
-  template <int kRow>
-  __device__ const bf16* row(int slot) const {
+  __device__ const bf16* address(int slot, int width) const {
     return (slot & kPooledSlot ? pooled.row<bf16>(0) : window.row<bf16>(0)) +
-           int64_t{slot & ~kPooledSlot} * kRow;
+           int64_t{slot & ~kPooledSlot} * width;
   }
 
   // The sink merges last, as a state with a weight of 1 and no row.

@@ -45,24 +45,31 @@ class RowEnding {
   float2 norm_;
 };
 
+// In decode a token's slots are cold, and the next kernel would wait for their addresses to be
+// translated.
+__device__ void expect_store(const bf16* row) {
+  if (threadIdx.x == 0) ptx::prefetch_bytes(row, 16);
+}
+
 __device__ void cache_row(const CacheWindow::Row& row, int token, float epsilon) {
   const int slot = row.slots[token];
   const RowEnding ending(row.norm, row.x.columns, row.rotary, row.rotary.positions[token]);
   const bf16* const x = row.x.row<bf16>(token) + ending.column();
+  bf16* const out = row.cache.row<bf16>(max(slot, 0));
+  expect_store(out);
   ptx::await_earlier_kernels();
-  if (slot < 0) return;
-  ending.store({__bfloat162float(x[0]), __bfloat162float(x[1])}, epsilon,
-               row.cache.row<bf16>(slot));
+  if (slot >= 0) ending.store({__bfloat162float(x[0]), __bfloat162float(x[1])}, epsilon, out);
 }
 
 __device__ void cache_inputs(const CacheWindow::PoolInputs& inputs, int token, int first) {
   const int slot = inputs.slots[token];
   const int column = first + static_cast<int>(threadIdx.x) * Octet::kSize;
-  const int left = inputs.x.columns - column;
+  bf16* const out = inputs.cache.row<bf16>(max(slot, 0)) + column;
+  expect_store(out);
   ptx::await_earlier_kernels();
+  const int left = inputs.x.columns - column;
   if (slot < 0 || left <= 0) return;
-  store_octet(inputs.cache.row<bf16>(slot) + column, left,
-              load_octet(inputs.x.row<bf16>(token) + column, left));
+  store_octet(out, left, load_octet(inputs.x.row<bf16>(token) + column, left));
 }
 
 // A token's parts have a block each, so that none waits for another's loads.
@@ -168,6 +175,7 @@ __global__ void __launch_bounds__(kCacheThreads, 2) pool_rows(const __grid_const
   const int row = position / op.rate;
   bf16* const out = pool.cache.row<bf16>(op.pages.pooled_slot(token, row, op.rate));
   const RowEnding ending(pool.norm, pool.cache.columns, op.rotary, row * op.rate);
+  expect_store(out);
   const int count = list_inputs(op, pool, token, row, inputs);
   ptx::await_earlier_kernels();
   ending.store(pool_pair(pool, inputs, count, ending.column()), op.epsilon, out);
@@ -181,6 +189,7 @@ void check_cache(ConstTensor cache) {
 
 cudaError_t enqueue(const Queue& queue, const CacheWindow& op) {
   check_cache(op.row.cache);
+  LS_CHECK(rows_aligned(op.inputs.cache, 16));
   const int copies = op.inputs.x ? ceil_div(op.inputs.x.columns, kCopiedColumns) : 0;
   return launch(queue, cache_window, {dim3(op.row.x.rows, kFirstInputPart + copies), kCacheThreads},
                 op);
