@@ -10,19 +10,23 @@
 namespace lockstep {
 namespace {
 
+constexpr int kTileQueries = 16;
 constexpr int kChoosingWarps = 4;
-constexpr int kScoresInFlight = 16;           // for each lane
+constexpr int kRoundsInFlight = 8;
 constexpr int64_t kMostScoreBytes = 1 << 26;  // in one turn, so that their cost fits an int
 
-__global__ void __launch_bounds__(kScoringThreads, 1)
+// With `kNarrow`, no run has more than a tile of queries. That takes few registers, so the kernels
+// before and after it in a decode step can be resident at the same time.
+template <bool kNarrow>
+__global__ void __launch_bounds__(kScoringThreads, kNarrow ? 2 : 1)
     score_key_blocks(const __grid_constant__ BlockScores scores, int stages) {
   extern __shared__ __align__(128) std::byte shared[];
   const ScoringRing ring{ptx::shared_address(shared), stages};
   for_each_block_share(scores, [&](const BlockShare& share) {
-    if (share.tokens * scores.op.shape.kv_heads <= 16) {
+    if (kNarrow || share.tokens * scores.op.shape.kv_heads <= kTileQueries) {
       score_block_share<1>(scores, share, ring);
     } else {
-      score_block_share<kTeamQueries / 16>(scores, share, ring);
+      score_block_share<kTeamQueries / kTileQueries>(scores, share, ring);
     }
   });
 }
@@ -34,34 +38,45 @@ __device__ uint64_t highest_of_warp(uint64_t key) {
          __reduce_max_sync(kAllLanes, own == high ? static_cast<unsigned>(key) : 0u);
 }
 
-// One query's blocks, by rank_key(). A lane stands for those whose index it is, modulo 32.
+// One query's blocks, by rank_key(). They are dealt to the lanes four at a time.
 struct RankedBlocks {
+  static constexpr int kRound = 4 * kWarp;
+
   const float* scores;
   int scored, blocks;
 
-  __device__ float score(int block) const { return block < scored ? scores[block] : INFINITY; }
-
+  // Or 0 if the lane has none.
   __device__ uint64_t best_of_lane() const {
-    uint64_t best = 0;
-    for (int first = threadIdx.x % kWarp; first < blocks; first += kScoresInFlight * kWarp) {
-      float values[kScoresInFlight];
+    const int own = static_cast<int>(threadIdx.x % kWarp) * 4;
+    float best = -INFINITY;
+    int best_block = own;
+#pragma unroll 1
+    for (int first = own; first < blocks; first += kRoundsInFlight * kRound) {
+      float4 fours[kRoundsInFlight];
 #pragma unroll
-      for (int i = 0; i < kScoresInFlight; ++i) values[i] = score(first + i * kWarp);
+      for (int i = 0; i < kRoundsInFlight; ++i) {
+        fours[i] = reinterpret_cast<const float4*>(scores)[min(first + i * kRound, scored - 1) / 4];
+      }
 #pragma unroll
-      for (int i = 0; i < kScoresInFlight; ++i) {
-        const uint64_t key = rank_key(values[i], first + i * kWarp);
-        if (first + i * kWarp < blocks && key > best) best = key;
+      for (int n = 0; n < 4 * kRoundsInFlight; ++n) {
+        const float4 four = fours[n / 4];
+        const float stored[] = {four.x, four.y, four.z, four.w};
+        const int block = first + n / 4 * kRound + n % 4;
+        const float score = block < scored ? stored[n % 4] : INFINITY;
+        if (block < blocks && score > best) best = score, best_block = block;
       }
     }
-    return best;
+    return own < blocks ? rank_key(best, best_block) : 0;
   }
 
   // The whole warp finds the next best of the lane that had `taken`, or 0.
   __device__ uint64_t best_after(uint64_t taken) const {
+    const int lane = static_cast<int>(threadIdx.x % kWarp);
     uint64_t best = 0;
-    for (int block = threadIdx.x % kWarp * kWarp + id_of_key(taken) % kWarp; block < blocks;
-         block += kWarp * kWarp) {
-      const uint64_t key = rank_key(score(block), block);
+#pragma unroll 1
+    for (int block = lane / 4 * kRound + (id_of_key(taken) & (kRound - 4)) + lane % 4;
+         block < blocks; block += kWarp / 4 * kRound) {
+      const uint64_t key = rank_key(block < scored ? scores[block] : INFINITY, block);
       if (key < taken && key > best) best = key;
     }
     return highest_of_warp(best);
@@ -69,7 +84,7 @@ struct RankedBlocks {
 };
 
 // Shared memory has a list for each warp, best first.
-__global__ void __launch_bounds__(kChoosingWarps* kWarp)
+__global__ void __launch_bounds__(kChoosingWarps* kWarp, 6)
     choose_key_blocks(const __grid_constant__ BlockScores scores) {
   extern __shared__ __align__(128) std::byte shared[];
   const ChooseKeyBlocks& op = scores.op;
@@ -101,24 +116,29 @@ __global__ void __launch_bounds__(kChoosingWarps* kWarp)
   __syncwarp();
   for (int i = lane; i < selected; i += kWarp) {
     int place = 0;
+#pragma unroll 4
     for (int other = 0; other < selected; ++other) place += list[other] < list[i];
     out[place] = list[i];
   }
 }
 
-cudaError_t enqueue_scores(const Queue& queue, const BlockScores& scores) {
+cudaError_t enqueue_scores(const Queue& queue, BlockScores scores) {
   constexpr int kStaticBytes = 1024;
+  const int kv_heads = scores.op.shape.kv_heads;
+  const bool narrow = scores.op.pages.longest_run <= kTileQueries / kv_heads;
+  scores.run_tokens = (narrow ? kTileQueries : kScoringWarps * kTeamQueries) / kv_heads;
+  const auto kernel = narrow ? score_key_blocks<true> : score_key_blocks<false>;
   const bool roomy =
       queue.gpu.block_shared_bytes >= kManyScoringStages * kScoringStageBytes + kStaticBytes;
   const int stages = roomy ? kManyScoringStages : kFewScoringStages;
   const int bytes = stages * kScoringStageBytes;
   // Here and not when the device opens, so that it cannot fail a model without an indexer.
-  if (const cudaError_t error = cudaFuncSetAttribute(
-          score_key_blocks, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes)) {
+  if (const cudaError_t error =
+          cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes)) {
     return error;
   }
   const dim3 blocks(std::min(scores.op.q.rows * scores.stride, queue.gpu.multiprocessors));
-  return launch(queue, score_key_blocks, {blocks, kScoringThreads, bytes}, scores, stages);
+  return launch(queue, kernel, {blocks, kScoringThreads, bytes}, scores, stages);
 }
 
 }  // namespace
@@ -129,13 +149,13 @@ cudaError_t enqueue(const Queue& queue, const ChooseKeyBlocks& op) {
   LS_CHECK(shape.index_dim <= kScoredWidth && rows_aligned(op.q, 16) && rows_aligned(op.keys, 16));
   const int blocks = ceil_div(op.pages.context, shape.block);
   const bool drops = blocks > shape.selected;
-  const int64_t token_bytes = int64_t{sizeof(float)} * shape.kv_heads * blocks;
+  const int64_t token_bytes = int64_t{sizeof(float)} * shape.kv_heads * round_up(blocks, 4);
   const int64_t fit = drops ? std::min(op.scratch.bytes, kMostScoreBytes) / token_bytes : op.q.rows;
   if (fit == 0) return cudaErrorMemoryAllocation;
   const int together = static_cast<int>(ceil_div(op.q.rows, ceil_div(int64_t{op.q.rows}, fit)));
   const int list_bytes = kChoosingWarps * shape.selected * static_cast<int>(sizeof(int));
   for (int first = 0; first < op.q.rows; first += together) {
-    BlockScores scores{op, blocks};
+    BlockScores scores{op, round_up(blocks, 4)};
     scores.op.q = op.q.slice_rows({first, std::min(first + together, op.q.rows)});
     scores.op.pages = op.pages.from(first);
     scores.op.out += int64_t{first} * shape.kv_heads * shape.selected;

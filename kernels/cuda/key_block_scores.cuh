@@ -13,6 +13,7 @@
 #include "kernels/cuda/key_block_shares.cuh"
 #include "kernels/cuda/ptx/async_copy.cuh"
 #include "kernels/cuda/ptx/mma.cuh"
+#include "kernels/cuda/ptx/settle.cuh"
 #include "kernels/cuda/ptx/shared_load.cuh"
 #include "kernels/cuda/values.cuh"
 
@@ -133,19 +134,22 @@ class BlockMaxima {
     const int width = op.shape.index_dim;
 #pragma unroll
     for (int row = 0; row < 2 * kTiles; ++row) {
-      const int token = query(row) / op.shape.kv_heads;
+      const int own = min(query(row), queries_ - 1);
+      const int token = own / op.shape.kv_heads;
       const bf16* const head =
-          op.q.row<bf16>(share.token + token) + (query(row) - token * op.shape.kv_heads) * width;
+          op.q.row<bf16>(share.token + token) + (own - token * op.shape.kv_heads) * width;
 #pragma unroll
       for (int i = 0; i < kSteps / 2; ++i) {
         const int first = i * 32 + static_cast<int>(threadIdx.x % 4) * 8;
-        uint4 words{};
-        if (query(row) < queries_ && first < width) {
-          words = *reinterpret_cast<const uint4*>(head + first);
-        }
+        const uint4 words = *reinterpret_cast<const uint4*>(head + min(first, width - 8));
+        // The mask also moves the words into an operand's order. If they were only loaded, the
+        // compiler would do that before every product.
+        const uint32_t mask = ptx::settled(first < width ? ~0u : 0u);
         auto& operands = operands_[row / 2];
-        operands[2 * i][row % 2] = words.x, operands[2 * i][2 + row % 2] = words.y;
-        operands[2 * i + 1][row % 2] = words.z, operands[2 * i + 1][2 + row % 2] = words.w;
+        operands[2 * i][row % 2] = words.x & mask;
+        operands[2 * i][2 + row % 2] = words.y & mask;
+        operands[2 * i + 1][row % 2] = words.z & mask;
+        operands[2 * i + 1][2 + row % 2] = words.w & mask;
       }
       best_[row] = -INFINITY;
     }

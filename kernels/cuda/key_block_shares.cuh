@@ -17,7 +17,8 @@ inline constexpr int kTeamQueries = 64;  // which fit in a warp's registers
 // r / kv_heads.
 struct BlockScores {
   ChooseKeyBlocks op;
-  int stride;  // floats from one query's scores to the next's
+  int stride;      // floats from one query's scores to the next's; a multiple of 4
+  int run_tokens;  // the most that share their keys
 
   __device__ float* of(int query) const {
     return reinterpret_cast<float*>(op.scratch.data) + int64_t{query} * stride;
@@ -53,7 +54,7 @@ __device__ inline BlockShare run_of_thread(const BlockScores& scores, int first_
   const int token = first_token + thread;
   const int table = token < scores.op.q.rows ? pages.tables[token] : -1;
   const int position = token < scores.op.q.rows ? pages.positions[token] : 0;
-  const bool follows = table >= 0 && thread % (kScoringWarps * kTeamQueries / kv_heads) > 0 &&
+  const bool follows = table >= 0 && thread % scores.run_tokens > 0 &&
                        pages.tables[token - 1] == table &&
                        pages.positions[token - 1] == position - 1;
   const unsigned of_warp = __ballot_sync(kAllLanes, !follows);
