@@ -77,8 +77,9 @@ def test_a_model_that_a_gpu_is_given_matches_too(check, device):
 
 
 @pytest.mark.spins
-def test_fast_numerics_match_transformers_on_two_ranks(tmp_path, serve, device):
-    case = build_case(tmp_path, *CASES["bf16"], steered=True)
+@pytest.mark.parametrize("name", ["official-fp8-fp4", "gguf-mxfp4"])
+def test_fast_numerics_match_transformers_on_two_ranks(name, tmp_path, serve, device):
+    case = build_case(tmp_path, *CASES[name], steered=True)
     server = serve(case.model, *FLAGS, "--numerics", "fast", "--tensor-parallel-size", 2)
     within, report = compare(server, PROMPT, case.reference, device)
     assert within, report

@@ -98,7 +98,7 @@ Result<ConstTensor> WeightLoader::matrix(const PartStack& stack) {
   LS_ASSIGN(const Tensor out, arena_.weight(stack.dtype, stack.rows, stack.columns));
   Range place;
   for (const auto& [tensors, rows, columns] : stack.parts) {
-    LS_CHECK(!is_blocked(out.dtype) || out.columns == tensors.weight.columns());
+    LS_CHECK(columns.begin % format_of(out.dtype).values == 0);
     place = {place.end, place.end + rows.size()};
     LS_TRY(source_.read(tensors.weight, matrix_range(tensors.weight), {rows.begin, columns.begin},
                         out, place));

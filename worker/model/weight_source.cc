@@ -156,7 +156,7 @@ class DummyWeights final : public WeightSource {
     for (const Range& rows : pieces_of(place, out.columns, {DType::kF32, out.dtype})) {
       LS_ASSIGN(const Tensor values,
                 writer_.stage(DType::kF32, static_cast<int>(rows.size()), out.columns));
-      fill(tensor, dummy, {corner.row + rows.begin - place.begin}, values);
+      fill(tensor, dummy, {corner.row + rows.begin - place.begin, corner.column}, values);
       writer_.store(values, out, static_cast<int>(rows.begin));
     }
     return {};

@@ -25,7 +25,7 @@ class WeightSource {
   virtual ~WeightSource() = default;
 
   // Starts to write the rows `place` of `out`, converted or quantised to its type, from the part of
-  // `tensor` that starts at `corner`. `out` is from Arena::weight(); if blocked, it has whole rows.
+  // `tensor` that starts at `corner`. `out` is from Arena::weight(); if blocked, whole blocks.
   virtual Status read(const TensorSpec& tensor, DummyRange dummy, Corner corner, Tensor out,
                       Range place) = 0;
 

@@ -1,3 +1,4 @@
+#include "checkpoint/input_split.h"
 #include "tests/kernels/devices/devices.h"
 #include "tests/support/results.h"
 #include "tests/worker/engine/local_replica.h"
@@ -58,14 +59,16 @@ TEST_P(SparseModel, GivesTheSameBitsAmongOthersAndFromAWarmCache) {
 }
 
 TEST_P(SparseModel, GivesTheSameBitsAfterPreemption) {
-  const std::vector<Request> requests = crowd(6, 90);
+  // They start together, and then outgrow the cache.
+  std::vector<Request> requests;
+  for (int id = 1; id <= 5; ++id) requests.push_back(small_request(id, 3 * id, 150));
   for (ModelSpec spec : {key_block_spec(), pooled_spec()}) {
     spec.max_positions = 256;
     EngineOptions options = small_options();
     const Served roomy = serve(options, backend(), {requests}, spec);
     EXPECT_EQ(roomy.stats.preemptions, 0);
 
-    // Room for one and a half sequences of full length.
+    // Room for two sequences of full length.
     const CacheLayout layout = declare_caches(spec, must(split_model(spec, 1)), 0);
     int64_t bytes = 0;
     options.max_num_batched_tokens = 20;
@@ -73,9 +76,9 @@ TEST_P(SparseModel, GivesTheSameBitsAfterPreemption) {
       bytes += pages_to_serve(shape.window, spec.max_positions, 20) *
                layout.page_bytes(group++, backend().traits().activations);
     }
-    options.kv_cache_memory_bytes = bytes * 3 / 2;
+    options.kv_cache_memory_bytes = 2 * bytes;
     const Served tight = serve(options, backend(), {requests}, spec);
-    EXPECT_GT(tight.stats.preemptions, 0);
+    EXPECT_GT(tight.stats.preemptions, 0) << (spec.pooled ? "pooled" : "key blocks");
     for (const auto& [id, answer] : roomy.answers) {
       EXPECT_EQ(tight.answers.at(id).output, answer.output) << id;
     }
@@ -138,6 +141,17 @@ TEST(PooledCaches, KeepOnlyPooledRowsForTheWholeContext) {
                                         {24, kPageTokens * 3 * 128},
                                         {32, kPageTokens * 2 * 128}};
   EXPECT_EQ(values, expected);
+}
+
+TEST(FastNumerics, SumAPooledModelsOutputsUnlessThatWouldCutBlocks) {
+  const auto split = [](DType type, int output_rank) {
+    ModelSpec spec = pooled_spec();
+    spec.pooled->output_rank = output_rank;
+    return splits_inputs(must(with_quantization(spec, type)), Numerics::kFast);
+  };
+  EXPECT_TRUE(split(DType::kQ8_0, 64));
+  EXPECT_TRUE(split(DType::kFP8, 128));
+  EXPECT_FALSE(split(DType::kFP8, 64));
 }
 
 TEST(CacheReads, CountWhatAnIndexerScoresAndWhatItSelects) {
