@@ -23,6 +23,8 @@ SCORED = SAMPLING | SCORES | {"max_tokens": 32}
 # and an n-gram is when one token is favoured.
 HOT = {"temperature": 4, "top_p": 1}
 REPETITIVE = HOT | {"logit_bias": {"40": 100, "41": 94}, "max_tokens": 64}
+# Drafts cost a GPU its overlap of steps, so it makes only those that are likelier still.
+PREDICTABLE = HOT | {"logit_bias": {"40": 100, "41": 90}, "max_tokens": 128}
 GREEDY = {"temperature": 0, "ignore_eos": True, "return_token_ids": True, "max_tokens": 6}
 DRAFTED, ACCEPTED = "lockstep_drafted_tokens_total", "lockstep_accepted_drafts_total"
 
@@ -99,7 +101,7 @@ def check_way(way, plain, serve, prompts, streamed):
     server = serve(*plain.words(way), NO_CACHE, "--max-num-seqs", 8)
     for request in [
         (prompts[:1], SCORED | HOT),
-        (prompts[2:], SCORED | REPETITIVE),
+        (prompts[2:], SCORED | (PREDICTABLE if way.speculative == "ngram" else REPETITIVE)),
         (prompts + random_prompts([1, 2, 5, 17, 64]), SCORED | HOT | {"max_tokens": 8}),
         (random_prompts([3, 14]), GREEDY),
     ]:
