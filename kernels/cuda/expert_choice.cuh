@@ -23,13 +23,21 @@ constexpr bool has_plain_rule(const ChooseExperts& op) {
   return op.rule.scoring != Scoring::kSqrtSoftplus && !op.table.experts;
 }
 
+__device__ inline float sigmoid_score(float logit) { return 1.0f / (1.0f + expf(-logit)); }
+
+__device__ inline float softplus_score(float logit) {
+  return sqrtf(logit > kLinearSoftplus ? logit : log1pf(expf(logit)));
+}
+
 // kPlain promises has_plain_rule(), for a kernel that has no registers to spare.
 template <int kEach, bool kPlain = false>
 class WarpChooser {
  public:
-  // Reads only weights, so it may come before the wait for earlier kernels.
-  __device__ explicit WarpChooser(const ChooseExperts& op)
+  // Reads only weights, so it may come before the wait for earlier kernels. If `scored`, choose()
+  // is given scores in place of logits.
+  __device__ explicit WarpChooser(const ChooseExperts& op, bool scored = false)
       : rule_(op.rule),
+        scored_(scored),
         by_logit_(ranks_by_logit(op.rule, op.bias)),
         by_ratio_(by_logit_ && op.rule.normalize && (kPlain || !op.table.experts)) {
 #pragma unroll
@@ -48,7 +56,8 @@ class WarpChooser {
     const int chosen = !kPlain && table.experts ? listed(table, token) : ranked(own, score, keys);
     float own_score = 0;
     if (lane() < rule_.chosen) {
-      own_score = by_softplus() ? sqrt_softplus(logits[chosen]) : score(logits[chosen]);
+      const float given = logits[chosen];
+      own_score = scored_ ? given : by_softplus() ? softplus_score(given) : score(given);
     }
     float sum = 0;
 #pragma unroll
@@ -64,7 +73,7 @@ class WarpChooser {
     float largest, factor;
 
     __device__ float operator()(float logit) const {
-      return softmax ? expf(logit - largest) * factor : 1.0f / (1.0f + expf(-logit));
+      return softmax ? expf(logit - largest) * factor : sigmoid_score(logit);
     }
   };
 
@@ -90,10 +99,6 @@ class WarpChooser {
 
   __device__ bool by_softplus() const { return !kPlain && rule_.scoring == Scoring::kSqrtSoftplus; }
 
-  __device__ static float sqrt_softplus(float logit) {
-    return sqrtf(logit > kLinearSoftplus ? logit : log1pf(expf(logit)));
-  }
-
   __device__ int listed(const ExpertTable& table, int token) const {
     if (lane() >= rule_.chosen) return 0;
     return listed_expert(rule_, table.expert(token, rule_.chosen, lane()));
@@ -108,7 +113,13 @@ class WarpChooser {
           keys[i] = exists(i) ? merit_key(scoring(logits[i]) + bias_[i]) : 0;
         }
       };
-      by_softplus() ? rank_by([](float logit) { return sqrt_softplus(logit); }) : rank_by(score);
+      if (scored_) {
+        rank_by([](float given) { return given; });
+      } else if (by_softplus()) {
+        rank_by([](float logit) { return softplus_score(logit); });
+      } else {
+        rank_by(score);
+      }
       if (rule_.groups > 1) keep_best_groups(keys);
     }
     int chosen = 0;
@@ -172,6 +183,7 @@ class WarpChooser {
   }
 
   RoutingRule rule_;
+  bool scored_;
   bool by_logit_;
   bool by_ratio_;
   float bias_[kEach];

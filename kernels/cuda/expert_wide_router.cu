@@ -1,8 +1,8 @@
 // RouteTokens in two kernels, for a few tokens and a router that one cluster cannot hold.
 //
 // In the first, a block has 8 experts' rows in shared memory, fetched while earlier kernels run. It
-// normalises its tokens for itself, and writes only logits. In the second, one block chooses and
-// groups while the others run AddNorm.
+// normalises its tokens for itself, and writes only logits or scores. In the second, one block
+// chooses and groups while the others run AddNorm.
 
 #include <algorithm>
 #include <climits>
@@ -12,6 +12,7 @@
 #include "kernels/cuda/norm.cuh"
 #include "kernels/cuda/ptx/async_copy.cuh"
 #include "kernels/cuda/ptx/mma.cuh"
+#include "kernels/cuda/rehearsal.cuh"
 
 namespace lockstep {
 namespace {
@@ -27,14 +28,21 @@ constexpr int kMostSegments = kMaxNormThreads / kWarp / 2;
 // In octets. One more than a row needs, so that rows fall in different banks.
 constexpr int pitch_of(int threads) { return threads + 1; }
 
+// Whether the first kernel turns logits into scores, which it does with a thread for each.
+constexpr bool scores_first(const ChooseExperts& op) {
+  return op.rule.scoring != Scoring::kSoftmax &&
+         (op.table.experts || !ranks_by_logit(op.rule, op.bias));
+}
+
 // Fills `rows` with AddNorm's output for `tokens` from `first`, and zeros past its columns.
-__device__ void normalize(const AddNorm& op, Octet weight, int first, int tokens, uint4* rows) {
+__device__ void normalize(const AddNorm& op, Octet weight, int first, int tokens, uint4* rows,
+                          bool live) {
   __shared__ float squares[kBlockTokens][kWarp];
   const int lane = threadIdx.x % kWarp;
   const int column = threadIdx.x * Octet::kSize;
   const bool inside = column < op.out.columns;
   const auto octet_of = [&](const ConstTensor& tensor, int i) {
-    const bool exists = tensor && inside && i < tokens;
+    const bool exists = live && tensor && inside && i < tokens;
     return exists ? *reinterpret_cast<const uint4*>(tensor.row<bf16>(first + i) + column) : uint4{};
   };
   uint4 sums[kBlockTokens];
@@ -63,10 +71,12 @@ __device__ void normalize(const AddNorm& op, Octet weight, int first, int tokens
 
 // The products of expert lane / 4 with tokens 2 * (lane % 4) and the next, over this warp's
 // segment.
-__device__ float2 multiply(const uint4* weights, const uint4* rows, int tokens, int length) {
+__device__ float2 multiply(const uint4* weights, int experts, const uint4* rows, int tokens,
+                           int length) {
   const int lane = threadIdx.x % kWarp;
   const int pitch = pitch_of(blockDim.x);
-  const uint32_t weight = ptx::shared_address(weights + lane % 8 * pitch + lane / 8);
+  const uint32_t weight =
+      ptx::shared_address(weights + min(lane % 8, experts - 1) * pitch + lane / 8);
   const uint32_t token = ptx::shared_address(rows + min(lane % 8, tokens - 1) * pitch + lane / 8);
   const int begin = threadIdx.x / kWarp * length;
   const int end = min(begin + length, static_cast<int>(blockDim.x) * Octet::kSize);
@@ -87,9 +97,10 @@ __device__ float2 multiply(const uint4* weights, const uint4* rows, int tokens, 
 }
 
 __global__ void __launch_bounds__(kMaxNormThreads)
-    score_tokens(const __grid_constant__ RouteTokens op, int block_tokens, int segment_length) {
+    score_tokens(const __grid_constant__ RouteTokens op, int block_tokens, int segment_length,
+                 bool rehearse) {
   extern __shared__ __align__(16) std::byte shared[];
-  __shared__ float2 sums[kMostSegments][kBlockExperts][kBlockTokens / 2];
+  __shared__ float sums[kMostSegments][kBlockExperts][kBlockTokens];
   const ConstTensor& router = op.router.weight;
   uint4* const weights = reinterpret_cast<uint4*>(shared);
   uint4* const rows = weights + kBlockExperts * pitch_of(blockDim.x);
@@ -111,34 +122,45 @@ __global__ void __launch_bounds__(kMaxNormThreads)
   }
   ptx::close_copy_group();
   const Octet norm_weight = load_octet(op.norm.weight + column, router.columns - column);
-  ptx::await_earlier_kernels();
 
-  normalize(op.norm, norm_weight, first_token, tokens, rows);
-  ptx::await_copy_groups<0>();
-  __syncthreads();
-  if (warp < segments) {
-    const float2 products = multiply(weights, rows, tokens, segment_length);
-    if (lane % 4 < kBlockTokens / 2) sums[warp][lane / 4][lane % 4] = products;
-  }
-  __syncthreads();
+  rehearse_and_run(
+      rehearse, [] { ptx::await_copy_groups<0>(); },
+      [&](bool live) {
+        normalize(op.norm, norm_weight, first_token, tokens, rows, live);
+        __syncthreads();
+        if (warp < segments) {
+          // In a rehearsal the weights may still be on their way.
+          const float2 products = multiply(live ? weights : rows, live ? kBlockExperts : 1, rows,
+                                           tokens, segment_length);
+          if (lane % 4 < kBlockTokens / 2) {
+            sums[warp][lane / 4][lane % 4 * 2] = products.x;
+            sums[warp][lane / 4][lane % 4 * 2 + 1] = products.y;
+          }
+        }
+        __syncthreads();
 
-  const int expert = threadIdx.x % kBlockExperts;
-  const int token = threadIdx.x / kBlockExperts;
-  if (token >= tokens || first_expert + expert >= router.rows) return;
-  float total = 0;
+        const int expert = threadIdx.x % kBlockExperts;
+        const int token = threadIdx.x / kBlockExperts;
+        if (token >= tokens || first_expert + expert >= router.rows) return;
+        float total = 0;
 #pragma unroll
-  for (int segment = 0; segment < kMostSegments; ++segment) {
-    const float2& pair = sums[segment][expert][token / 2];
-    if (segment < segments) total += token % 2 == 0 ? pair.x : pair.y;
-  }
-  op.router.out.row<float>(first_token + token)[first_expert + expert] = total;
+        for (int segment = 0; segment < kMostSegments; ++segment) {
+          total += segment < segments ? sums[segment][expert][token] : 0;
+        }
+        if (scores_first(op.choose)) {
+          const bool sigmoid = op.choose.rule.scoring == Scoring::kSigmoid;
+          total = sigmoid ? sigmoid_score(total) : softplus_score(total);
+        }
+        total = __uint_as_float(ptx::settled(__float_as_uint(total)));
+        if (live) op.router.out.row<float>(first_token + token)[first_expert + expert] = total;
+      });
 }
 
 constexpr int kNotHeld = INT_MAX;
 
 // GroupChoices by a block with a thread for each choice, which counts those that come before it.
 // `experts` are counted from the first that is held.
-__device__ void group(const GroupChoices& op, const int* experts, int tile_rows) {
+__device__ void group(const GroupChoices& op, const int* experts, int tile_rows, bool live) {
   __shared__ uint32_t starts_tile[kMostChoices / kWarp];  // a bit for each row
   if (threadIdx.x < kMostChoices / kWarp) starts_tile[threadIdx.x] = 0;
   __syncthreads();
@@ -157,31 +179,36 @@ __device__ void group(const GroupChoices& op, const int* experts, int tile_rows)
       earlier += experts[other] == own && other < index;
     }
     row += earlier;
-    order.choice_of_row()[row] = index;
+    if (live) order.choice_of_row()[row] = index;
   }
   const bool starts = own != kNotHeld && earlier % tile_rows == 0;
   if (starts) atomicOr(&starts_tile[row / kWarp], 1u << row % kWarp);
   const int held = __syncthreads_count(own != kNotHeld);
 
   const auto tiles_before = [&](int end) {
-    int tiles = 0;
+    uint32_t tiles = 0;
+#pragma unroll 1
     for (int first = 0; first < end; first += kWarp) {
       tiles += __popc(starts_tile[first / kWarp] << max(first + kWarp - end, 0));
     }
     return tiles;
   };
-  if (index == blockDim.x - 1) {
+  const bool last = index == blockDim.x - 1;
+  const int tile = ptx::settled(starts ? tiles_before(row) : 0);
+  const int tiles = ptx::settled(last ? tiles_before(held) : 0);
+  if (!live) return;
+  if (last) {
     order.row_count() = held;
-    order.tile_count() = tiles_before(held);
+    order.tile_count() = tiles;
   }
   if (!starts) return;
-  order.tiles()[tiles_before(row)] = {own, row, min(tile_rows, rows - earlier), index};
+  order.tiles()[tile] = {own, row, min(tile_rows, rows - earlier), index};
   if (op.loads && earlier == 0) add_batch(op.loads[own], rows);
 }
 
 template <int kEach>
 __global__ void __launch_bounds__(kMaxNormThreads)
-    finish_routing(const __grid_constant__ RouteTokens op, int tile_rows) {
+    finish_routing(const __grid_constant__ RouteTokens op, int tile_rows, bool rehearse) {
   const AddNorm& norm = op.norm;
   const int tokens = norm.out.rows;
   if (blockIdx.x < tokens) {
@@ -195,21 +222,26 @@ __global__ void __launch_bounds__(kMaxNormThreads)
   const Range held = op.group.batch.held;
   const int lane = threadIdx.x % kWarp;
   ptx::admit_next_kernel();
-  const WarpChooser<kEach> chooser(choose);
-  ptx::await_earlier_kernels();
+  const WarpChooser<kEach> chooser(choose, scores_first(choose));
+  rehearse_and_run(
+      rehearse, [] {},
+      [&](bool live) {
 #pragma unroll 1
-  for (int token = threadIdx.x / kWarp; token < tokens; token += blockDim.x / kWarp) {
-    const bool padding = choose.slots && choose.slots[token] < 0;
-    ExpertChoice choice = chooser.choose(choose.logits.row<float>(token), choose.table, token);
-    if (padding) choice = {};
-    if (lane < choose.rule.chosen) {
-      choose.out.of(token)[lane] = choice;
-      const bool is_held = choice.expert >= held.begin && choice.expert < held.end;
-      experts[token * choose.rule.chosen + lane] =
-          is_held ? choice.expert - static_cast<int>(held.begin) : kNotHeld;
-    }
-  }
-  group(op.group, experts, tile_rows);
+        for (int token = threadIdx.x / kWarp; token < tokens; token += blockDim.x / kWarp) {
+          const bool padding = choose.slots && choose.slots[token] < 0;
+          // A rehearsal takes the norm's weights for logits.
+          ExpertChoice choice = chooser.choose(live ? choose.logits.row<float>(token) : norm.weight,
+                                               live ? choose.table : ExpertTable{}, token);
+          if (padding) choice = {};
+          if (lane < choose.rule.chosen) {
+            if (live) choose.out.of(token)[lane] = choice;
+            const bool is_held = choice.expert >= held.begin && choice.expert < held.end;
+            experts[token * choose.rule.chosen + lane] =
+                is_held ? choice.expert - static_cast<int>(held.begin) : kNotHeld;
+          }
+        }
+        group(op.group, experts, tile_rows, live);
+      });
 }
 
 int block_tokens_of(const RouteTokens& op) {
@@ -248,11 +280,11 @@ cudaError_t enqueue_wide(const Queue& queue, const RouteTokens& op) {
       score_tokens, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes(queue.gpu));
   if (error) return error;
   error = launch(queue, score_tokens, {blocks, threads, shared_bytes(op)}, op, block_tokens,
-                 input_segment_length(shape_of(op.router)));
+                 input_segment_length(shape_of(op.router)), queue.overlap);
   if (error) return error;
   const auto finish = experts_of_lane(router.rows) == 4 ? finish_routing<4> : finish_routing<8>;
   return launch(queue, finish, {dim3(tokens + 1), threads}, op,
-                plan_of(op.group.batch, queue.gpu).tile_rows);
+                plan_of(op.group.batch, queue.gpu).tile_rows, queue.overlap);
 }
 
 }  // namespace lockstep

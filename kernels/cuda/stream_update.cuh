@@ -8,8 +8,7 @@
 #include "kernels/cuda/ptx/async_copy.cuh"
 #include "kernels/cuda/ptx/early_reads.cuh"
 #include "kernels/cuda/ptx/mma.cuh"
-#include "kernels/cuda/ptx/overlap.cuh"
-#include "kernels/cuda/ptx/settle.cuh"
+#include "kernels/cuda/ptx/prefetch.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/stream_job.h"
 #include "kernels/cuda/values.cuh"
@@ -33,13 +32,58 @@ class StreamUpdater {
   __device__ explicit StreamUpdater(const MixStreams& op)
       : op_(op),
         column_(blockIdx.x * kStreamSegmentColumns + (warp() * 4 + lane() % 4) * Octet::kSize),
-        inside_(column_ < op.shape.hidden) {
-    load_weights();
+        inside_(column_ < op.shape.hidden) {}
+
+  // The weights, and what the first tile reads and writes.
+  __device__ void prefetch() const {
+    const int token = blockIdx.y * kTileTokens + lane() / 4;
+#pragma unroll 1
+    for (int stream = 0; stream < op_.shape.streams; ++stream) {
+#pragma unroll
+      for (int tile = 0; tile < kRowTiles; ++tile) {
+        if (const float* const at = weights_at(tile, stream)) ptx::prefetch_sector(at);
+      }
+      if (!inside_ || token >= op_.x.rows) continue;
+      ptx::prefetch_sector(op_.streams.row<bf16>(token) + stream * op_.shape.hidden + column_);
+    }
+    if (!inside_ || token >= op_.x.rows) return;
+    ptx::prefetch_sector(op_.x.row<bf16>(token) + column_);
+    ptx::prefetch_sector(op_.mixes.row<float>(token) + min(lane() % 4 * 8, op_.mixes.columns - 1));
+    ptx::prefetch_sector(scratch() + sums_at(op_.shape, token, blockIdx.x));
   }
 
-  // The block touches no more stages than it has tiles.
-  __device__ void run(Stage* stages) const {
+  // The assembler would move loads through __ldg() after the wait for earlier kernels, and the
+  // splitting too, were it not for a store that depends on all of it.
+  __device__ void load_weights() {
+    __shared__ volatile uint32_t digests[kWarps * kWarp];
+    uint32_t digest = 0;
+    float4 values[kRowTiles][kMostStreams][2];
+#pragma unroll
+    for (int tile = 0; tile < kRowTiles; ++tile) {
+#pragma unroll
+      for (int i = 0; i < 2 * kMostStreams; ++i) {
+        const auto* const at = reinterpret_cast<const float4*>(weights_at(tile, i / 2));
+        values[tile][i / 2][i % 2] = at ? at[i % 2] : float4{};
+      }
+    }
+#pragma unroll
+    for (int tile = 0; tile < kRowTiles; ++tile) {
+#pragma unroll
+      for (int i = 0; i < 2 * kMostStreams; ++i) {
+        const float4 four = values[tile][i / 2][i % 2];
+        uint32_t(&parts)[4] = weights_[tile][i / 2][i % 2];
+        split(four.x, four.y, parts[0], parts[1]);
+        split(four.z, four.w, parts[2], parts[3]);
+        digest ^= parts[1] ^ parts[3];
+      }
+    }
+    digests[threadIdx.x] = digest;
+  }
+
+  // The block touches no more stages than it has tiles. Unless it is `live`, it has no tokens.
+  __device__ void run(Stage* stages, bool live) {
     __shared__ Sums sums[2];
+    tokens_ = live ? op_.x.rows : 0;
     const int step = gridDim.y * kTileTokens;
     int first = blockIdx.y * kTileTokens;
 #pragma unroll
@@ -64,37 +108,20 @@ class StreamUpdater {
 
   __device__ static int lane() { return threadIdx.x % kWarp; }
   __device__ static int warp() { return threadIdx.x / kWarp; }
+  __device__ float* scratch() const { return reinterpret_cast<float*>(op_.scratch.data); }
 
   __device__ static void split(float a, float b, uint32_t& high, uint32_t& low) {
-    high = ptx::settled(pack(a, b));
+    high = pack(a, b);
     const float2 taken = unpack(high);
-    low = ptx::settled(pack(a - taken.x, b - taken.y));
+    low = pack(a - taken.x, b - taken.y);
   }
 
-  __device__ void load_weights() {
-    float4 values[kRowTiles][kMostStreams][2];
-#pragma unroll
-    for (int tile = 0; tile < kRowTiles; ++tile) {
-      const int row = row_of_slot(op_, tile * 8 + lane() / 4);
-#pragma unroll
-      for (int i = 0; i < 2 * kMostStreams; ++i) {
-        const int64_t at = (int64_t{row} * op_.shape.streams + i / 2) * op_.shape.hidden + column_;
-        values[tile][i / 2][i % 2] =
-            inside_ && row >= 0 && i / 2 < op_.shape.streams
-                ? __ldg(reinterpret_cast<const float4*>(op_.weights.projection + at) + i % 2)
-                : float4{};
-      }
-    }
-#pragma unroll
-    for (int tile = 0; tile < kRowTiles; ++tile) {
-#pragma unroll
-      for (int i = 0; i < 2 * kMostStreams; ++i) {
-        const float4 four = values[tile][i / 2][i % 2];
-        uint32_t(&parts)[4] = weights_[tile][i / 2][i % 2];
-        split(four.x, four.y, parts[0], parts[1]);
-        split(four.z, four.w, parts[2], parts[3]);
-      }
-    }
+  // Null if the op has no such weights.
+  __device__ const float* weights_at(int tile, int stream) const {
+    const int row = row_of_slot(op_, tile * 8 + lane() / 4);
+    const int64_t at = (int64_t{row} * op_.shape.streams + stream) * op_.shape.hidden + column_;
+    return inside_ && row >= 0 && stream < op_.shape.streams ? op_.weights.projection + at
+                                                             : nullptr;
   }
 
   // What the op lacks is fetched as zeros, and weighed by any of the token's own weights.
@@ -103,7 +130,7 @@ class StreamUpdater {
       Inputs& inputs = (*stage)[warp()];
       const int streams = op_.shape.streams;
       const int token = min(first + lane() / 4, op_.x.rows - 1);
-      const bool wanted = inside_ && first + lane() / 4 < op_.x.rows;
+      const bool wanted = inside_ && first + lane() / 4 < tokens_;
       const int column = inside_ ? column_ : 0;
       const auto slot = [&](int j) { return ptx::shared_address(&inputs.octets[j][lane()]); };
       ptx::copy_or_zero(slot(0), op_.x.row<bf16>(token) + column, wanted);
@@ -117,6 +144,7 @@ class StreamUpdater {
         const float* const post = op_.mixes.row<float>(token) + streams;
 #pragma unroll
         for (int j = 0; j < kSources; ++j) {
+          if (tokens_ == 0) break;
           ptx::copy_word(ptx::shared_address(&inputs.weights[lane() / 4][j][lane() % 4]),
                          post + min(j, streams) * streams + min(lane() % 4, streams - 1));
         }
@@ -149,7 +177,7 @@ class StreamUpdater {
     for (int k = 0; k < kMostStreams; ++k) {
       if (k >= op_.shape.streams) {
         streams[k] = {};
-      } else if (inside_ && token < op_.x.rows) {
+      } else if (inside_ && token < tokens_) {
         bf16* const at = op_.streams.row<bf16>(token) + k * op_.shape.hidden + column_;
         *reinterpret_cast<uint4*>(at) = streams[k];
       }
@@ -184,24 +212,24 @@ class StreamUpdater {
   // The spare slots repeat the squares, so that whole sectors are written.
   __device__ void add_warps(const Sums& sums, int first) const {
     const int slot = min(lane(), kSquaresSlot);
-    float* const scratch = reinterpret_cast<float*>(op_.scratch.data) + lane();
 #pragma unroll
     for (int i = 0; i < kTileTokens / kWarps; ++i) {
       const int token = i * kWarps + warp();
       float total = sums[0][token][slot];
 #pragma unroll
       for (int other = 1; other < kWarps; ++other) total += sums[other][token][slot];
-      if (first + token < op_.x.rows)
-        scratch[sums_at(op_.shape, first + token, blockIdx.x)] = total;
+      if (first + token >= tokens_) continue;
+      scratch()[sums_at(op_.shape, first + token, blockIdx.x) + lane()] = total;
     }
   }
 
   const MixStreams& op_;
   int column_;
   bool inside_;
+  int tokens_ = 0;
   // A weight is the sum of two bf16, which keeps 16 bits of it. Rows 0 to 7 of a tile have the
   // larger parts of 8 slots, and rows 8 to 15 the smaller.
-  uint32_t weights_[kRowTiles][kMostStreams][2][4];
+  uint32_t weights_[kRowTiles][kMostStreams][2][4] = {};
 };
 
 }  // namespace lockstep

@@ -17,8 +17,9 @@ class StreamWeigher {
         scale_(row_ < 0 ? 0 : op.weights.scales[min(slot() / kMostStreams, 2)]),
         bias_(row_ < 0 ? 0 : op.weights.bias[row_]) {}
 
-  // Returns the slot's pre, post, or logit of comb; 0 if the op has none.
-  __device__ float start(int token) const {
+  // Returns the slot's pre, post, or logit of comb; 0 if the op has none. Unless it is `live`, it
+  // reads no sums.
+  __device__ float start(int token, bool live) const {
     constexpr int kAtOnce = 32;
     const int segments = segments_of(op_.shape);
     const float* const sums =
@@ -29,7 +30,7 @@ class StreamWeigher {
       float parts[kAtOnce];
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
-        parts[i] = first + i < segments ? sums[(first + i) * kSumSlots] : 0;
+        parts[i] = live && first + i < segments ? sums[(first + i) * kSumSlots] : 0;
       }
 #pragma unroll
       for (const float part : parts) total += part;
@@ -42,14 +43,17 @@ class StreamWeigher {
     return slot() < kMostStreams ? sigmoid + op_.epsilon : slot() < kCombSlot ? 2 * sigmoid : logit;
   }
 
-  // Takes what start() gave, and stores the token's mixes.
-  __device__ void finish(int token, float started) const {
+  // Takes what start() gave, and if it is `live` stores the token's mixes.
+  __device__ void finish(int token, float started, bool live) const {
     const float logit = row_ < 0 ? -INFINITY : started;
     const float power = expf(logit - reduce_lanes<kMostStreams>(logit, Max{}));
     const float share = power * ptx::reciprocal(reduce_lanes<kMostStreams>(power, Sum{}));
     // Streams that the op lacks mix only with themselves.
-    const float comb = sinkhorn(row_ >= 0 ? share + op_.epsilon : source() == target() ? 1 : 0);
-    if (row_ >= 0) op_.mixes.row<float>(token)[row_] = slot() < kCombSlot ? started : comb;
+    const float comb = sinkhorn(row_ >= 0              ? share + op_.epsilon
+                                : source() == target() ? 1
+                                                       : 0,
+                                live ? op_.shape.iterations : 2);
+    if (live && row_ >= 0) op_.mixes.row<float>(token)[row_] = slot() < kCombSlot ? started : comb;
   }
 
  private:
@@ -86,7 +90,7 @@ class StreamWeigher {
 
   // The chain is long and narrow. So every lane runs all of it, with no shuffle on the way, and on
   // the divisors alone: the matrix is scaled once, at the end.
-  __device__ float sinkhorn(float own) const {
+  __device__ float sinkhorn(float own, int iterations) const {
     float square[kMostStreams * kMostStreams];
 #pragma unroll
     for (int i = 0; i < kMostStreams * kMostStreams; ++i) {
@@ -98,7 +102,7 @@ class StreamWeigher {
     Divisors columns;
     columns.normalize(in_column, rows, op_.epsilon);
 #pragma unroll 1
-    for (int iteration = 1; iteration < op_.shape.iterations; ++iteration) {
+    for (int iteration = 1; iteration < iterations; ++iteration) {
       rows.normalize(in_row, columns, op_.epsilon);
       columns.normalize(in_column, rows, op_.epsilon);
     }
