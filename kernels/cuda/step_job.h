@@ -70,7 +70,7 @@ struct StepJob {
   StagedWeight weights[kStagedWeights];
   int warps;
   bool resident;  // each warp has at most one patch
-  int wave_runs;  // those whose blocks the card holds at once
+  int lead_runs;  // how far ahead states are prefetched
 };
 
 cudaError_t enqueue_steps(const Queue& queue, const StepJob& job);

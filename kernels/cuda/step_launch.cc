@@ -31,7 +31,7 @@ cudaError_t enqueue(const Queue& queue, const StepStates& op) {
                           {weights.skip, 1, 1, room.skip}},
               .warps = std::clamp(bands, kLeastStepWarps, kMostStepWarps),
               .resident = bands <= kMostStepWarps && shape.state <= kPatchColumns,
-              .wave_runs = ceil_div(kStepBlocksAtOnce * queue.gpu.multiprocessors, shape.heads)});
+              .lead_runs = std::max(1, queue.gpu.multiprocessors / shape.heads)});
 }
 
 }  // namespace lockstep

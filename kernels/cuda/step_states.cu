@@ -33,11 +33,12 @@ class HeadStepper {
       : job_(job), memory_(memory), head_(head), run_(run) {}
 
   // A block spends too long between its loads and its stores to keep memory busy, so it fetches
-  // into L2 for the block that will take its place. The first wave also fetches its own.
+  // into L2 for a later block, and the first blocks also for themselves. A lead of one block for
+  // each multiprocessor is best: from a whole wave ahead, states are evicted before they are used.
   __device__ void prefetch_states(int index) const {
-    const int later = index + job_.wave_runs;
+    const int later = index + job_.lead_runs;
     int source = -1;
-    if (thread() == 0 && index < job_.wave_runs) source = run_.source;
+    if (thread() == 0 && index < job_.lead_runs) source = run_.source;
     if (thread() == (warps() - 1) * kWarp && later < job_.run_count &&
         job_.runs[later].tokens > 0) {
       source = job_.runs[later].source;
