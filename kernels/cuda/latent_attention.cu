@@ -55,8 +55,11 @@ class Attend {
     }
   }
 
-  // In decode a block waits for its queries, and its rows are cold.
+  // In decode a block waits for its queries, and its rows are cold. With 16 tokens this was seen to
+  // gain nothing.
   __device__ void expect_rows(const LatentTask& task) const {
+    constexpr int kFewTokens = 4;
+    if (op_.q.rows > kFewTokens) return;
     const int own = static_cast<int>(threadIdx.x), row = task.begin + own;
     op_.expect(task.token, row < task.end ? row : -1,
                own < T::kHeads ? task.first_head + own : op_.shape.heads);
