@@ -275,16 +275,18 @@ cudaError_t enqueue_wide(const Queue& queue, const RouteTokens& op) {
   const int tokens = op.norm.out.rows;
   const int threads = norm_threads(router.columns);
   const int block_tokens = block_tokens_of(op);
+  // Larger blocks may find no room beside earlier kernels, and then a rehearsal only delays them.
+  const bool rehearse = queue.overlap && block_tokens == 1;
   const dim3 blocks(ceil_div(router.rows, kBlockExperts), ceil_div(tokens, block_tokens));
   cudaError_t error = cudaFuncSetAttribute(
       score_tokens, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes(queue.gpu));
   if (error) return error;
   error = launch(queue, score_tokens, {blocks, threads, shared_bytes(op)}, op, block_tokens,
-                 input_segment_length(shape_of(op.router)), queue.overlap);
+                 input_segment_length(shape_of(op.router)), rehearse);
   if (error) return error;
   const auto finish = experts_of_lane(router.rows) == 4 ? finish_routing<4> : finish_routing<8>;
   return launch(queue, finish, {dim3(tokens + 1), threads}, op,
-                plan_of(op.group.batch, queue.gpu).tile_rows, queue.overlap);
+                plan_of(op.group.batch, queue.gpu).tile_rows, rehearse);
 }
 
 }  // namespace lockstep
