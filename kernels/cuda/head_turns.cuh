@@ -11,9 +11,9 @@
 namespace lockstep {
 
 // The angles of one of the rotated octets.
-class OctetTurn {
+class HeadOctetTurn {
  public:
-  __device__ OctetTurn(const Rotary& rotary, int position, int octet, bool backwards)
+  __device__ HeadOctetTurn(const Rotary& rotary, int position, int octet, bool backwards)
       : turns_{{rotary, position, 4 * octet},
                {rotary, position, 4 * octet + 1},
                {rotary, position, 4 * octet + 2},
@@ -23,7 +23,7 @@ class OctetTurn {
   __device__ Octet operator()(Octet x) const {
 #pragma unroll
     for (int i = 0; i < Octet::kSize; i += 2) {
-      PairTurn turn = turns_[i / 2];
+      RotaryTurn turn = turns_[i / 2];
       turn.sin *= sign_;
       const float2 pair = turn({x[i], x[i + 1]});
       x[i] = pair.x, x[i + 1] = pair.y;
@@ -32,7 +32,7 @@ class OctetTurn {
   }
 
  private:
-  PairTurn turns_[Octet::kSize / 2];
+  RotaryTurn turns_[Octet::kSize / 2];
   float sign_;
 };
 
@@ -74,7 +74,7 @@ class WarpHeadTurn {
 
   int head_dim_;
   int rotated_;  // the lane's octet among the rotated ones, or negative
-  OctetTurn turn_;
+  HeadOctetTurn turn_;
 };
 
 // Warp number `warp` has kEach neighbours among heads that are rows in shared memory.
@@ -107,14 +107,14 @@ class OutputTurn {
       : pair_((column - (head_dim - rotary.size())) / 2), turn_(rotary, position, max(pair_, 0)) {}
 
   __device__ float2 operator()(float2 x) const {
-    PairTurn backwards = turn_;
+    RotaryTurn backwards = turn_;
     backwards.sin = -backwards.sin;
     return pair_ < 0 ? x : backwards({rounded(x.x), rounded(x.y)});
   }
 
  private:
   int pair_;
-  PairTurn turn_;
+  RotaryTurn turn_;
 };
 
 // Likewise for a warp's accumulator, whose blocks have eight columns each, from `first`.

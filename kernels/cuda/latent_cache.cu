@@ -13,7 +13,7 @@ constexpr int kRotateWarpHeads = 4;  // so that a prompt keeps enough loads in f
 __device__ void write_rotated(const bf16* x, const Rotary& rotary, int token, bf16* out) {
   const int position = rotary.positions[token];
   for (int pair = static_cast<int>(threadIdx.x); pair < rotary.size() / 2; pair += kCacheThreads) {
-    const PairTurn turn(rotary, position, pair);
+    const RotaryTurn turn(rotary, position, pair);
     const int a = rotary.first_of(pair), b = rotary.second_of(pair);
     ptx::await_earlier_kernels();
     turn.store(__bfloat162float(x[a]), __bfloat162float(x[b]), out[a], out[b]);
@@ -25,7 +25,7 @@ __device__ void write_rotated(const bf16* x, const Rotary& rotary, int token, bf
 struct KeyPair {
   int a, b;
   bool turns;
-  PairTurn turn;
+  RotaryTurn turn;
   float2 norm, bias;
 
   __device__ KeyPair(const CacheLatents::IndexKey& key, int position, int pair)
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(kRotateWarps* kWarp)
   const int position = op.rotary.positions[blockIdx.x];
   bf16* const x = op.x.row<bf16>(blockIdx.x) + first * op.head_dim;
   for (int pair = threadIdx.x % kWarp; pair < op.rotary.size() / 2; pair += kWarp) {
-    const PairTurn turn(op.rotary, position, pair);
+    const RotaryTurn turn(op.rotary, position, pair);
     bf16* const a = x + op.rotary.first_of(pair);
     bf16* const b = x + op.rotary.second_of(pair);
     ptx::await_earlier_kernels();

@@ -11,10 +11,10 @@ namespace lockstep {
 inline constexpr int kCacheThreads = 256;
 
 // One pair's angle at a position, or zeros if there is no such pair.
-struct PairTurn {
+struct RotaryTurn {
   float cos = 0, sin = 0;
 
-  __device__ PairTurn(const Rotary& rotary, int position, int pair) {
+  __device__ RotaryTurn(const Rotary& rotary, int position, int pair) {
     if (pair >= rotary.size() / 2) return;
     cos = rotary.rotations.row<float>(position)[pair];
     sin = rotary.rotations.row<float>(position)[rotary.size() / 2 + pair];

@@ -41,7 +41,7 @@ class RowEnding {
 
   int columns_;
   int pair_;  // among the rotated ones; negative before them
-  PairTurn turn_;
+  RotaryTurn turn_;
   float2 norm_;
 };
 

@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(kTurnThreads)
   const unsigned octets = op.rotary.size() / Octet::kSize;
   const unsigned index = blockIdx.y * kTurnThreads + threadIdx.x;
   const int first = index / octets * kHeadsAtOnce, octet = index % octets;
-  const OctetTurn turn(op.rotary, op.rotary.positions[blockIdx.x], octet, op.backwards);
+  const HeadOctetTurn turn(op.rotary, op.rotary.positions[blockIdx.x], octet, op.backwards);
   const auto at = [&](int i) {
     bf16* const end = op.x.row<bf16>(blockIdx.x) + (first + i + 1) * op.head_dim;
     return reinterpret_cast<uint4*>(end) - octets + octet;

@@ -9,83 +9,12 @@
 
 #include "kernels/random.h"
 #include "tests/kernels/devices/devices.h"
-#include "tests/kernels/matrix/choices.h"
-#include "tests/kernels/matrix/weight.h"
+#include "tests/kernels/matrix/routers.h"
 
-// ChooseExperts and GroupChoices, alone and fused with the norm and the router before them.
+// ChooseExperts and GroupChoices.
 
 namespace lockstep {
 namespace {
-
-// An equal bias leaves ties as they are.
-enum class Bias { kNone, kRandom, kEqual };
-
-struct Router {
-  RoutingRule rule;
-  Bias bias = Bias::kNone;
-  bool by_table = false;
-
-  std::string name() const {
-    constexpr const char* kScorings[] = {"softmax", "sigmoid", "sqrt-softplus"};
-    return fmt::format("{} of {}, {}, normalize {}, scale {}, {} of {} groups, bias {}, table {}",
-                       rule.chosen, rule.experts, kScorings[static_cast<int>(rule.scoring)],
-                       rule.normalize, rule.scale, rule.chosen_groups, rule.groups,
-                       static_cast<int>(bias), by_table);
-  }
-
-  std::vector<float> biases() const {
-    return random_matrix(1, rule.experts, DType::kF32, 7, bias == Bias::kRandom ? 0.1f : 0,
-                         bias == Bias::kEqual ? 0.25f : 0)
-        .values;
-  }
-};
-
-// Each id's experts, and the ids of some tokens: of every three, one is fed from an earlier step.
-class DeviceTable {
- public:
-  DeviceTable(Backend& backend, const RoutingRule& rule, int tokens)
-      : chosen_(rule.chosen),
-        entries_(entries_of(rule)),
-        experts_(backend, entries_),
-        ids_(backend, each_token(tokens, [](int t) { return t % 3 == 1 ? -1 - t : id_of(t); })),
-        fed_(backend, each_token(tokens, id_of)) {}
-
-  ExpertTable view() const { return {experts_.data(), kVocab, ids_.data(), fed_.data()}; }
-
-  std::vector<int> experts_of(int token) const {
-    const TokenId id = id_of(token) < kVocab ? id_of(token) : 0;
-    const auto first = entries_.begin() + int64_t{id} * chosen_;
-    return {first, first + chosen_};
-  }
-
-  void fill(float entry) { experts_.write(std::vector(entries_.size(), entry)); }
-
- private:
-  static constexpr int kVocab = 10;
-
-  // Some are past the vocabulary, as after an aborted step.
-  static TokenId id_of(int token) { return (token * 7 + 3) % (kVocab + 1); }
-
-  static std::vector<TokenId> each_token(int tokens, TokenId (*id)(int)) {
-    std::vector<TokenId> ids(tokens);
-    for (int t = 0; t < tokens; ++t) ids[t] = id(t);
-    return ids;
-  }
-
-  static std::vector<float> entries_of(const RoutingRule& rule) {
-    std::vector<float> entries;
-    for (const ExpertChoice& choice : random_choices({kVocab, rule.chosen, rule.experts})) {
-      entries.push_back(static_cast<float>(choice.expert));
-    }
-    return entries;
-  }
-
-  int chosen_;
-  std::vector<float> entries_;
-  DeviceArray<float> experts_;
-  DeviceArray<TokenId> ids_;
-  DeviceArray<TokenId> fed_;
-};
 
 std::vector<Router> every_router() {
   struct Size {
@@ -240,26 +169,12 @@ class Reference {
   bool decided_ = true;
 };
 
-// Loads that an op must add to, and one more that it must leave alone.
-std::vector<ExpertLoad> first_loads(Range held) {
-  return std::vector<ExpertLoad>(held.size() + 1, {.tokens = UINT32_MAX, .reads = 5});
-}
-
 void add_loads(std::vector<ExpertLoad>& loads, const Choices& choices, Range held) {
   const auto lists = choices_by_expert(choices, held);
   for (size_t e = 0; e < lists.size(); ++e) {
     loads[e].tokens += std::ssize(lists[e]);
     loads[e].reads += !lists[e].empty();
   }
-}
-
-testing::AssertionResult same_loads(const std::vector<ExpertLoad>& got,
-                                    const std::vector<ExpertLoad>& expected) {
-  const auto [a, b] = std::ranges::mismatch(got, expected);
-  if (a == got.end()) return testing::AssertionSuccess();
-  return testing::AssertionFailure()
-         << fmt::format("held expert {} has {} tokens and {} reads, not {} and {}", a - got.begin(),
-                        a->tokens, a->reads, b->tokens, b->reads);
 }
 
 class Routing : public OnEachDevice {
@@ -327,18 +242,6 @@ TEST_P(Routing, AnEntryThatIsNoExpertCountsAsTheFirst) {
     EXPECT_TRUE(same_choices(got, {{0, 0.5f}, {0, 0.5f}}, 2)) << entry;
   }
 }
-
-constexpr Router kDeepSeekV4{{256, 6, Scoring::kSqrtSoftplus, true, 1.5f}, Bias::kRandom};
-constexpr Router kDeepSeekV4Table{kDeepSeekV4.rule, Bias::kNone, true};
-constexpr Router kMiniMaxM3{{128, 4, Scoring::kSigmoid, true, 2}, Bias::kRandom};
-
-constexpr Router kModelRouters[] = {
-    {{8, 2}},
-    {{.experts = 60, .chosen = 4, .normalize = false}},
-    {{128, 8}},
-    {{256, 8, Scoring::kSigmoid, true, 2.5f, 8, 4}, Bias::kRandom},
-    {{8, 2, Scoring::kSqrtSoftplus}, Bias::kRandom},
-};
 
 TEST_P(Routing, ATokensChoicesDependOnNeitherTheBatchNorTheLayout) {
   for (const Router& router : kModelRouters) {
@@ -423,120 +326,6 @@ TEST_P(Routing, GroupingStaysInBoundsWhenATokenRepeatsAnExpert) {
              tile.rows <= std::ssize(order.choice_of_row) - tile.first_row;
     }));
   }
-}
-
-struct RouteCase {
-  Router router;
-  ChoiceCase batch;
-  bool with_x;
-  bool padded;  // every third token, from the last, has no slot
-};
-
-struct Routed {
-  Matrix residual;
-  Matrix x;
-  Choices choices;
-  HostOrder order;
-  std::vector<ExpertLoad> loads;
-};
-
-// Routes twice, so that a kernel has to leave its own state ready for the next launch.
-Routed route(Backend& backend, const RouteCase& c, const Matrix& values, ConstTensor weight,
-             bool fused) {
-  const DType type = backend.traits().activations;
-  const int tokens = c.batch.tokens;
-  const DeviceMatrix residual(backend, values.slice_rows({1, 1 + tokens}), type);
-  const DeviceMatrix x(backend, values.slice_rows({2, 2 + tokens}), type,
-                       c.padded ? kStrided : kDense);
-  const DeviceArray<float> norm(backend, values.slice_rows({0, 1}).values);
-  const DeviceMatrix logits(backend, Matrix(tokens, weight.rows), DType::kF32);
-  const DeviceArray<float> bias(backend, c.router.biases());
-  std::vector<int32_t> slots(tokens);
-  for (int t = tokens - 1; t >= 0; t -= 3) slots[t] = -1;
-  const DeviceArray<int32_t> device_slots(backend, slots);
-  DeviceBatch batch(backend, c.batch, Choices(c.batch.count(), {INT32_MAX, NAN}), c.padded);
-  const DeviceArray<ExpertLoad> loads(backend, first_loads(c.batch.held));
-  const DeviceTable table(backend, c.router.rule, tokens);
-
-  const RouteTokens op{
-      {c.with_x ? x.tensor() : Tensor{}, residual.tensor(), norm.data(), 1e-6f, x.tensor()},
-      {.x = x.tensor(), .weight = weight, .out = logits.tensor(), .role = MatmulRole::kRouter},
-      {c.router.rule, logits.tensor(), c.router.bias == Bias::kNone ? nullptr : bias.data(),
-       c.padded ? device_slots.data() : nullptr, batch.view().choices,
-       c.router.by_table ? table.view() : ExpertTable{}},
-      {batch.view(), loads.data()}};
-  for (int pass = 0; pass < 2; ++pass) {
-    if (fused) {
-      backend.run(op);
-    } else {
-      backend.run(op.norm);
-      backend.run(op.router);
-      backend.run(op.choose);
-      backend.run(op.group);
-    }
-  }
-  return {residual.read(), x.read(), batch.choices().read(), batch.read_order(), loads.read()};
-}
-
-void expect_fusing_changes_no_bit(Backend& backend, const RouteCase& c, const Matrix& values,
-                                  ConstTensor weight) {
-  SCOPED_TRACE(fmt::format("width {}, {}, x {}, padded {}", weight.columns, c.batch.name(),
-                           c.with_x, c.padded));
-  const Routed parts = route(backend, c, values, weight, false);
-  const Routed fused = route(backend, c, values, weight, true);
-  // Each follows from the one before, so only the first difference says anything.
-  ASSERT_TRUE(same_bits(fused.residual, parts.residual));
-  ASSERT_TRUE(same_bits(fused.x, parts.x));
-  ASSERT_TRUE(same_choices(fused.choices, parts.choices, c.batch.chosen));
-  ASSERT_TRUE(is_order_of(fused.order, fused.choices, c.batch.held));
-  ASSERT_EQ(fused.order.tiles.size(), parts.order.tiles.size());
-  ASSERT_TRUE(same_loads(fused.loads, parts.loads));
-}
-
-// `alike` tokens are all the same, so that a few experts have several tiles.
-void expect_fusing_changes_no_bit(Backend& backend, const Router& router, int width,
-                                  const std::vector<int>& counts, bool alike = false) {
-  SCOPED_TRACE(router.name());
-  Matrix values = random_matrix(counts.back() + 2, width, backend.traits().activations, 1);
-  for (int row = 2; alike && row < values.rows; ++row) std::copy_n(values[1], width, values[row]);
-  const int experts = router.rule.experts;
-  const float spread = 4 / std::sqrt(static_cast<float>(width));
-  const DeviceWeight weight(backend,
-                            {DType::kBF16, random_matrix(experts, width, DType::kBF16, 2, spread)});
-  for (const int tokens : counts) {
-    // One token is the usual case, so it gets every variant.
-    for (int variant = 0; variant < 4; ++variant) {
-      if (tokens > 1 && variant != (tokens + experts / 4) % 4) continue;
-      const Range held = tokens % 3 == 0 ? Range{experts / 3, experts - 1} : Range{0, experts};
-      const ChoiceCase batch{tokens, router.rule.chosen, experts, Spread::kEven, held};
-      expect_fusing_changes_no_bit(backend, {router, batch, variant % 2 == 0, variant >= 2}, values,
-                                   weight.tensor());
-    }
-  }
-}
-
-TEST_P(Routing, RouteTokensHasTheBitsOfItsParts) {
-  if (simulated()) GTEST_SKIP() << "the kernel for small routers needs a cluster";
-  for (const int width : {64, 192, 2048, 4096, 7168, 8200}) {
-    for (const Router& router : kModelRouters) {
-      expect_fusing_changes_no_bit(backend(), router, width, {1, 2, 3, 4, 5, 6, 7, 8, 9, 64});
-    }
-  }
-  expect_fusing_changes_no_bit(backend(), {{8, 2, Scoring::kSqrtSoftplus}, Bias::kNone, true}, 256,
-                               {1, 2, 7, 9});
-}
-
-TEST_P(Routing, WideRoutersHaveTheBitsOfTheirParts) {
-  // The narrowest whose segments are long. Its last block, segment and warp are all partial.
-  constexpr Router kRagged{{250, 6, Scoring::kSqrtSoftplus}, Bias::kRandom};
-  expect_fusing_changes_no_bit(backend(), kRagged, 2056, {3, 16}, true);
-  expect_fusing_changes_no_bit(backend(), kDeepSeekV4Table, 2304, {5});
-  expect_fusing_changes_no_bit(backend(), kMiniMaxM3, 4104, {2});
-  if (simulated()) return;
-  const std::vector counts = {1, 2, 3, 4, 5, 7, 8, 10, 13, 15, 16, 17};
-  expect_fusing_changes_no_bit(backend(), kDeepSeekV4, 4096, counts);
-  expect_fusing_changes_no_bit(backend(), kDeepSeekV4Table, 4096, counts);
-  expect_fusing_changes_no_bit(backend(), kMiniMaxM3, 6144, counts);
 }
 
 }  // namespace
